@@ -1,0 +1,179 @@
+"""The run folder: its settings, checkpoint, log and tables. docs/run-folder.md describes each file."""
+
+import csv
+import hashlib
+import io
+import itertools
+import json
+import os
+import pickle
+import platform
+import re
+import time
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from engine import Learner, Lesson
+from selection import label_loss
+
+FORMAT = 1
+FILES = "config.json metrics.jsonl summary.json checkpoint.pt curves.png review.png labels.csv answers.csv annotators.csv"
+MAY_CHANGE = {"dataset", "labels", "test_labels", "columns", "data_dir", "device", "out", "resume", "versions"}
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write so that a kill at any moment leaves the old file or the new one."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    replace_file(path, (json.dumps(content, indent=2, default=str) + "\n").encode())
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """CSV text. What a spreadsheet would run as a formula gets a leading apostrophe; plain numbers do not."""
+    formula = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(header)
+    writer.writerows(["'" + c if isinstance(c, str) and formula.match(c) else c for c in row] for row in rows)
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = to_csv(header, rows)
+    replace_file(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))  # Excel needs the mark beyond ASCII
+
+
+def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
+    """A short hash of tensors, lists of names, and the contents of lists of files."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Tensor):
+            digest.update(part.contiguous().numpy().ravel().data)
+        else:
+            for entry in part:
+                digest.update(entry.read_bytes() if isinstance(entry, Path) else ascii(entry).encode())
+    return digest.hexdigest()[:16]
+
+
+def load_checkpoint(folder: Path) -> dict[str, Any]:
+    path = folder / "checkpoint.pt"
+    if not path.is_file():
+        raise ValueError(f"{folder} has no checkpoint.pt; give the folder of a run that has trained")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        found = checkpoint["format"]
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError):
+        raise ValueError(f"{path} is damaged or is not RETINA's; restore it, or train again") from None
+    if found != FORMAT:
+        raise ValueError(f"{path} has format {found}, and this release reads {FORMAT}; upgrade RETINA")
+    return checkpoint
+
+
+def check_free(folder: Path, resume: bool) -> None:
+    """Refuse to write over a run, or over a user's own file that has the name of one of ours."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"--out {folder} is a file; give a folder")
+    if (folder / "config.json").exists():
+        if not resume:
+            raise ValueError(f"{folder} already holds a run; add --resume to continue it, or choose another --out")
+    elif taken := [name for name in FILES.split() if (folder / name).exists()]:
+        raise ValueError(f"{folder} holds a {taken[0]} that the run would replace; choose another --out")
+
+
+def default_folder(name: str, resume: bool) -> Path:
+    """A new folder results/name, numbered if that is taken; or, to resume, the last such folder."""
+    Path("results").mkdir(exist_ok=True)
+    folders = (Path("results", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+    for folder, following in itertools.pairwise(folders):
+        if resume and not following.exists():
+            break
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+class Run:
+    """An open run folder. `history` has a record per finished epoch, so its length is the next epoch."""
+
+    def __init__(self, folder: Path, config: dict[str, Any], resume: bool) -> None:
+        check_free(folder, resume)
+        libraries = {name: version(name) for name in ("torch", "torchvision", "numpy", "scikit-learn")}
+        config = config | {"format": FORMAT, "versions": {"python": platform.python_version(), **libraries}}
+        self.folder, self.config, self.started = folder, json.loads(json.dumps(config, default=str)), time.monotonic()
+        if (folder / "config.json").exists():
+            self.check_same(json.loads((folder / "config.json").read_bytes()))
+            for leftover in folder.glob(".*.partial"):
+                leftover.unlink()
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            write_json(folder / "config.json", self.config)
+        self.saved = load_checkpoint(folder) if (folder / "checkpoint.pt").exists() else {}
+        self.history: list[dict[str, Any]] = self.saved.get("history", [])
+        self.histogram: dict[str, Any] = self.saved.get("histogram", {})
+        self.started -= self.history[-1]["seconds"] if self.history else 0
+        if resume:
+            print(f"resuming {folder} after epoch {len(self.history)}" if self.history else "no checkpoint yet: starting")
+
+    def check_same(self, old: dict[str, Any]) -> None:
+        """Files may move and the device may change. What the files hold, and every other setting, may not."""
+        new, settings = self.config, sorted(set(self.config) - MAY_CHANGE - {"data"})
+        changes = [f"the {part} differ" for part, mark in new["data"].items() if old.get("data", {}).get(part) != mark]
+        changes += [f"{k.replace('_', '-')} was {old.get(k)}, now {new[k]}" for k in settings if old.get(k) != new[k]]
+        if changes:
+            raise ValueError(f"cannot resume {self.folder}: {'; '.join(changes)}. Repeat its command or change --out")
+
+    def restore(self, learners: Sequence[Learner]) -> None:
+        if self.saved:
+            for learner, state in zip(learners, self.saved["learners"], strict=True):
+                learner.load_state_dict(state)
+            torch.set_rng_state(self.saved["random"]["cpu"])
+            if "cuda" in self.saved["random"] and learners[0].inputs.device.type == "cuda":
+                torch.cuda.set_rng_state(self.saved["random"]["cuda"], learners[0].inputs.device)
+            self.write_metrics()
+
+    def log(self, lessons: Sequence[Lesson], accuracy: float | None, truth: Tensor) -> None:
+        """Record an epoch. True labels, -1 where unknown, serve only to score the splits."""
+        students = []
+        for student, terms, teacher, split, labels, probs in lessons:
+            record: dict[str, Any] = {"student": student, "teacher": teacher, "loss": terms}
+            if split and labels is not None and probs is not None:
+                answered = labels >= 0
+                record["kept"] = float(split.clean.sum() / answered.sum())
+                if (known := answered & (truth >= 0)).any():
+                    right = known & (split.labels == truth)
+                    record["precision"] = float((right & split.clean).sum() / (known & split.clean).sum().clamp_min(1))
+                    record["recall"] = float((right & split.clean).sum() / right.sum().clamp_min(1))
+                loss, clean = label_loss(probs[answered], labels[answered]).cpu(), split.clean[answered].cpu()
+                top = float(loss.max()) + 1e-6
+                counts = {"clean": loss[clean].histc(40, 0, top), "noisy": loss[~clean].histc(40, 0, top)}
+                self.histogram = {"student": student, "teacher": teacher, "top": top, **counts}
+            students.append(record)
+        epoch = {"epoch": len(self.history) + 1, "test_accuracy": accuracy, "seconds": self.seconds()}
+        self.history.append(epoch | {"students": students})
+
+    def save(self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]) -> None:
+        device = learners[0].inputs.device
+        random = {"cpu": torch.get_rng_state()} | ({"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {})
+        state = {"format": FORMAT, "classes": classes, "preprocessing": preprocessing, "random": random}
+        state |= {"learners": [one.state_dict() for one in learners], "history": self.history, "histogram": self.histogram}
+        state["epochs"] = self.config["epochs"]
+        torch.save(state, buffer := io.BytesIO())
+        replace_file(self.folder / "checkpoint.pt", buffer.getvalue())
+        self.write_metrics()
+
+    def write_metrics(self) -> None:
+        replace_file(self.folder / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in self.history).encode())
+
+    def seconds(self) -> float:
+        return round(time.monotonic() - self.started, 2)
