@@ -214,20 +214,28 @@ def read_file(path: Path, find: Callable[[str], int], columns: Sequence[str], no
         notes.append(f"{path.name}: skipped {dropped.sum():,} cancelled, rejected or expired answers")
         rows = rows[~dropped]
 
+    if lost := sorted(cell for cell in above if find(cell) >= 0 and not fold(cell).isdigit()):
+        raise ValueError(f"{path}: item {lost[0]!r} is in or above the header; start with a name for every column")
     item, annotator, labels = choose_columns(rows, find, columns, path, notes)
-    if lost := [cell for cell in above if find(cell) >= 0 and (cell == item or not fold(cell).isdigit())]:
-        raise ValueError(f"{path}: item {lost[0]!r} is in or above the header; the fullest top row must name the columns")
+    if find(item) >= 0:
+        raise ValueError(f"{path} starts with item {item!r}, not a header; start with a name for every column")
     if unused := [name for name in labels if (rows[name] == "").all()]:
         notes.append(f"{path.name}: dropped columns without answers: {', '.join(unused)}")
     rows = rows[(rows[labels] != "").any(axis=1)]
     number = each(rows[item], find)
     if (number == -1).any():
-        raise ValueError(f"{first(rows[item], number == -1, path)} names no item of the data set; fix or remove the row")
+        raise ValueError(
+            f"{first(rows[item], number == -1, path)} names no item of the data set; fix or remove the row"
+        )
     if (number == -2).any():
         raise ValueError(f"{first(rows[item], number == -2, path)} names several items; give its folder too")
     folder = each(rows[item], lambda v: "" if "/upload/" in v or "://" not in v else v.split("?")[0].rpartition("/")[0])
-    if (clash := (folder != "") & (folder != folder.where(folder != "").groupby(number.values).transform("first"))).any():
-        raise ValueError(f"{first(rows[item], clash, path)} and another URL lead to one local file; mirror their folders")
+    if (
+        clash := (folder != "") & (folder != folder.where(folder != "").groupby(number.values).transform("first"))
+    ).any():
+        raise ValueError(
+            f"{first(rows[item], clash, path)} and another URL lead to one local file; mirror their folders"
+        )
     if annotator and (rows[annotator] == "").any():
         raise ValueError(f"{first(rows[item], rows[annotator] == '', path)} has an answer but no annotator; fill it in")
 
@@ -263,7 +271,11 @@ def choose_columns(
     # Any column of small numbers names rows by accident, so numbers count only under a usual name or in first place.
     found = {name: each(rows[name].head(1000), find) for name in rows if name not in annotators + label_names}
     usual = named(ITEM, found) or named("id", found) or list(found)[:1]
-    share = {n: (f != -1).mean() for n, f in found.items() if n in usual or not rows[n].head(1000).map(fold).str.fullmatch(r"-?\d*").all()}
+    share = {
+        n: (f != -1).mean()
+        for n, f in found.items()
+        if n in usual or not rows[n].head(1000).map(fold).str.fullmatch(r"-?\d*").all()
+    }
     items = [name for name in share if share[name] > 0 and share[name] >= max(share.values()) / 2] or usual[:1]
     if not items or any(not found[name].equals(found[items[0]]) for name in items):
         raise refuse("names the item", items or rows)
@@ -316,7 +328,9 @@ def read_labels(cells: pd.Series, classes: Sequence[str], notes: list[str]) -> t
     if len(known) < len(classes):
         raise ValueError("two of the data set's class names differ only in case or spelling of a number; rename one")
     if len(used) > MAX_CLASSES or (not known and len(used) > max(20, 0.9 * len(cells))):
-        problem = f"{len(used):,} different labels in {len(cells):,} answers are too many (the limit is {MAX_CLASSES:,})"
+        problem = (
+            f"{len(used):,} different labels in {len(cells):,} answers are too many (the limit is {MAX_CLASSES:,})"
+        )
         raise ValueError(f"{problem}; free text mistaken for the label column is the usual cause: {COLUMNS}")
 
     others = set(known) or used - BLANKS - {"-1"}
@@ -328,7 +342,9 @@ def read_labels(cells: pd.Series, classes: Sequence[str], notes: list[str]) -> t
         if doubtful := used & (BLANKS if numeric else {"-1"}):
             remedy = "leave the cell empty for no answer, or give the class another name"
             raise ValueError(f"{first(cells, keys.isin(doubtful))} could be a class or no answer; {remedy}")
-        notes += [f"{key!r} is read as a class; leave the cell empty if it means no answer" for key in sorted(used & BLANKS)]
+        notes += [
+            f"{key!r} is read as a class; leave the cell empty if it means no answer" for key in sorted(used & BLANKS)
+        ]
         if joined := [key for key in used if len(parts := re.split(r"\s*[|;,]\s*", key)) > 1 and set(parts) <= used]:
             raise ValueError(f"{first(cells, keys.isin(joined))} has several choices; keep one")
         spelling = {fold(name): name for name in reversed(text.value_counts().index)}  # the commonest wins

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from tqdm import tqdm
 
+from data import Dataset
 from engine import Inputs, Learner, Lesson, Recipe, full_pass
 from losses import Steps, batches, cross_entropy, mixup, supervised
 from models import Network
@@ -78,7 +80,7 @@ def majority_vote(answers: Tensor, items: int, classes: int) -> Tensor:
 
 
 def fast_dawid_skene(answers: Tensor, items: int, classes: int) -> Tensor:
-    """Sinha et al. 2018: from the majority vote, alternate counting confusion matrices and taking the likeliest class."""
+    """Sinha et al. 2018: from the majority vote, count confusions, take the likeliest class, and repeat."""
     (item, annotator, said), labels = answers.unbind(1), majority_vote(answers, items, classes)
     answered, before = labels >= 0, torch.zeros(classes)
     for _ in range(100):
@@ -88,7 +90,13 @@ def fast_dawid_skene(answers: Tensor, items: int, classes: int) -> Tensor:
         counts = torch.zeros(int(annotator.max()) + 1, classes, classes, dtype=torch.double)
         counts.index_put_((annotator, labels[item], said), counts.new_ones(()), accumulate=True)
         log_confusion = (counts / counts.sum(2, keepdim=True).clamp_min(1)).clamp_min(1e-12).log()
-        scores = prior.double().clamp_min(1e-12).log().expand(items, -1).index_add(0, item, log_confusion[annotator, :, said])
+        scores = (
+            prior.double()
+            .clamp_min(1e-12)
+            .log()
+            .expand(items, -1)
+            .index_add(0, item, log_confusion[annotator, :, said])
+        )
         labels, before = random_argmax(scores.round(decimals=9)).where(answered, -1), prior
     return labels
 
@@ -113,7 +121,7 @@ def crowdlab(answers: Tensor, classes: int, inputs: Inputs, recipe: Recipe, netw
     """CROWDLAB's labels, from five classifiers that are each trained on four fifths of the majority vote."""
     vote, probs = majority_vote(answers, len(inputs), classes), torch.zeros(len(inputs), classes)
     answered = (vote >= 0).nonzero()[:, 0]
-    for fold in answered[torch.randperm(len(answered))].tensor_split(min(5, len(answered))):
+    for fold in tqdm(answered[torch.randperm(len(answered))].tensor_split(min(5, len(answered))), unit="fold"):
         learner = Learner(network(), Plain(vote.index_fill(0, fold, -1)), inputs, recipe)
         list(train([learner], range(recipe.epochs)))
         probs[fold] = full_pass(learner.net, inputs).probs.cpu()[fold]
@@ -141,8 +149,6 @@ class CrowdModel(nn.Module):
         super().__init__()
         self.register_buffer("answers", answers, persistent=False)
         self.width, self.classes, self.annotators = width, classes, int(answers[:, 1].max()) + 1
-        if self.annotators * classes**2 > 2e8:
-            raise ValueError(f"{self.annotators:,} matrices of {classes} x {classes} are too large; choose another --method")
         self.build(torch.eye(classes).repeat(self.annotators, 1, 1))
 
     def build(self, identities: Tensor) -> None:
@@ -154,11 +160,15 @@ class CrowdModel(nn.Module):
     def forward(self, net: nn.Module, inputs: Inputs, batch_size: int, epoch: int) -> Steps:
         item = self.answers[:, 0]
         rows = batches(item.unique(), batch_size)
-        place = item.new_zeros(len(inputs)).index_put((order := torch.cat(rows),), torch.arange(len(order), device=item.device))
+        place = item.new_zeros(len(inputs)).index_put(
+            (order := torch.cat(rows),), torch.arange(len(order), device=item.device)
+        )
         position, by_position = place[item].sort(stable=True)
         ends = torch.tensor([len(index) for index in rows], device=item.device).cumsum(0)
         cuts = torch.searchsorted(position, ends[:-1]).tolist()
-        for x, at, part in zip(inputs.weak(rows), position.tensor_split(cuts), by_position.tensor_split(cuts), strict=True):
+        for x, at, part in zip(
+            inputs.weak(rows), position.tensor_split(cuts), by_position.tensor_split(cuts), strict=True
+        ):
             yield self.loss(net, x, Pairs(at - at[0], *self.answers[part, 1:].unbind(1)))
 
 
@@ -183,7 +193,9 @@ class CrowdLayer(CrowdModel):
     """Rodrigues and Pereira 2018: a free matrix per annotator turns probabilities into that annotator's logits."""
 
     def loss(self, net: nn.Module, x: Tensor, pairs: Pairs) -> dict[str, Tensor]:
-        return {"clean": F.cross_entropy(through(net(x)[1].softmax(1)[pairs.row], self.matrices[pairs.who]), pairs.said)}
+        return {
+            "clean": F.cross_entropy(through(net(x)[1].softmax(1)[pairs.row], self.matrices[pairs.who]), pairs.said)
+        }
 
 
 class TraceReg(CrowdModel):
@@ -225,7 +237,9 @@ class UnionNet(CrowdModel):
     """Wei et al. 2022, variant B: one transition matrix from the C classes to all M x C (annotator, answer) pairs."""
 
     def build(self, identities: Tensor) -> None:
-        self.matrices = nn.Parameter(torch.cat(list(torch.where(identities > 0, 1 - 1e-5, 1e-5 / (self.classes - 1))), 1))
+        self.matrices = nn.Parameter(
+            torch.cat(list(torch.where(identities > 0, 1 - 1e-5, 1e-5 / (self.classes - 1))), 1)
+        )
 
     def loss(self, net: nn.Module, x: Tensor, pairs: Pairs) -> dict[str, Tensor]:
         columns = self.matrices.log_softmax(1).T[pairs.who * self.classes + pairs.said]
@@ -256,8 +270,13 @@ class MaDL(CrowdModel):
 
     def build(self, identities: Tensor) -> None:
         self.item, self.annotator = nn.Linear(self.width, 16), nn.Linear(self.annotators, 16)
-        self.product, self.gamma = nn.Parameter(nn.init.xavier_uniform_(torch.empty(16, 16, 16))), nn.Parameter(torch.ones(()))
-        self.mix = nn.Sequential(nn.Linear(48, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 16), nn.BatchNorm1d(16))
+        self.product, self.gamma = (
+            nn.Parameter(nn.init.xavier_uniform_(torch.empty(16, 16, 16))),
+            nn.Parameter(torch.ones(())),
+        )
+        self.mix = nn.Sequential(
+            nn.Linear(48, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 16), nn.BatchNorm1d(16)
+        )
         self.confusion = confusion_layer(16, self.classes, 0.8)
 
     def weights(self, embeddings: Tensor) -> Tensor:
@@ -281,7 +300,9 @@ class CrowdAR(CrowdModel):
     def build(self, identities: Tensor) -> None:
         self.matrices = nn.Parameter(identities)
         self.expertise = nn.Parameter(nn.init.xavier_normal_(torch.empty(self.annotators, self.classes)))
-        self.difficulty = nn.Sequential(nn.Linear(self.width, 128), nn.Sigmoid(), nn.Linear(128, self.classes), nn.Sigmoid())
+        self.difficulty = nn.Sequential(
+            nn.Linear(self.width, 128), nn.Sigmoid(), nn.Linear(128, self.classes), nn.Sigmoid()
+        )
         self.reliability = nn.Linear(self.classes, 1)
 
     def loss(self, net: nn.Module, x: Tensor, pairs: Pairs) -> dict[str, Tensor]:
@@ -314,7 +335,11 @@ class AnnotMix(CrowdModel):
         return self.confusion(f).view(-1, self.classes, self.classes).softmax(2)
 
     def loss(self, net: nn.Module, x: Tensor, pairs: Pairs) -> dict[str, Tensor]:
-        triple = [x[pairs.row], F.one_hot(pairs.who, self.annotators).float(), F.one_hot(pairs.said, self.classes).float()]
+        triple = [
+            x[pairs.row],
+            F.one_hot(pairs.who, self.annotators).float(),
+            F.one_hot(pairs.said, self.classes).float(),
+        ]
         if self.alpha:
             alpha, partner = x.new_full(pairs.row.shape, self.alpha), torch.randperm(len(pairs.row), device=x.device)
             mu = torch.distributions.Beta(alpha, alpha, validate_args=False).sample()
@@ -335,3 +360,29 @@ CROWD_MODELS: dict[str, type[CrowdModel]] = {
     "geocrowd-w": GeoCrowdW,
     "annotmix": AnnotMix,
 }
+
+
+def build(
+    method: str,
+    dataset: Dataset,
+    labels: Callable[[int], Tensor],
+    network: Callable[[], Network],
+    inputs: Inputs,
+    recipe: Recipe,
+    resumed: bool,
+) -> list[Learner]:
+    """A method's learners. `labels` serves the Ensemble alone, and true labels the reference method `truth` alone."""
+    answers, items, classes, net = dataset.answers, len(inputs), len(dataset.classes), network()
+    if method == "ensemble":
+        return [Learner(network(), Member(labels, m), inputs, recipe) for m in range(labels(0).shape[1])]
+    if method in CROWD_MODELS:
+        return [Learner(net, CROWD_MODELS[method](answers, net.width, classes), inputs, recipe)]
+    if method == "truth":
+        targets = dataset.train.y.clone()
+    elif method == "fds":
+        targets = fast_dawid_skene(answers, items, classes)
+    elif method == "crowdlab" and not resumed:  # else the checkpoint holds its labels
+        targets = crowdlab(answers, classes, inputs, recipe, network)
+    else:
+        targets = majority_vote(answers, items, classes)
+    return [Learner(net, (Mixed if method == "majority-mix" else Plain)(targets), inputs, recipe)]

@@ -22,7 +22,21 @@ from scipy.stats import truncnorm
 from torch import Tensor
 
 MAX_CLASSES, MAX_ANNOTATORS, MAX_IMAGE_SIZE = 5_000, 100_000, 2_048
-IMAGE_TYPES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".ppm", ".pgm"}
+IMAGE_TYPES = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".heic",
+    ".ppm",
+    ".pgm",
+}
 
 
 def instance_dependent_noise(x: Tensor, y: Tensor, num_classes: int, rate: float, seed: int) -> Tensor:

@@ -15,7 +15,9 @@ import data
 import models
 from runs import replace_file
 
-PREPROCESSING = "upright, on white, bicubic square, ImageNet statistics, pooled"  # in the cache key: change with the code
+PREPROCESSING = (
+    "upright, on white, bicubic square, ImageNet statistics, pooled"  # in the cache key: change with the code
+)
 
 
 def encode(items: data.Items, backbone: str, size: int | None, device: torch.device) -> Tensor:

@@ -75,7 +75,7 @@ class Scores(NamedTuple):
 
 def place(net: Network, device: torch.device) -> Network:
     """Move a network to its device, channels last, in eval mode; on CUDA its backbone runs in bfloat16."""
-    net.bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    net.autocast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return net.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
 
@@ -111,7 +111,7 @@ class Learner:
         self.net, self.objective = place(net, inputs.device), objective.to(inputs.device)
         self.inputs, self.recipe, self._scores = inputs, recipe, list[Scores]()
         extra = {} if recipe.annotator_lr is None else {"lr": recipe.annotator_lr, "weight_decay": 0.0}
-        groups = [{"params": list(net.parameters())}, {"params": list(objective.parameters()), **extra}]
+        groups: list[dict] = [{"params": list(net.parameters())}, {"params": list(objective.parameters()), **extra}]
         self.optimizer: torch.optim.Optimizer
         if recipe.optimizer == "sgd":
             self.optimizer = torch.optim.SGD(groups, recipe.lr, momentum=0.9, weight_decay=5e-4, fused=True)

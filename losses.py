@@ -24,7 +24,7 @@ Steps = Iterator[dict[str, Tensor]]  # per optimiser step, the weighted terms of
 # ---- Shared parts
 
 
-def batches(index: Tensor, size: int) -> Sequence[Tensor]:
+def batches(index: Tensor, size: int) -> tuple[Tensor, ...]:
     """One shuffled pass in nearly equal batches. None has a single row, which BatchNorm cannot take."""
     index = draw(index, max(2, len(index)))
     return index.tensor_split(min(math.ceil(len(index) / size), len(index) // 2))
@@ -63,7 +63,9 @@ def fmix(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """
     if x.ndim == 4:
         height, width = x.shape[2:]
-        frequency = torch.fft.fftfreq(height, device=x.device)[:, None].hypot(torch.fft.rfftfreq(width, device=x.device))
+        frequency = torch.fft.fftfreq(height, device=x.device)[:, None].hypot(
+            torch.fft.rfftfreq(width, device=x.device)
+        )
         spectrum = torch.randn_like(frequency, dtype=torch.cfloat) / frequency.clamp_min(1 / max(height, width)) ** 3
         noise = torch.fft.irfft2(spectrum, s=(height, width))
     else:
@@ -87,7 +89,9 @@ class Objective(nn.Module):
         super().__init__()
         self.classes, self.batch_size, self.epochs, self.lambda_u = classes, batch_size, epochs, lambda_u
 
-    def forward(self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int) -> Steps:
+    def forward(
+        self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int
+    ) -> Steps:
         raise NotImplementedError
 
     def one_hot(self, labels: Tensor) -> Tensor:
@@ -126,7 +130,9 @@ class DivideMix(Objective):
         super().__init__(classes, batch_size, epochs, lambda_u)
         self.register_buffer("prior", torch.ones(classes) / classes if prior is None else prior.clone())
 
-    def forward(self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int) -> Steps:
+    def forward(
+        self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int
+    ) -> Steps:
         is_clean, labels, weight = split
         clean = batches(where(is_clean), max(2, self.batch_size // 2))
         noisy = draw(where(~is_clean), sum(map(len, clean))).tensor_split(len(clean))
@@ -166,7 +172,9 @@ class ProMix(Objective):
         self.auxiliary, self.k = nn.Linear(width, classes), 0.8 if classes <= 20 else 0.5
         self.register_buffer("pi", torch.ones(2, classes) / classes)
 
-    def forward(self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int) -> Steps:
+    def forward(
+        self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int
+    ) -> Steps:
         is_clean, labels, _ = split
         # Every batch gets the same share of clean rows, first, so that no step has to ask the device how many.
         steps = math.ceil(len(labels) / self.batch_size)
@@ -215,7 +223,9 @@ class ANNE(Objective):
             for size in (width, 128)
         )
 
-    def forward(self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int) -> Steps:
+    def forward(
+        self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int
+    ) -> Steps:
         is_clean, labels, _ = split
         rows, pool = batches(torch.arange(len(labels), device=labels.device), self.batch_size), where(is_clean)
         odds = 1 / labels[pool].bincount()[labels[pool]]

@@ -30,10 +30,10 @@ class Network(nn.Module):
         else:
             raise ValueError(f"backbone must be preact18, resnet18, cnn or mlp, not {backbone!r}")
         self.head = nn.Linear(self.width, classes)
-        self.bfloat16 = False  # for the backbone alone: heads and losses stay in float32
+        self.autocast = False  # bfloat16, for the backbone alone: heads and losses stay in float32
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):
             features = self.backbone(x).float()
         return features, self.head(features)
 

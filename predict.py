@@ -35,12 +35,16 @@ def read_items(path: Path, split: str | None) -> data.Items:
 def predict(run: Path, items: data.Items, device: torch.device) -> list[tuple[str, str, float]]:
     """(item, label, confidence) for each item, from the run's checkpoint alone."""
     checkpoint = runs.load_checkpoint(run)
-    backbone, size, mean, deviation = (checkpoint["preprocessing"][k] for k in ("backbone", "size", "mean", "deviation"))
+    backbone, size, mean, deviation = (
+        checkpoint["preprocessing"][k] for k in ("backbone", "size", "mean", "deviation")
+    )
     given = "images" if items.files or items.x.ndim == 4 else f"{items.x.shape[1]} features"
     if given != (expected := f"{mean.shape[1]} features" if backbone == "mlp" else "images"):
         raise ValueError(f"the run was trained on {expected}, but the input holds {given}; give it the same kind")
     if len(checkpoint["history"]) < checkpoint["epochs"]:
-        print(f"note: the run stopped after epoch {len(checkpoint['history'])} of {checkpoint['epochs']}", file=sys.stderr)
+        print(
+            f"note: the run stopped after epoch {len(checkpoint['history'])} of {checkpoint['epochs']}", file=sys.stderr
+        )
 
     nets = []
     for state in checkpoint["learners"]:
@@ -49,7 +53,9 @@ def predict(run: Path, items: data.Items, device: torch.device) -> list[tuple[st
         nets.append(engine.place(net, device))
     inputs = engine.Inputs(encode(items, backbone, size, device), mean, deviation, device)
     confidence, label = (column.tolist() for column in engine.predict(nets, inputs).max(1))
-    return [(name, checkpoint["classes"][c], round(p, 4)) for name, c, p in zip(items.ids, label, confidence, strict=True)]
+    return [
+        (name, checkpoint["classes"][c], round(p, 4)) for name, c, p in zip(items.ids, label, confidence, strict=True)
+    ]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -57,7 +63,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("run", type=Path, help="a run folder")
     parser.add_argument("input", type=Path, help="an image folder or an .npz file")
     parser.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
-    parser.add_argument("--split", choices=["train", "test"], help="which array of an .npz (default: x_test if present)")
+    parser.add_argument(
+        "--split", choices=["train", "test"], help="which array of an .npz (default: x_test if present)"
+    )
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if present)")
     args, header = parser.parse_args(argv), ["item", "label", "confidence"]
     try:

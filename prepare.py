@@ -49,12 +49,18 @@ def synthesise(dataset: Dataset, rates: Sequence[float], seed: int) -> Dataset:
     """Replace the answers by synthetic annotators'. The first ones stay the same when more are added."""
     known = dataset.train.y >= 0
     if not known.any():
-        raise ValueError("--noise needs true labels (y_train, or train/<class>/ folders); give real answers with --labels")
+        raise ValueError(
+            "--noise needs true labels (y_train, or train/<class>/ folders); give real answers with --labels"
+        )
     x = pixels(dataset.train, 32) if dataset.train.files else dataset.train.x
     x, y, labels = x[known], dataset.train.y[known], torch.full((len(known), len(rates)), -1)
     for m, rate in enumerate(rates):
-        labels[known, m] = data.instance_dependent_noise(x, y, len(dataset.classes), rate, seed * data.MAX_ANNOTATORS + m)
-    return replace(dataset, answers=data.to_answers(labels), annotators=[f"synthetic{m + 1}" for m in range(len(rates))])
+        labels[known, m] = data.instance_dependent_noise(
+            x, y, len(dataset.classes), rate, seed * data.MAX_ANNOTATORS + m
+        )
+    return replace(
+        dataset, answers=data.to_answers(labels), annotators=[f"synthetic{m + 1}" for m in range(len(rates))]
+    )
 
 
 def read_tables(dataset: Dataset, paths: Sequence[Path], columns: Sequence[str]) -> Dataset:
@@ -125,7 +131,10 @@ def holdout_mask(dataset: Dataset, fraction: float, seed: int) -> Tensor:
 def true_noise(dataset: Dataset) -> dict[str, float]:
     """Each annotator's error in per cent, where true labels are known. For reports only."""
     item, annotator, label = dataset.answers[dataset.train.y[dataset.answers[:, 0]] >= 0].unbind(1)
-    wrong, total = annotator[label != dataset.train.y[item]].bincount(minlength=len(dataset.annotators)), annotator.bincount()
+    wrong, total = (
+        annotator[label != dataset.train.y[item]].bincount(minlength=len(dataset.annotators)),
+        annotator.bincount(),
+    )
     return {dataset.annotators[m]: round(100 * int(wrong[m]) / n, 2) for m, n in enumerate(total.tolist()) if n}
 
 

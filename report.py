@@ -1,5 +1,6 @@
 """What a run says: its settings before training, and its audit, pictures and summary after."""
 
+import shlex
 from typing import Any
 
 import torch
@@ -29,13 +30,23 @@ def fingerprints(dataset: Dataset) -> dict[str, str]:
     }
 
 
+def warn_if_slow(config: dict[str, Any], device: torch.device) -> None:
+    full_size = config["backbone"] in (None, "preact18") and not config["limit"]
+    if device.type == "cpu" and config["dataset"] in ("cifar100", "cifar10") and full_size:
+        source = shlex.join(["--dataset", config["dataset"], "--data-dir", str(config["data_dir"])])
+        print("note: this preset needs a GPU; a CPU would take weeks or months. This finishes here in minutes:")
+        print(f"  python train.py {source} --backbone cnn --limit 5000 --epochs 10", flush=True)
+
+
 def settings(config: dict[str, Any], annotators: int, device: torch.device) -> None:
     estimate, method = config["noise_estimate"], config["method"]
     guess = f"{listing([f'{rate:.1%}' for rate in estimate])}, from agreement" if estimate else "none: no overlap"
     print(f"est. noise  {guess}" + (f"; using {config['noise_rate']:.1%}" if config["noise_rate"] is not None else ""))
     if method in ("retina", "ensemble"):
         networks = f"{config['models']} networks on dealt answers" if config["models"] else f"{annotators} networks"
-        method += f" with {config['base']}, {networks}, warm-up {config['warmup']}" if method == "retina" else f", {networks}"
+        method += (
+            f" with {config['base']}, {networks}, warm-up {config['warmup']}" if method == "retina" else f", {networks}"
+        )
     print(f"training    {method}, {config['epochs']} epochs, {config['backbone']} on {device}", flush=True)
 
 

@@ -22,7 +22,9 @@ from engine import Learner, Lesson
 from selection import label_loss
 
 FORMAT = 1
-FILES = "config.json metrics.jsonl summary.json checkpoint.pt curves.png review.png labels.csv answers.csv annotators.csv"
+FILES = (
+    "config.json metrics.jsonl summary.json checkpoint.pt curves.png review.png labels.csv answers.csv annotators.csv"
+)
 MAY_CHANGE = {"dataset", "labels", "test_labels", "columns", "data_dir", "device", "out", "resume", "versions"}
 
 
@@ -88,8 +90,12 @@ def check_free(folder: Path, resume: bool) -> None:
         raise ValueError(f"{folder} holds a {taken[0]} that the run would replace; choose another --out")
 
 
-def default_folder(name: str, resume: bool) -> Path:
-    """A new folder results/name, numbered if that is taken; or, to resume, the last such folder."""
+def default_folder(config: dict[str, Any]) -> Path:
+    """A new folder under results/, named after the settings and numbered if taken; to resume, the last such one."""
+    method, resume = config["base"] if config["method"] == "retina" else config["method"], config["resume"]
+    name = "-".join(
+        filter(None, [Path(config["dataset"]).resolve().stem, config["noise"], method, f"seed{config['seed']}"])
+    )
     Path("results").mkdir(exist_ok=True)
     folders = (Path("results", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
     for folder, following in itertools.pairwise(folders):
@@ -123,13 +129,15 @@ class Run:
         self.histogram: dict[str, Any] = self.saved.get("histogram", {})
         self.started -= self.history[-1]["seconds"] if self.history else 0
         if resume:
-            print(f"resuming {folder} after epoch {len(self.history)}" if self.history else "no checkpoint yet: starting")
+            print(
+                f"resuming {folder} after epoch {len(self.history)}" if self.history else "no checkpoint yet: starting"
+            )
 
     def check_same(self, old: dict[str, Any]) -> None:
         """Files may move and the device may change. What the files hold, and every other setting, may not."""
-        new, settings = self.config, sorted(set(self.config) - MAY_CHANGE - {"data"})
+        new, settings = self.config, sorted(set(self.config) & set(old) - MAY_CHANGE - {"data", "noise_estimate"})
         changes = [f"the {part} differ" for part, mark in new["data"].items() if old.get("data", {}).get(part) != mark]
-        changes += [f"{k.replace('_', '-')} was {old.get(k)}, now {new[k]}" for k in settings if old.get(k) != new[k]]
+        changes += [f"{k.replace('_', '-')} was {old[k]}, now {new[k]}" for k in settings if old[k] != new[k]]
         if changes:
             raise ValueError(f"cannot resume {self.folder}: {'; '.join(changes)}. Repeat its command or change --out")
 
@@ -164,9 +172,15 @@ class Run:
 
     def save(self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]) -> None:
         device = learners[0].inputs.device
-        random = {"cpu": torch.get_rng_state()} | ({"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {})
+        random = {"cpu": torch.get_rng_state()} | (
+            {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
+        )
         state = {"format": FORMAT, "classes": classes, "preprocessing": preprocessing, "random": random}
-        state |= {"learners": [one.state_dict() for one in learners], "history": self.history, "histogram": self.histogram}
+        state |= {
+            "learners": [one.state_dict() for one in learners],
+            "history": self.history,
+            "histogram": self.histogram,
+        }
         state["epochs"] = self.config["epochs"]
         torch.save(state, buffer := io.BytesIO())
         replace_file(self.folder / "checkpoint.pt", buffer.getvalue())

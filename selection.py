@@ -100,6 +100,7 @@ def anne_split(
     *,
     gamma_r: float = 0.9,
     gamma_e: float = 0.5,
+    k_min: int = 40,
     rule: str = "published",
 ) -> Split:
     """ANNE (Cordeiro and Carneiro 2025): eigenvectors judge the confident items, neighbours the unsure ones.
@@ -119,8 +120,8 @@ def anne_split(
 
     keep = eigenvector_posterior(h, y, say) > gamma_e
     unsure = (confidence < otsu_threshold(confidence)).nonzero()[:, 0]
-    k_min = torch.where(confidence[unsure] < confidence[unsure].mean(), 80, 40)
-    keep[unsure] = neighbours_agree(h, y, votes, unsure, k_min)
+    fewest = torch.where(confidence[unsure] < confidence[unsure].mean(), 2 * k_min, k_min)
+    keep[unsure] = neighbours_agree(h, y, votes, unsure, fewest)
 
     clean = torch.zeros_like(labels, dtype=torch.bool).index_put((answered,), keep)
     return _split(clean, labels.index_put((answered,), y.to(labels.dtype)), clean.float())
@@ -197,7 +198,7 @@ def neighbours_agree(h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min
     """
     votes = votes / votes.sum(0).clamp_min(1e-12)
     block, agree = max(1, 2**24 // len(h)), []
-    for rows, k in zip(queries.split(block), k_min.clamp_max(len(h)).split(block), strict=True):
+    for rows, k in zip(queries.split(block), k_min.clamp_max(min(200, len(h))).split(block), strict=True):
         similarity, nearest = (h[rows] @ h.T).topk(min(200, len(h)))
         step = (similarity * 100).floor()
         inside = step >= step.gather(1, k[:, None] - 1).clamp_max(99)
@@ -234,11 +235,14 @@ def columns(answers: Tensor, items: int) -> Tensor:
     return label.new_full((items, int(annotator.max()) + 1), -1).index_put((item, annotator), label)
 
 
-def deal(answers: Tensor, items: int, networks: int, seed: int, epoch: int = 0) -> Tensor:
+def deal(answers: Tensor, items: int, networks: int | None, seed: int, epoch: int = 0) -> Tensor:
     """Deal each item's shuffled answers to the networks, starting again when they run out. Returns N x M.
 
     An item with more answers than networks goes on through them in the next epoch, so that all are used.
+    With networks=None nothing is dealt: each annotator has a network.
     """
+    if networks is None:
+        return columns(answers, items)
     shuffle = torch.randperm(len(answers), generator=torch.Generator().manual_seed(seed))
     item, _, label = answers[shuffle.to(answers.device)].unbind(1)
     label, count = label[item.argsort(stable=True)], item.bincount(minlength=items)[:, None]
@@ -279,3 +283,14 @@ def class_shares(answers: Tensor, classes: int) -> Tensor:
     """Each class's share of the answers, with one added to every count."""
     counts = answers[:, 2].bincount(minlength=classes) + 1
     return counts / counts.sum()
+
+
+def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
+    """Whether the answers' uneven class shares can be put down to errors, which pile up on favourite classes.
+
+    Evening them out must take fewer moves than there are errors, and under a fifth of the pairs that agree.
+    """
+    choices, votes = (answers[:, 0] * classes + answers[:, 2]).unique(return_counts=True)
+    pairs = (choices % classes).bincount(votes * (votes - 1), minlength=classes)
+    moves = [(shares - 1 / classes).abs().sum() / 2 for shares in (class_shares(answers, classes), pairs / pairs.sum())]
+    return bool(moves[0] < noise and moves[1] < 0.2)

@@ -1,0 +1,74 @@
+"""What the test files share: small generated data sets, and a run in one call."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image
+
+import flags
+import train
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_apart(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)  # the tensors are tiny
+    monkeypatch.chdir(tmp_path)
+
+
+def blobs(path="blobs.npz", n=240, classes=4, noise=(0.3, 0.3, 0.3), shares=None, edit=None):
+    """Well separated classes, with an annotator for each noise rate. `edit` may change the arrays before saving."""
+    rng = np.random.default_rng(0)
+    centres, y = 1.5 * rng.normal(size=(classes, 16)), rng.choice(classes, 2 * n, p=shares)
+    x = (centres[y] + rng.normal(size=(2 * n, 16))).astype(np.float32)
+    labels = np.stack([(y[:n] + (rng.random(n) < r) * rng.integers(1, classes, n)) % classes for r in noise], 1)
+    arrays = {"x_train": x[:n], "y_train": y[:n], "labels": labels, "x_test": x[n:], "y_test": y[n:]}
+    if edit:
+        edit(arrays)
+    np.savez(path, **arrays)
+    return arrays
+
+
+def picture(path, colour, seed=0, size=(20, 20)):
+    """A noisy image whose brightest channel is `colour`."""
+    pixels = np.random.default_rng(seed).integers(0, 90, (*size, 3), dtype=np.uint8)
+    pixels[..., colour % 3] += 160
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def run(command, out="run"):
+    """Train, and return the summary."""
+    return train.train(flags.parse([*command.split(), "--out", str(out)]))
+
+
+def refusal(capsys, command, main=train.main):
+    """The single line with which a command exits with status 2."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        main(command.split())
+    lines = capsys.readouterr().err.splitlines()
+    assert stop.value.code == 2 and len(lines) == 1
+    return lines[0]
+
+
+def checkpoint(folder="run"):
+    return torch.load(f"{folder}/checkpoint.pt", weights_only=True)
+
+
+def same_weights(a, b):
+    pairs = zip(checkpoint(a)["learners"], checkpoint(b)["learners"], strict=True)
+    return all(
+        torch.equal(v, y[part][k]) for x, y in pairs for part in ("net", "objective") for k, v in x[part].items()
+    )
+
+
+def metrics(folder="run"):
+    with open(f"{folder}/metrics.jsonl") as file:
+        return [json.loads(line) for line in file]

@@ -1,0 +1,211 @@
+"""Tests of label tables as people save them."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from answers import read_answers
+
+IDS = ["trees/t1.jpg", "trees/t2.jpg", "t 3.JPG"]
+ROWS = [
+    ("t1.jpg", "r1", "oak"),
+    ("t1.jpg", "r2", "elm"),
+    ("t2.jpg", "r1", "elm"),
+    ("t2.jpg", "r2", "elm"),
+    ("t 3.JPG", "r2", "oak"),
+]
+EXPECTED = [[0, 0, 1], [0, 1, 0], [1, 0, 0], [1, 1, 0], [2, 1, 1]]
+WIDE = "image,r1,r2\nt1.jpg,oak,elm\nt2.jpg,elm,elm\nt 3.JPG,,oak\n"
+
+
+def long(header="item,annotator,label", line="{},{},{}", rows=ROWS):
+    return "\n".join([header, *(line.format(*row) for row in rows)]) + "\n"
+
+
+def read(*texts, ids=IDS, **options):
+    paths = [Path(f"r{i + 1}.csv") for i in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_answers(paths, ids, **options)
+
+
+def studio(item, annotator, *choices, cancelled=False):
+    result = [{"type": "choices", "value": {"choices": choices}}] * bool(choices)
+    done = {"completed_by": annotator, "was_cancelled": cancelled, "result": result}
+    return {"id": 7, "data": {"photo": f"/data/upload/4/0badf00d-{item}"}, "annotations": [done]}
+
+
+FORMS = {
+    "long": [long()],
+    "wide": [WIDE],
+    "crowd-kit, bare CR": [long("worker,task,label", "{1},{0},{2}").replace("\n", "\r")],
+    "tabs, capitals": [long("File Name\tWorker ID\tLABEL", "{}\t{}\t{}")],
+    "spaces and quotes": [long("item, annotator, label", '"{}", "{}", "{} "')],
+    "excel": ["\ufeffTrees, 2;;;\r\nFile;r1;r2;r3\r\nt1.jpg;Oak;ELM ;\r\n;;;\r\nT2.JPG;elm; elm;\r\nt 3.jpg;;oak;\r\n"],
+    "separator hint": ["sep=;\n" + long().replace(",", ";")],
+    "title of two cells": ["Exported,2026-01-05\n\n" + long()],
+    "pandas index": [long(",item,annotator,label", "0,{},{},{}")],
+    "unnamed item column": [WIDE.replace("image", "")],
+    "unusual item column": [WIDE.replace("image", "Baum")],
+    "truth and notes": [
+        WIDE.replace("r2\n", "r2,ground truth,Notes\n").replace("oak,elm", 'oak,elm,oak,"blurred,\nsorry"')
+    ],
+    "repeat": [long(rows=[("t1.jpg", "R1", "elm"), *ROWS])],
+    "joined files": [long(rows=ROWS[:2]) + long(rows=ROWS[2:])],
+    "two batches": [long(rows=ROWS[:2]), long(rows=ROWS[2:])],
+    "no extension": [long().replace(".jpg", "").replace(".JPG", "")],
+    "windows paths": [long(line="C:\\scans\\{},{},{}")],
+    "one choice as JSON": [long(line='{},{},"{{""choices"": [""{}""]}}"')],
+    "a file each": ["file,species\nt1.jpg,oak\nt2.jpg,elm\n", "file,label\nt1.jpg,elm\nt2.jpg,elm\nt 3.JPG,oak\n"],
+    "mturk": [
+        long(
+            "HITId,WorkerId,AssignmentStatus,Input.set,Input.url,Answer.kind.label,Answer.comment,Approve,Reject",
+            "H,{1},Approved,x,https://example.org/a/{0}?sig=1,{2},",
+        ).replace("t 3", "t%203")
+        + "H,r1,Rejected,x,https://example.org/a/t1.jpg,elm,\n"
+    ],
+    "toloka": [
+        long(
+            "INPUT:image\tOUTPUT:result\tGOLDEN:result\tASSIGNMENT:worker_id\tASSIGNMENT:status",
+            "{0}\t{2}\t\t{1}\tAPPROVED",
+        )
+        + "t1.jpg\t\t\tr3\tEXPIRED\n"
+    ],
+    "studio, a project each": [
+        long(
+            "annotator,choice,id,image",
+            f"1,{{2}},1,/data/upload/{m}/abcdef0{m}-{{0}}",
+            [r for r in ROWS if r[1] == f"r{m}"],
+        )
+        for m in (1, 2)
+    ],
+    "studio json": [
+        json.dumps(
+            [
+                *(studio(i, {"id": int(m[1])}, c) for i, m, c in ROWS),
+                studio("t1.jpg", 3, cancelled=True),
+                studio("t2.jpg", 1),
+            ]
+        )
+    ],
+    "studio json-min": [
+        json.dumps(
+            [
+                {"image": f"/data/local-files/?d=x/{i}", "id": 1, "tree": c, "annotator": int(m[1]), "lead_time": 1.5}
+                for i, m, c in ROWS
+            ]
+        )
+    ],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_alike(form):
+    table = read(*FORMS[form])
+    assert table.answers.tolist() == EXPECTED and [name.lower() for name in table.classes] == ["elm", "oak"]
+    assert [name[-1] for name in table.annotators] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("form", "note"),
+    [
+        ("repeat", "1 repeated"),
+        ("mturk", "skipped 1"),
+        ("excel", "without answers: r3"),
+        ("truth and notes", "ground truth, Notes"),
+    ],
+)
+def test_what_is_skipped_is_counted(form, note):
+    assert note in " ".join(read(*FORMS[form]).notes)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (long() + "t9.jpg,r1,oak\n", "row 7: 't9.jpg' names no item"),
+        (long(rows=[("t9.jpg", "r1", "oak"), *ROWS]), "row 2: 't9.jpg' names no item"),
+        (long() + "shrubs/t1.jpg,r1,oak\n", "'shrubs/t1.jpg' names no item"),
+        (long() + "https://example.org/a/t1.jpg,r3,oak\nhttps://example.org/b/t1.jpg,r4,oak\n", "another URL"),
+        (long() + 't1.jpg,r3,"{""choices"": [""oak"", ""elm""]}"\n', "row 7: .* several choices"),
+        (long() + "t1.jpg,r3,oak|elm\n", "row 7: .* several choices"),
+        (json.dumps([studio("t1.jpg", 1, "oak"), studio("t2.jpg", 1, "oak", "elm")]), "row 2: .* several choices"),
+        (long() + "t1.jpg,,oak\n", "row 7: .* no annotator"),
+        (long() + "t1.jpg,r3,oak,elm\n", "header"),
+        (long() + "t1.jpg,r3,-1\n", "could be a class or no answer"),
+        (WIDE.replace("oak", "1").replace("elm", "0").replace(",,", ",NA,"), "row 4: 'NA' could be a class"),
+        (long().split("\n", 1)[1], "header"),
+        (long("Bild,Wer,Art"), "cannot tell which column names the annotator .* --columns"),
+        (long("item,person,label"), "cannot tell which column names the annotator"),
+        (long("item,annotator,label,answer", "{0},{1},{2},{2}"), r"holds the label among \['label', 'answer'\]"),
+        (long("left,annotator,label,right", "{},{},{},t1.jpg"), r"names the item among \['left', 'right'\]"),
+        (WIDE.replace("r2", "label"), "cannot tell"),
+        (WIDE.replace("r2", "R1"), "two columns named"),
+        (WIDE.replace("r2\n", "r2,seen\n").replace("oak,elm", "oak,elm,in June"), "'seen' shares no label"),
+        (long(rows=[("t1.jpg", f"r{i}", f"I think {i}") for i in range(30)]), "free text"),
+        (long(rows=[("t1.jpg", f"r{i}", f"c{i // 2}") for i in range(10_002)]), "limit is 5,000.*free text"),
+        (long(rows=[("t1.jpg", f"r{i}", "oak") for i in range(100_001)]), "limit of 100,000"),
+        (long().replace("oak", "érable").encode("cp1252"), "not UTF-8"),
+        ("", "expected a header"),
+        ("item,annotator,label\n", "expected a header"),
+        ('{"tasks": 3}', "not a list"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
+)
+def test_ambiguity_is_refused_with_its_cause(text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_columns_can_be_named():
+    assert read(long("Bild,Wer,Art"), columns=["bild", "Wer", "Art"]).answers.tolist() == EXPECTED
+    assert read(WIDE.replace("r2", "label"), columns=["image", "", "r1", "label"]).answers.tolist() == EXPECTED
+    with pytest.raises(ValueError, match="no column 'who'"):
+        read(long(), columns=["item", "who", "label"])
+
+
+def test_a_file_name_must_be_unique():
+    with pytest.raises(ValueError, match="several items"):
+        read(long(), ids=[*IDS, "shrubs/t1.jpg"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "classes", "labels"),
+    [
+        ("10 2.0 -1", "2 10 02", ["2", "10"], [1, 0, 0, 1, 0]),
+        ("1 2 3", "1 2 3", ["1", "2", "3"], [0, 0, 1, 1, 2, 2]),
+        ("-1 1 1", "1 1 -1", ["-1", "1"], [0, 1, 1, 1, 1, 0]),
+        ("None NA low", "None None low", ["low", "NA", "None"], [2, 2, 1, 2, 0, 0]),
+        ("Дуб дуб 榆", "дуб дуб 榆", ["дуб", "榆"], [0, 0, 0, 0, 1, 1]),
+        ("é e\u0301 x", "é é x", ["x", "é"], [1, 1, 1, 1, 0, 0]),
+    ],
+)
+def test_labels_beside_numbered_items(first, second, classes, labels):
+    table = read(long("item,a,b", rows=zip("012", first.split(), second.split(), strict=True)), ids=list("012"))
+    assert table.classes == classes and table.answers[:, 2].tolist() == labels
+
+
+def test_named_classes_keep_their_order_and_admit_no_other():
+    table = read(long(), classes=["Oak", "ash", "Elm"])
+    assert table.classes == ["Oak", "ash", "Elm"] and table.answers[:, 2].tolist() == [0, 2, 2, 2, 0]
+    with pytest.raises(ValueError, match="row 3: 'elm' is not a class"):
+        read(long(), classes=["oak", "ash"])
+
+
+@given(
+    st.dictionaries(
+        st.tuples(st.integers(0, 2), st.integers(0, 3)), st.sampled_from(["a b", 'say "x"', "c,d;e", "=1"]), min_size=1
+    ),
+    st.sampled_from(",;\t"),
+    st.permutations(range(3)),
+)
+def test_what_a_csv_writer_writes_comes_back(tmp_path_factory, given, separator, order):
+    path = tmp_path_factory.mktemp("table") / "answers.csv"
+    rows = [("item", "annotator", "label"), *((IDS[i], f"r{m}", label) for (i, m), label in given.items())]
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([row[k] for k in order] for row in rows)
+    table = read_answers([path], IDS)
+    assert {(i, int(table.annotators[m][1])): table.classes[c] for i, m, c in table.answers.tolist()} == given
