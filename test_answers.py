@@ -60,6 +60,19 @@ FORMS = {
     "no extension": [long().replace(".jpg", "").replace(".JPG", "")],
     "windows paths": [long(line="C:\\scans\\{},{},{}")],
     "one choice as JSON": [long(line='{},{},"{{""choices"": [""{}""]}}"')],
+    "one choice as a Python list": [long(line="{},{},['{}']")],
+    "full stop, wide and invisible letters": [
+        long(rows=[("t1.jpg", "r1", "\uff4fak"), ("t1.jpg", "r2", "elm."), ("t2.jpg", "r1", "elm\u200b"), *ROWS])
+    ],
+    "metadata beside annotators": [long("image,r1,r2,batch,width,height", "{},1,64,64", zip(WIDE.split("\n")[1:4]))],
+    "mturk, answers as JSON": [
+        long("Input.url,WorkerId,Answer.taskAnswers", '{},{},"[{{""tree"":{{""label"":""{}""}}}}]"')
+    ],
+    "pandas records with NaN": [
+        json.dumps(
+            [dict(zip(["image", "r1", "r2"], line.split(","), strict=True)) for line in WIDE.split("\n")[1:4]]
+        ).replace('""', "NaN")
+    ],
     "a file each": ["file,species\nt1.jpg,oak\nt2.jpg,elm\n", "file,label\nt1.jpg,elm\nt2.jpg,elm\nt 3.JPG,oak\n"],
     "mturk": [
         long(
@@ -144,7 +157,18 @@ def test_what_is_skipped_is_counted(form, note):
         (long("left,annotator,label,right", "{},{},{},t1.jpg"), r"names the item among \['left', 'right'\]"),
         (WIDE.replace("r2", "label"), "cannot tell"),
         (WIDE.replace("r2", "R1"), "two columns named"),
-        (WIDE.replace("r2\n", "r2,seen\n").replace("oak,elm", "oak,elm,in June"), "'seen' shares no label"),
+        (WIDE.replace("r2\n", "r2,seen\n").replace("oak,elm", "oak,elm,in June"), "'seen' shares few labels"),
+        ("image,a,b,age\nt1.jpg,1,2,2\nt2.jpg,0,0,41\nt 3.JPG,2,1,35\nt1.jpg,1,1,60\n", "'age' shares few labels"),
+        (long("item,person_id,label"), r"names the annotator .* \['person_id', 'label'\]"),
+        (long("item,label", "{0},{2}"), "names the annotator"),
+        (WIDE.replace("r1", "Judge"), r"holds the label among \['r2', 'Judge'\]"),
+        (long("image,annotator,tree,label", "{},{},{},oak"), r"holds the label among \['label', 'tree'\]"),
+        (long("Input.url,WorkerId,AssignmentStatus", "{},{},Submitted"), "holds the label"),
+        (long() + "/a/t1.jpg,r3,oak\n/b/t1.jpg,r4,oak\n", "row 8: .* another URL or path"),
+        (long().replace(",oak", ',"oak'), "quote in row 2 runs on"),
+        ('image,a,notes\nt1.jpg,oak,"dark\nt2.jpg,elm,"fine"\n', "quote in row 2 runs on"),
+        ('image,a,b\nt1.jpg,oak,elm\nt2.jpg,"a\nb",c,d\n', "Expected 3 fields"),
+        (long("item,annotator,label,status", "{},{},{},rejected"), "only cancelled"),
         (long(rows=[("t1.jpg", f"r{i}", f"I think {i}") for i in range(30)]), "free text"),
         (long(rows=[("t1.jpg", f"r{i}", f"c{i // 2}") for i in range(10_002)]), "limit is 5,000.*free text"),
         (long(rows=[("t1.jpg", f"r{i}", "oak") for i in range(100_001)]), "limit of 100,000"),
@@ -156,8 +180,9 @@ def test_what_is_skipped_is_counted(form, note):
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
 def test_ambiguity_is_refused_with_its_cause(text, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=message) as refusal:
         read(text)
+    assert "\n" not in str(refusal.value)
 
 
 def test_columns_can_be_named():
@@ -165,6 +190,30 @@ def test_columns_can_be_named():
     assert read(WIDE.replace("r2", "label"), columns=["image", "", "r1", "label"]).answers.tolist() == EXPECTED
     with pytest.raises(ValueError, match="no column 'who'"):
         read(long(), columns=["item", "who", "label"])
+
+
+def test_a_named_status_column_holds_labels():
+    table = read(long("item,who,status").replace("oak", "rejected"), columns=["item", "who", "status"])
+    assert table.answers.tolist() == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        (",a,b\n1,0,1\n2,1,0\n", "012"),
+        (",id,a,b\n0,1,0,1\n1,2,1,0\n", "012"),
+        ("image,a,b\n001,0,1\n002,1,0\n", ["image.png", "001.png", "002.png"]),
+        ("item,worker,label_id,seconds\n1,1,0,8\n1,2,1,9\n2,1,1,7\n2,2,0,8\n", "012"),
+    ],
+)
+def test_numbers_in_every_column(text, ids):
+    assert read(text, ids=list(ids)).answers.tolist() == [[1, 0, 0], [1, 1, 1], [2, 0, 1], [2, 1, 0]]
+
+
+@pytest.mark.parametrize("header", [",question,worker,label", "id,question_id,worker,label"])
+def test_a_row_counter_is_not_taken_for_the_item(header):
+    with pytest.raises(ValueError, match="names the item"):
+        read(header + "\n0,2,a,oak\n1,2,b,elm\n", ids=list("012"))
 
 
 def test_a_file_name_must_be_unique():
@@ -179,6 +228,7 @@ def test_a_file_name_must_be_unique():
         ("1 2 3", "1 2 3", ["1", "2", "3"], [0, 0, 1, 1, 2, 2]),
         ("-1 1 1", "1 1 -1", ["-1", "1"], [0, 1, 1, 1, 1, 0]),
         ("None NA low", "None None low", ["low", "NA", "None"], [2, 2, 1, 2, 0, 0]),
+        ("[won't/can't] a a", "[won't/can't] a a", ["[won't/can't]", "a"], [0, 0, 1, 1, 1, 1]),
         ("Дуб дуб 榆", "дуб дуб 榆", ["дуб", "榆"], [0, 0, 0, 0, 1, 1]),
         ("é e\u0301 x", "é é x", ["x", "é"], [1, 1, 1, 1, 0, 0]),
     ],
