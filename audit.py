@@ -18,7 +18,7 @@ class Audit(NamedTuple):
     accuracy: Tensor  # (M,) for each annotator
 
 
-def audit(probs: Tensor, answers: Tensor, *, trust: float = 1.0, prior: float = 0.2, rounds: int = 10) -> Audit:
+def audit(probs: Tensor, answers: Tensor, *, trust: float = 1.5, prior: float = 0.2, rounds: int = 10) -> Audit:
     """posterior[i, c] is proportional to probs[i, c]^trust times the product of A_m[c, answer] over i's answers.
 
     A_m, annotator m's confusion matrix, is re-estimated from the posteriors. Each row is shrunk, with the weight of

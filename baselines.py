@@ -143,7 +143,7 @@ class CrowdModel(nn.Module):
     """Batches the answered items with their answers. A method adds its parameters in `build` and defines `loss`."""
 
     answers: Tensor
-    lr_scale, annotator_lr = 1.0, 1e-2  # the classifier's rate as a multiple of the preset's; the annotator model's
+    lr, annotator_lr = 1e-2, 1e-2  # for AdamW, each method's best of a small search: see docs/baselines.md
 
     def __init__(self, answers: Tensor, width: int, classes: int) -> None:
         super().__init__()
@@ -192,6 +192,8 @@ def confusion_layer(width: int, classes: int, diagonal: float) -> nn.Linear:
 class CrowdLayer(CrowdModel):
     """Rodrigues and Pereira 2018: a free matrix per annotator turns probabilities into that annotator's logits."""
 
+    lr, annotator_lr = 2e-3, 3e-2
+
     def loss(self, net: nn.Module, x: Tensor, pairs: Pairs) -> dict[str, Tensor]:
         return {
             "clean": F.cross_entropy(through(net(x)[1].softmax(1)[pairs.row], self.matrices[pairs.who]), pairs.said)
@@ -200,6 +202,8 @@ class CrowdLayer(CrowdModel):
 
 class TraceReg(CrowdModel):
     """Tanno et al. 2019: likelihood through confusion matrices, plus 0.01 times their mean trace."""
+
+    lr, annotator_lr = 2e-3, 3e-2
 
     def build(self, identities: Tensor) -> None:
         self.matrices = nn.Parameter(6 * identities - 5)
@@ -216,14 +220,14 @@ class TraceReg(CrowdModel):
 class GeoCrowdF(TraceReg):
     """Ibrahim et al. 2023: the same likelihood, minus 0.001 log det S. In F, S is the batch's sum of p^T p."""
 
-    build = CrowdModel.build
+    build, lr, annotator_lr = CrowdModel.build, 1e-2, 1e-2
 
     def scatter(self, p: Tensor, confusions: Tensor) -> Tensor:
         return p.T @ p
 
     def penalty(self, p: Tensor, confusions: Tensor) -> Tensor:
         volume = -self.scatter(p, confusions).logdet()
-        return 1e-3 * volume if volume.isfinite() and volume <= 100 else p.new_zeros(())
+        return 1e-3 * volume if -math.inf < volume.item() <= 100 else p.new_zeros(())  # waits for a GPU
 
 
 class GeoCrowdW(GeoCrowdF):
@@ -235,6 +239,8 @@ class GeoCrowdW(GeoCrowdF):
 
 class UnionNet(CrowdModel):
     """Wei et al. 2022, variant B: one transition matrix from the C classes to all M x C (annotator, answer) pairs."""
+
+    lr, annotator_lr = 2e-3, 3e-2
 
     def build(self, identities: Tensor) -> None:
         self.matrices = nn.Parameter(

@@ -19,7 +19,6 @@ def choose_device(name: str | None) -> torch.device:
     present = ["cpu", *["cuda"] * torch.cuda.is_available(), *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
     if name not in present:
         raise ValueError(f"--device {name} is not available here; choose from {', '.join(present)}")
-    torch.backends.cudnn.benchmark = True
     return torch.device(name)
 
 

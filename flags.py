@@ -75,7 +75,7 @@ def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
     flag("--rho", within(float, 1e-6, 1), "ProMix: share of the labels that small loss selects")
     flag("--tau", share, "ProMix: confidence that selects or guesses a label")
     flag("--anne-rule", ["published", "teacher"], "ANNE: the rule of its split")
-    flag("--gamma-r", share, "ANNE: confidence that relabels", 0.9)
+    flag("--gamma-r", share, "ANNE: confidence that relabels")
     flag("--gamma-e", share, "ANNE: eigenvector posterior that counts as clean", 0.5)
     flag("--k-min", within(int, 1, 100), "ANNE: fewest neighbours that vote; twice as many for the least sure")
 

@@ -29,13 +29,13 @@ class Network(nn.Module):
             self.backbone, self.width = mlp(input_size), 256
         else:
             raise ValueError(f"backbone must be preact18, resnet18, cnn or mlp, not {backbone!r}")
-        self.head = nn.Linear(self.width, classes)
+        self.dropout, self.head = nn.Dropout(0.25 if backbone == "mlp" else 0), nn.Linear(self.width, classes)
         self.autocast = False  # bfloat16, for the backbone alone: heads and losses stay in float32
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):
             features = self.backbone(x).float()
-        return features, self.head(features)
+        return features, self.head(self.dropout(features))
 
 
 class PreActBlock(nn.Module):
@@ -64,7 +64,7 @@ def preact18() -> nn.Module:
 def cnn() -> nn.Module:
     """Four convolutions, small enough to train on a CPU."""
     layers: list[nn.Module] = []
-    for before, after, stride in [(3, 16, 2), (16, 32, 2), (32, 64, 1), (64, 128, 2)]:
+    for before, after, stride in [(3, 16, 2), (16, 32, 2), (32, 64, 2), (64, 128, 2)]:
         layers += [nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 

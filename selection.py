@@ -77,10 +77,8 @@ def promix_split(
 
     given = probs[answered, labels[answered]]
     order = answered[given.argsort(descending=True, stable=True)]
-    y, by_class = labels[order].sort(stable=True)
-    rank = torch.arange(len(y), device=y.device) - torch.searchsorted(y, y)
     clean = torch.zeros_like(labels, dtype=torch.bool)
-    clean[order[by_class]] = rank < quota[y]
+    clean[order] = rank_in_class(labels[order]) < quota[labels[order]]
     clean[answered] |= given > tau
 
     if student_probs is not None:
@@ -132,6 +130,12 @@ def label_loss(probs: Tensor, labels: Tensor) -> Tensor:
     return -probs.gather(1, labels[:, None].long())[:, 0].float().clamp_min(1e-30).log()
 
 
+def rank_in_class(y: Tensor) -> Tensor:
+    """How many earlier items have the same class."""
+    classes, order = y.sort(stable=True)
+    return (torch.arange(len(y), device=y.device) - torch.searchsorted(classes, classes))[order.argsort()]
+
+
 def upper_posterior(values: Tensor, groups: Tensor, tolerance: float, extra_variance: float) -> Tensor:
     """Fit two Gaussians to each group's values, all groups at once: k-means, then at most ten rounds of EM.
 
@@ -180,13 +184,17 @@ def otsu_threshold(confidence: Tensor) -> float:
 
 def eigenvector_posterior(h: Tensor, y: Tensor, say: Tensor) -> Tensor:
     """How surely |h . u| is among its class's high scores; u is the top singular vector of that class's sqrt(say) h."""
-    score, sizes = torch.zeros_like(say), y.bincount()
-    for members in y.argsort(stable=True).split(sizes.tolist()):
-        rows, weight = h[members], say[members]
-        u = weight @ rows
-        for _ in range(20):  # power iteration from the class mean, which is already close: far cheaper than an SVD
-            u = (rows @ (u / (u.norm() + 1e-30)) * weight) @ rows
-        score[members] = (rows @ F.normalize(u, dim=0, eps=1e-30)).abs()
+    # Sort the rows into zero-padded tiles of 32, one class to a tile, so that all classes share each matrix product.
+    sizes = y.bincount()
+    counts = (sizes + 31) // 32
+    slot, owner = 32 * (counts.cumsum(0) - counts)[y] + rank_in_class(y), torch.repeat_interleave(counts)
+    tiles = h.new_zeros(32 * len(owner), h.shape[1]).index_copy_(0, slot, h).view(len(owner), 32, -1)
+    weight = say.new_zeros(32 * len(owner)).index_copy_(0, slot, say).view(-1, 1, 32)
+    projection = torch.ones_like(weight)
+    for _ in range(20):  # power iteration from the class mean, which is already close: far cheaper than an SVD
+        u = h.new_zeros(len(sizes), 1, h.shape[1]).index_add_(0, owner, (weight * projection) @ tiles)
+        projection = F.normalize(u, dim=2, eps=1e-30)[owner] @ tiles.mT
+    score = projection.flatten()[slot].abs()
     return upper_posterior(score, y, tolerance=1e-6, extra_variance=1e-6).masked_fill(sizes[y] < 5, 1.0)
 
 

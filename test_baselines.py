@@ -127,6 +127,25 @@ def test_confusion_rows_are_the_true_class():
     assert loss.item() == pytest.approx(-math.log(0.4))
 
 
+def test_matrices_away_from_the_identity():
+    matrix, x, pair = T([[0.9, 0.1], [0.3, 0.7]]), torch.zeros(1, 2), Pairs(T([0]), T([0]), T([1]))
+    layer, conal, expected = model("crowdlayer", 2), model("conal", 2), math.log(1 + math.exp(0.6 - 0.4))
+    layer.matrices.data[0] = conal.matrices.data[:] = conal.shared.data[:] = matrix
+    conal.matrices.data[1] += 1
+    assert layer.loss(echo, x, pair)["clean"].item() == pytest.approx(expected)
+    assert [term.item() for term in conal.loss(echo, x, pair).values()] == pytest.approx([expected, -2e-5])
+    assert torch.allclose(model("geocrowd-w").scatter(x, matrix[None]), matrix @ matrix.T)
+
+
+def test_madl_and_crowdar_worked_examples():
+    madl, crowdar, x = model("madl", 2), model("crowdar", 2), T([[0.75, 0.25]]).log()
+    pairs = Pairs(T([0, 0]), T([0, 1]), T([1, 1]))
+    for weight in (madl.confusion.weight, madl.annotator.weight, *crowdar.reliability.parameters()):
+        weight.data.zero_()
+    assert [term.item() for term in madl.loss(echo, x, pairs).values()] == pytest.approx([-math.log(0.35), 0.25])
+    assert crowdar.loss(echo, x, pairs)["reg"].item() == pytest.approx(0.1 * math.log(2))
+
+
 def test_unionnet_normalises_across_all_annotators(x):
     method = model("unionnet")
     union = x.softmax(1) @ method.matrices.softmax(1)

@@ -302,7 +302,7 @@ def test_resume_names_what_differs(capsys):
     blobs("moved.npz", edit=lambda arrays: arrays["x_train"][0].fill(3))
     assert "the training items differ" in refusal(capsys, command)
     blobs("moved.npz")
-    assert "lr was 0.002, now 0.1" in refusal(capsys, command + " --lr 0.1")
+    assert "lr was 0.004, now 0.1" in refusal(capsys, command + " --lr 0.1")
     train.main(command.split())
     assert len(metrics()) == 2
 
@@ -330,14 +330,14 @@ def test_a_kill_between_any_two_writes_resumes(monkeypatch):
 
 def test_a_killed_process_resumes():
     blobs()
-    command = "--dataset blobs.npz --base dividemix --epochs 30"
+    command = "--dataset blobs.npz --base dividemix --epochs 12"
     with subprocess.Popen(
         [sys.executable, ROOT / "train.py", *command.split(), "--out", "run"], env=os.environ | {"OMP_NUM_THREADS": "1"}
     ) as process:
         while process.poll() is None and not Path("run/metrics.jsonl").exists():
             time.sleep(0.01)
         process.kill()
-    assert 0 < len(metrics()) < 30
+    assert 0 < len(metrics()) < 12
     run(command + " --resume"), run(command, "unbroken")
     assert same_weights("run", "unbroken")
 

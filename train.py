@@ -94,7 +94,7 @@ DATASETS: dict[str, dict[str, Any]] = {
 }
 
 
-def preset(dataset: str, backbone: str, base: str, items: int) -> tuple[str, float, int, int, int]:
+def preset(dataset: str, backbone: str, base: str | None, items: int) -> tuple[str, float, int, int, int]:
     """(optimiser, learning rate, batch size, warm-up epochs, epochs)."""
     if backbone == "preact18":  # Table 4
         return ("sgd", 0.05, 256, 30, 600) if base == "promix" else ("sgd", 0.02, 128, 30, 300)
@@ -103,9 +103,15 @@ def preset(dataset: str, backbone: str, base: str, items: int) -> tuple[str, flo
     if backbone == "resnet18":  # Table 6
         return "sgd", 0.02, 128 if base == "promix" else 64, 10, 100
     if backbone == "cnn":  # ours, for pixels on a CPU
-        return "adamw", 3e-3, 64, 10, 40
+        return "adamw", 3e-3, 64, 5, 20
     epochs = round(min(40, max(15, 1500 / math.sqrt(items))))  # ours, for features: fewer passes over more items
-    return "adamw", 2e-3, 64 if items < 5000 else 128, round(epochs / 5), epochs
+    return (
+        "adamw",
+        4e-3 if base == "anne" else 2e-3,
+        64 if items < 5000 else 128,
+        2,
+        epochs,
+    )  # a longer warm-up memorises the wrong labels
 
 
 def defaults(args: argparse.Namespace, **values: Any) -> None:
@@ -128,9 +134,10 @@ def resolve(args: argparse.Namespace, dataset: Dataset) -> None:
     if args.method in ("fds", *baselines.CROWD_MODELS) and len(dataset.annotators) * classes**2 > 2e8:
         raise ValueError("annotators x classes^2 is past this baseline's limit of 200 million; choose another --method")
 
-    optimizer, lr, batch_size, warmup, epochs = preset(args.dataset, args.backbone, args.base, items)
+    base = args.base if args.method == "retina" else None
+    optimizer, lr, batch_size, warmup, epochs = preset(args.dataset, args.backbone, base, items)
     if model := baselines.CROWD_MODELS.get(args.method):  # they were made for Adam: see docs/baselines.md
-        optimizer, lr = "adamw", model.lr_scale * (lr if optimizer == "adamw" else 1e-3)
+        optimizer, lr = "adamw", 1e-3 if optimizer == "sgd" else model.lr
         defaults(args, annotator_lr=model.annotator_lr)
     defaults(args, optimizer=optimizer, lr=lr, batch_size=batch_size, epochs=epochs)
     defaults(args, warmup=max(1, round(warmup * args.epochs / epochs)))
@@ -144,10 +151,11 @@ def resolve(args: argparse.Namespace, dataset: Dataset) -> None:
     estimate = selection.estimate_noise(dataset.answers, classes, each=args.models is None)
     args.noise_estimate = None if estimate is None else [round(rate, 4) for rate in estimate.tolist()]
     noise = args.noise_rate if args.noise_rate is not None else 0.5 if estimate is None else float(estimate.mean())
-    needs_guesses = args.backbone not in ("mlp", "dinov2") and (classes > 20 or noise >= 0.25)
-    defaults(args, lambda_u={"dividemix": 25.0 * needs_guesses, "promix": 0.1, "anne": 1.0}[args.base])
-    defaults(args, tau=0.99 if classes <= 20 else 0.95, anne_rule="teacher")
-    defaults(args, k_min=40 if args.anne_rule == "published" else min(40, max(5, items // classes // 10)))
+    if args.base == "anne" and args.backbone in ("mlp", "dinov2") and args.dataset != "dopanim":
+        defaults(args, lambda_u=0.1, gamma_r=0.99, k_min=5)  # ours, for fixed features: docs/results.md says why
+    guesses_help = args.backbone in ("preact18", "resnet18") and (classes > 20 or noise >= 0.25)
+    defaults(args, lambda_u={"dividemix": 25.0 * guesses_help, "promix": 0.1, "anne": 1.0}[args.base], gamma_r=0.9)
+    defaults(args, tau=0.99 if classes <= 20 else 0.95, anne_rule="teacher", k_min=40)
     defaults(args, class_prior="uniform" if selection.looks_balanced(dataset.answers, classes, noise) else "answers")
 
 
@@ -180,7 +188,9 @@ def build(
     args: argparse.Namespace, dataset: Dataset, inputs: Inputs, resumed: bool = False
 ) -> tuple[list[Learner], Loop]:
     """The method's learners, and its loop over a range of epochs."""
-    classes, floor = len(dataset.classes), 1 / 1000 if (args.method, args.base) == ("retina", "promix") else 1 / 50
+    classes, promix = len(dataset.classes), (args.method, args.base) == ("retina", "promix")
+    torch.backends.cudnn.benchmark = not promix and args.method != "annotmix"  # their batches keep changing shape
+    floor = 1 / 1000 if promix else 1 / 50
     recipe = engine.Recipe(args.optimizer, args.lr, args.epochs, args.batch_size, floor, args.annotator_lr)
     network = partial(Network, "mlp" if args.backbone == "dinov2" else args.backbone, classes, inputs.x.shape[1])
     labels = partial(selection.deal, dataset.answers.to(inputs.device), len(inputs), args.models, args.seed)

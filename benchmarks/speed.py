@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import platform
 import resource
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision import transforms
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import audit
 import data
 import engine
@@ -40,7 +42,7 @@ def race(device: torch.device, *jobs: Callable[[], object], repeats: int = 3) ->
             start = time.perf_counter()
             job()
             if device.type == "cuda":
-                torch.cuda.synchronize()
+                torch.cuda.synchronize(device)
             best[i] = min(best[i], time.perf_counter() - start)
     return best
 
@@ -87,7 +89,7 @@ def split_time(device: torch.device) -> Rows:
 
 def split_growth(device: torch.device) -> float:
     inputs = teacher_outputs(200_000, device)
-    peak = (lambda: torch.cuda.max_memory_allocated() / 1e9) if device.type == "cuda" else peak_memory
+    peak = (lambda: torch.cuda.max_memory_allocated(device) / 1e9) if device.type == "cuda" else peak_memory
     before = peak() - inputs[1].nbytes / 1e9  # making the probabilities briefly held a second copy
     selection.anne_split(*inputs, rule="teacher")
     return peak() - before
@@ -98,7 +100,8 @@ def split_memory(device: torch.device) -> Rows:
 
 
 def views(device: torch.device) -> Rows:
-    """Both sides get one core and end in normalised floats."""
+    """Both sides get one CPU core, whatever the device, and end in normalised floats."""
+    device = torch.device("cpu")
     x = F.interpolate(255 * torch.rand(10_240, 3, 8, 8), 32, mode="bilinear").byte()
     inputs, rows = engine.Inputs(x, *engine.statistics(x), device), torch.arange(len(x)).split(128)
     arrays, threads = x.permute(0, 2, 3, 1).contiguous().numpy(), torch.get_num_threads()
@@ -135,46 +138,44 @@ def setup(command: str, items: int, annotators: int, device: torch.device) -> tu
     return train.build(args, dataset, engine.Inputs(x, *engine.statistics(x), device))
 
 
-def student_epoch(base: str, device: torch.device) -> tuple[float, float]:
-    """Seconds per student in a teaching epoch, and for the same network calls replayed on ready inputs."""
-    learners, loop = setup(f"--base {base}", 50_000 if device.type == "cuda" else 256, 2, device)
-    calls: list[tuple[int, bool, bool]] = []
-    for learner in learners:
-        learner.net.register_forward_pre_hook(
-            lambda net, x: calls.append((len(x[0]), net.training, torch.is_grad_enabled()))
-        )
-    net = engine.place(Network("preact18", 100), device)
-    ready = torch.randn(2048, 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
+def student_epoch(base: str, items: int, device: torch.device) -> list[float]:
+    """Seconds for one student's epoch, split included, and for the passes that its base needs, on ready inputs."""
+    learners, loop = setup(f"--base {base}", items, 2, device)
+    net, size = engine.place(Network("preact18", 100), device), learners[0].recipe.batch_size
+    ready = torch.randn(4 * size, 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
+    needed: list[tuple[int, int]] = []  # for each student: rows with a backward pass, and rows without
 
     def ours() -> None:
-        calls.clear()
-        list(loop(range(100, 101)))
+        for learner in learners:
+            learner.load_state_dict({})  # forgets its full pass, so each teacher pays for one
+        clean = [int(lesson.split.clean.sum()) for lesson in next(loop(range(100, 101)))]
+        needed[:] = [
+            {
+                "dividemix": (4 * n, 4 * n + 2 * n + items),  # 2 views of 2 halves; both networks' guesses; the split
+                "promix": (2 * items + 2 * n, items),  # weak and strong of all, mixup and FMix of the clean; the split
+                "anne": (3 * items, items + items),  # 2 clean views and a strong one; the weak view; the split
+            }[base]
+            for n in clean
+        ]
 
     def bare() -> None:
-        for rows, training, gradient in calls:
-            with torch.set_grad_enabled(gradient):
-                logits = net.train(training)(ready[:rows])[1]
-            if gradient:
-                logits.sum().backward()
+        for trained, scored in needed:
+            for x in ready.new_empty(trained).split(2 * size):
+                net.train()(ready[: len(x)])[1].sum().backward()
                 net.zero_grad()
+            with torch.no_grad():
+                for x in ready.new_empty(scored).split(size):
+                    net.eval()(ready[: len(x)])
 
-    if device.type == "cuda":
-        race(device, ours, bare, repeats=1)  # cuDNN picks its kernels
-    whole, passes = race(device, ours, bare, repeats=1)
-    return whole / 2, passes / 2
+    return [seconds / 2 for seconds in race(device, ours, bare, repeats=2)]
 
 
 def student_epochs(device: torch.device) -> Rows:
+    items, target = (50_000, "at most 1.25") if device.type == "cuda" else (128, "at most 1.10")
     for base in ("dividemix", "promix", "anne"):
-        whole, bare = student_epoch(base, device)
-        target = f"at most {1.25 if device.type == 'cuda' else 1.10:.2f}"
-        yield (
-            f"`preact18` student-epoch, {base}",
-            f"{whole:.1f} s",
-            f"{bare:.1f} s",
-            f"{whole / bare:.2f} times",
-            target,
-        )
+        whole, bare = student_epoch(base, items, device)
+        what = f"`preact18` student-epoch of {items:,} items, {base}"
+        yield what, f"{whole:.1f} s", f"{bare:.1f} s", f"{whole / bare:.2f} times", target
 
 
 def annotators(device: torch.device) -> Rows:

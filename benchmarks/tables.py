@@ -54,7 +54,9 @@ def method_flags(name: str) -> list[str]:
 def command(data: list[str], method: str, count: int | None, seed: int, root: Path) -> tuple[list[str], Path]:
     """One run's flags and folder. The folder's name has a hash of the data's flags, so tables share equal runs."""
     words = [*data, *method_flags(method), *(["--annotators", str(count)] if count else []), "--seed", str(seed)]
-    block = f"{Path(data[1]).stem}-{hashlib.sha256(shlex.join(data).encode()).hexdigest()[:8]}"
+    settings, unset = vars(flags.parse(data)), vars(flags.parse([]))
+    identity = sorted((k, str(v)) for k, v in settings.items() if v != unset[k] and k not in ("device", "data_dir"))
+    block = f"{Path(data[1]).stem}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:8]}"
     folder = root / block / f"{method}-{count or 'all'}-seed{seed}"
     return [*words, "--out", str(folder), "--resume"], folder
 
@@ -121,15 +123,21 @@ def main() -> None:
     parser.add_argument("--report", action="store_true", help="only print what has finished")
     parser.add_argument("--plot", type=Path, help="draw accuracy against annotators in this PNG file")
     args, extra = parser.parse_known_args()
-    given = flags.parse(extra)
+    given, unset = vars(flags.parse(extra)), vars(flags.parse([]))
+    changed = {name: value for name, value in given.items() if value != unset[name]}
+    if {"--dataset", "--method", "--base", "--seed"} & {word.split("=")[0] for word in extra}:
+        flags.refuse("the table sets --dataset, --method, --base and --seed itself; use --methods and --seeds")
     if args.table == "table3":
-        return noise_table(extra, args.seeds)
+        return (
+            print(shlex.join([sys.executable, __file__, "table3", *extra]))
+            if args.list
+            else noise_table(extra, args.seeds)
+        )
 
     methods = args.methods or (["dividemix+biased", "dividemix"] if args.table == "table10" else METHODS)
     blocks = TABLES.get(args.table, [(shlex.join(["--dataset", args.table]), [])])
-    if given.noise and args.table == "cifar100":  # one block of the grid
-        blocks, at = [(f"--dataset cifar100 --noise {given.noise}", blocks[0][1])], extra.index("--noise")
-        del extra[at : at + 2]
+    if args.table == "cifar100" and "noise" in changed:  # one block of the grid
+        blocks = [(f"--dataset cifar100 --noise {changed['noise']}", blocks[0][1])]
     figure = Figure((6.5 * len(blocks), 4), layout="constrained")
     for (block, usual), plot in zip(blocks, figure.subplots(1, len(blocks), squeeze=False)[0], strict=True):
         data, counts, rows = [*shlex.split(block), *extra], args.annotators or usual or [None], []
@@ -144,7 +152,7 @@ def main() -> None:
                         with contextlib.redirect_stdout(sys.stderr):
                             train.main(words)
                 values.append([value for _, folder in runs if (value := accuracy(folder)) is not None])
-            paper = PAPER.get(block, {}).get(method, {})
+            paper = {} if {"noise", "labels", "variant"} & set(changed) else PAPER.get(block, {}).get(method, {})
             rows.append(
                 [method, *(cell(v, args.seeds, paper.get(str(n))) for v, n in zip(values, counts, strict=True))]
             )
