@@ -344,5 +344,5 @@ def read_labels(cells: pd.Series, classes: Sequence[str], notes: list[str]) -> t
         known = {key: c for c, key in enumerate(sorted(used, key=int if numeric else str))}
         classes = [key if numeric else spelling[key] for key in known]
     listed = ", ".join(classes[:10]) + ", ..." * (len(classes) > 10)
-    forbid(cells, keys.isin(used - set(known)), f"is not a class ({listed}); correct it or empty the cell")
+    forbid(cells, keys.isin(used - set(known)), f"is not a class of the data set ({listed}); correct one of them")
     return each(keys, lambda key: known.get(key, -1)), list(classes)

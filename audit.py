@@ -40,11 +40,8 @@ def audit(probs: Tensor, answers: Tensor, *, trust: float = 1.5, prior: float = 
     for _ in range(rounds):
         counts, accuracy = torch.from_numpy(uses @ posterior.numpy()), rate(posterior)[owner, None]
         totals = torch.zeros(len(given), classes).index_add_(0, owner, counts) + prior * classes
-        counts += (
-            prior
-            * classes
-            * torch.where(said[:, None] == torch.arange(classes), accuracy, (1 - accuracy) / (classes - 1))
-        )
+        even = torch.where(said[:, None] == torch.arange(classes), accuracy, (1 - accuracy) / (classes - 1))
+        counts.add_(even, alpha=prior * classes)
         log_confusion = counts.div_(totals[owner]).log_()
         posterior = (evidence + torch.from_numpy(uses.T @ log_confusion.numpy())).softmax(1)
     return Audit(posterior, posterior[item, label], rate(posterior))
@@ -63,9 +60,8 @@ def write_tables(folder: Path, dataset: Dataset, result: Audit) -> None:
     codes, counts = (item * len(classes) + label).unique(return_counts=True)
     for minus_count, code in ranked(-counts, codes):
         votes[code // len(classes)].append(f"{classes[code % len(classes)]}: {-minus_count:.0f}")
-    rows = (
-        (ids[i], classes[c], p, ", ".join(votes[i])) for p, i, c in ranked(confidence, torch.arange(len(ids)), best)
-    )
+    doubts = ranked(confidence, torch.arange(len(ids)), best)
+    rows = ((ids[i], classes[c], p, ", ".join(votes[i])) for p, i, c in doubts)
     write_csv(folder / "labels.csv", ["item", "label", "confidence", "votes"], rows)
 
     suspects = ranked(result.p_correct, item, annotator, label, best[item])

@@ -90,13 +90,8 @@ def fast_dawid_skene(answers: Tensor, items: int, classes: int) -> Tensor:
         counts = torch.zeros(int(annotator.max()) + 1, classes, classes, dtype=torch.double)
         counts.index_put_((annotator, labels[item], said), counts.new_ones(()), accumulate=True)
         log_confusion = (counts / counts.sum(2, keepdim=True).clamp_min(1)).clamp_min(1e-12).log()
-        scores = (
-            prior.double()
-            .clamp_min(1e-12)
-            .log()
-            .expand(items, -1)
-            .index_add(0, item, log_confusion[annotator, :, said])
-        )
+        log_prior = prior.double().clamp_min(1e-12).log()
+        scores = log_prior.expand(items, -1).index_add(0, item, log_confusion[annotator, :, said])
         labels, before = random_argmax(scores.round(decimals=9)).where(answered, -1), prior
     return labels
 
@@ -160,16 +155,14 @@ class CrowdModel(nn.Module):
     def forward(self, net: nn.Module, inputs: Inputs, batch_size: int, epoch: int) -> Steps:
         item = self.answers[:, 0]
         rows = batches(item.unique(), batch_size)
-        place = item.new_zeros(len(inputs)).index_put(
-            (order := torch.cat(rows),), torch.arange(len(order), device=item.device)
-        )
-        position, by_position = place[item].sort(stable=True)
+        order, place = torch.cat(rows), item.new_zeros(len(inputs))
+        place[order] = torch.arange(len(order), device=item.device)
+        position, by_position = place[item].sort(stable=True)  # the answers, in the order of their items
         ends = torch.tensor([len(index) for index in rows], device=item.device).cumsum(0)
         cuts = torch.searchsorted(position, ends[:-1]).tolist()
-        for x, at, part in zip(
-            inputs.weak(rows), position.tensor_split(cuts), by_position.tensor_split(cuts), strict=True
-        ):
-            yield self.loss(net, x, Pairs(at - at[0], *self.answers[part, 1:].unbind(1)))
+        parts = zip(position.tensor_split(cuts), self.answers[by_position].tensor_split(cuts), strict=True)
+        for x, (at, answers) in zip(inputs.weak(rows), parts, strict=True):
+            yield self.loss(net, x, Pairs(at - at[0], answers[:, 1], answers[:, 2]))
 
 
 def log_likelihood(logits: Tensor, log_column: Tensor) -> Tensor:
@@ -243,9 +236,8 @@ class UnionNet(CrowdModel):
     lr, annotator_lr = 2e-3, 3e-2
 
     def build(self, identities: Tensor) -> None:
-        self.matrices = nn.Parameter(
-            torch.cat(list(torch.where(identities > 0, 1 - 1e-5, 1e-5 / (self.classes - 1))), 1)
-        )
+        blocks = torch.where(identities > 0, 1 - 1e-5, 1e-5 / (self.classes - 1))
+        self.matrices = nn.Parameter(torch.cat(list(blocks), 1))
 
     def loss(self, net: nn.Module, x: Tensor, pairs: Pairs) -> dict[str, Tensor]:
         columns = self.matrices.log_softmax(1).T[pairs.who * self.classes + pairs.said]
@@ -276,10 +268,8 @@ class MaDL(CrowdModel):
 
     def build(self, identities: Tensor) -> None:
         self.item, self.annotator = nn.Linear(self.width, 16), nn.Linear(self.annotators, 16)
-        self.product, self.gamma = (
-            nn.Parameter(nn.init.xavier_uniform_(torch.empty(16, 16, 16))),
-            nn.Parameter(torch.ones(())),
-        )
+        self.product = nn.Parameter(nn.init.xavier_uniform_(torch.empty(16, 16, 16)))
+        self.gamma = nn.Parameter(torch.ones(()))
         self.mix = nn.Sequential(
             nn.Linear(48, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 16), nn.BatchNorm1d(16)
         )
@@ -329,6 +319,7 @@ class CrowdAR(CrowdModel):
 class AnnotMix(CrowdModel):
     """Herde et al. 2024: mixup over (input, annotator, answer) triples, with a confusion matrix for each mixed pair."""
 
+    lr, annotator_lr = 1e-2, 2e-3
     alpha = 1.0  # of the Beta distribution; 0 turns mixing off
 
     def build(self, identities: Tensor) -> None:
@@ -341,11 +332,8 @@ class AnnotMix(CrowdModel):
         return self.confusion(f).view(-1, self.classes, self.classes).softmax(2)
 
     def loss(self, net: nn.Module, x: Tensor, pairs: Pairs) -> dict[str, Tensor]:
-        triple = [
-            x[pairs.row],
-            F.one_hot(pairs.who, self.annotators).float(),
-            F.one_hot(pairs.said, self.classes).float(),
-        ]
+        who, said = F.one_hot(pairs.who, self.annotators), F.one_hot(pairs.said, self.classes)
+        triple = [x[pairs.row], who.float(), said.float()]
         if self.alpha:
             alpha, partner = x.new_full(pairs.row.shape, self.alpha), torch.randperm(len(pairs.row), device=x.device)
             mu = torch.distributions.Beta(alpha, alpha, validate_args=False).sample()

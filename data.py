@@ -5,6 +5,8 @@ A loader raises ValueError, with the cause and the remedy, for anything wrong in
 
 import json
 import os
+import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -22,21 +24,7 @@ from scipy.stats import truncnorm
 from torch import Tensor
 
 MAX_CLASSES, MAX_ANNOTATORS, MAX_IMAGE_SIZE = 5_000, 100_000, 2_048
-IMAGE_TYPES = {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".heic",
-    ".ppm",
-    ".pgm",
-}
+IMAGE_NAME = re.compile(r"[^.].*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[pg]m)", re.IGNORECASE | re.DOTALL)
 
 
 def instance_dependent_noise(x: Tensor, y: Tensor, num_classes: int, rate: float, seed: int) -> Tensor:
@@ -115,8 +103,8 @@ def read_image(path: Path, size: int) -> np.ndarray:
         with Image.open(path) as file:
             file.draft("RGB", (2 * size, 2 * size))  # lets JPEG skip detail that the resize would drop
             image = ImageOps.exif_transpose(file)
-        if image.mode == "F":
-            raise ValueError("floating-point pixels have no fixed range")
+        if image.mode == "F" or (image.mode == "I" and file.format == "TIFF"):
+            raise ValueError("32-bit pixels have no fixed range")
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255, not scale it
             image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
         if image.has_transparency_data:
@@ -136,13 +124,15 @@ def read_images(files: Sequence[Path], size: int) -> Tensor:
 
 
 def list_images(root: Path) -> list[str]:
-    """Relative paths of the images at any depth, leaving out hidden files and run folders."""
+    """Relative paths of the images at any depth, leaving out hidden files and a run's own pictures."""
     names = []
-    for folder, folders, files in os.walk(root, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        if not {"checkpoint.pt", "metrics.jsonl"} <= set(files):
-            images = [name for name in files if name[0] != "." and Path(name).suffix.lower() in IMAGE_TYPES]
-            names += [Path(folder, name).relative_to(root).as_posix() for name in images]
+    for folder, folders, files in os.walk(root, followlinks=True, onerror=lambda error: print(error, file=sys.stderr)):
+        above = {path.resolve() for path in (Path(folder), *Path(folder).parents)}  # a link back up would loop
+        folders[:] = [n for n in folders if not re.match(r"\.|__MACOSX", n) and Path(folder, n).resolve() not in above]
+        ours = {"curves.png", "review.png"} if "checkpoint.pt" in files else set()
+        names += [Path(folder, n).relative_to(root).as_posix() for n in set(files) - ours if IMAGE_NAME.fullmatch(n)]
+    if odd := [name for name in names if re.search("[\ud800-\udfff]", name)]:
+        raise ValueError(f"the file name {odd[0]!a} is not UTF-8; rename it")
     if not names:
         raise ValueError(f"{root} holds no images; expected files such as .jpg or .png, at any depth")
     return sorted(names)
@@ -156,6 +146,8 @@ def load_folder(root: Path) -> Dataset:
     names = list_images(root)
     parts = [name.split("/") for name in names]
     found = [p[1] if len(p) > 2 and p[0].lower() in ("train", "test") else None for p in parts]
+    if len(set(found) - {None}) == 1:  # such as train/images/: one folder is no classification
+        found = [None] * len(names)
     spelling = {name.casefold(): name for name in found if name}
     number = {key: i for i, key in enumerate(sorted(spelling))}
     items = from_files(root, names, [number[name.casefold()] if name else -1 for name in found])
@@ -170,6 +162,8 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
         raise ValueError(f"{path} is not an .npz file or a folder of images; write one with numpy.savez")
     try:
         with np.load(path, allow_pickle=False) as file:
+            if ignored := sorted(set(file) - set(known)):
+                print(f"note: ignored {', '.join(ignored)}; the arrays read are {', '.join(known)}", file=sys.stderr)
             return {key: file[key] for key in known if key in file}
     except (ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} cannot be read ({error}); save plain arrays, and text with dtype=str") from None
@@ -189,10 +183,10 @@ def to_inputs(x: np.ndarray, name: str) -> Tensor:
     return features
 
 
-def to_names(values: np.ndarray, name: str) -> list[str]:
+def to_names(values: np.ndarray, name: str, count: int | None = None) -> list[str]:
     names = [value.decode() if isinstance(value, bytes) else str(value) for value in values.ravel().tolist()]
-    if len(set(names)) < len(names):
-        raise ValueError(f"{name} holds a name twice; each must be unique")
+    if len(set(names)) < len(names) or count not in (None, len(names)):
+        raise ValueError(f"{name} holds a name twice, or not one for each row; each must have its own")
     return names
 
 
@@ -217,17 +211,21 @@ def load_npz(path: Path) -> Dataset:
 
     y, y_test = class_numbers("y_train", len(x)).flatten(), class_numbers("y_test", len(x_test)).flatten()
     labels = class_numbers("labels", len(x)).reshape(len(x), -1)
-    used = torch.cat([values[values >= 0] for values in (y, y_test, labels)])
+    used = torch.cat([values[values >= 0] for values in (y, y_test, labels)]).unique()
+    said, true = ({*values[values >= 0].tolist()} for values in (labels, torch.cat([y, y_test])))
+    if len(said) > 1 and true in ({c + 1 for c in said}, {c - 1 for c in said}):
+        raise ValueError(f"{path}: labels and the true classes are numbered one apart; start both from 0")
+    if labels.shape[1] > 2 and said == {0, 1} and (labels.sum(1) == 1).all() and (labels >= 0).all():
+        raise ValueError(f"{path}: labels looks one-hot; give class numbers, with a column per annotator")
     classes = to_names(arrays.get("classes", np.array([])), f"{path}: classes")
     if classes and len(used) and used.max() >= len(classes):
         raise ValueError(f"{path} uses class {int(used.max())} but names {len(classes)} classes; number them from 0")
     if not classes and len(used):  # the numbers are the names, wherever they start
-        first = int(used.min())
-        classes = [str(c) for c in range(first, int(used.max()) + 1)]
-        y, y_test, labels = ((values - first).clamp_min(-1) for values in (y, y_test, labels))
-    ids = to_names(arrays.get("ids", np.arange(len(x))), f"{path}: ids")
-    if len(ids) != len(x):
-        raise ValueError(f"{path} has {len(ids)} ids for {len(x)} rows of x_train; give one for each")
+        classes = [str(c) for c in range(used[0], used[-1] + 1)]
+        if len(classes) > 2 * len(used):
+            raise ValueError(f"{path}: the class numbers jump to {classes[-1]}; close the gaps, and use -1 for none")
+        y, y_test, labels = ((values - used[0]).clamp_min(-1) for values in (y, y_test, labels))
+    ids = to_names(arrays.get("ids", np.arange(len(x))), f"{path}: ids", len(x))
     annotators = [f"a{m + 1}" for m in range(labels.shape[1])] if "labels" in arrays else []
     return Dataset(Items(x, y, ids), numbered(x_test, y_test)[y_test >= 0], classes, to_answers(labels), annotators)
 

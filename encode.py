@@ -15,9 +15,7 @@ import data
 import models
 from runs import replace_file
 
-PREPROCESSING = (
-    "upright, on white, bicubic square, ImageNet statistics, pooled"  # in the cache key: change with the code
-)
+PREPROCESSING = "upright, on white, bicubic square, ImageNet statistics, pooled"  # keys the cache: keep it true
 
 
 def encode(items: data.Items, backbone: str, size: int | None, device: torch.device) -> Tensor:
@@ -28,10 +26,10 @@ def encode(items: data.Items, backbone: str, size: int | None, device: torch.dev
 
 def pixels(items: data.Items, size: int | None) -> Tensor:
     """uint8 images, size x size. Arrays may keep their own shape, with no size."""
+    needed = len(items) * 3 * (size or 0) ** 2
+    if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+        raise ValueError(f"these images need {needed / 1e9:.0f} GB of memory; lower --image-size or use dinov2")
     if items.files:
-        needed = len(items) * 3 * (size or 224) ** 2
-        if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
-            raise ValueError(f"these images need {needed / 1e9:.0f} GB of memory; lower --image-size or use dinov2")
         return data.read_images(items.files, size or 224)
     return TF.resize(items.x, [size, size], TF.InterpolationMode.BICUBIC) if size and len(items) else items.x
 
@@ -44,7 +42,7 @@ def dinov2_features(items: data.Items, size: int, device: torch.device) -> Tenso
     contents = (path.read_bytes() for path in items.files) if items.files else (x.numpy().tobytes() for x in items.x)
     paths = [cache / f"{hashlib.sha256(recipe + content).hexdigest()}.npy" for content in contents]
 
-    if missing := [i for i, path in enumerate(paths) if not path.exists()]:
+    if missing := [i for i, path in enumerate(paths) if not (path.exists() and path.stat().st_size)]:
         for path in items[torch.tensor(missing)].files:  # name a corrupt file now, not at the end of the slow part
             data.read_image(path, 8)
         embed = models.dinov2(device)

@@ -100,3 +100,13 @@ def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
     if args.annotator_lr and args.method not in CROWD_MODELS:
         refuse(f"--method {args.method} has no annotator model; drop --annotator-lr")
     return args
+
+
+def note_unused(args: argparse.Namespace) -> None:
+    """Say which flags this run ignores. It is no error, so that one command can serve many methods."""
+    own = {"dividemix": "noise_rate class_prior", "promix": "noise_rate class_prior rho tau"}
+    own |= {"anne": "anne_rule gamma_r gamma_e k_min", "retina": "base selection lambda_u warmup models"}
+    used = f"{own['retina']} {own[args.base]}" if args.method == "retina" else "models" * (args.method == "ensemble")
+    unused, unset = set(" ".join(own.values()).split()) - set(used.split()), parse([])
+    if given := [f"--{name}" for name in sorted(unused) if getattr(args, name) != getattr(unset, name)]:
+        print("note: this method ignores", ", ".join(given).replace("_", "-"))

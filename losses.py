@@ -3,7 +3,7 @@
 Each comes as plain functions of tensors, for any training loop, and as an `Objective` that also does its batching:
 
     for terms in objective(student, teacher, split, weak, strong, epoch):
-        sum(terms.values()).backward()  # clean + lambda_u * noisy + lambda_r * reg, then an optimiser step
+        sum(terms.values()).backward()  # the terms come weighted: clean, lambda_u * noisy, reg (lambda_r is 1)
 
 A network maps inputs to (features, logits). A view maps a list of index batches to their augmented inputs, so that
 it can augment many batches at once. `split` is (clean, labels, weight), each (N,). `epoch` is 0 after warm-up.
@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+Net = Callable[[Tensor], tuple[Tensor, Tensor]]
 View = Callable[[Sequence[Tensor]], Iterable[Tensor]]
 Split = tuple[Tensor, Tensor, Tensor]
 Steps = Iterator[dict[str, Tensor]]  # per optimiser step, the weighted terms of its loss
@@ -52,8 +53,8 @@ def sharpen(p: Tensor) -> Tensor:
 def mixup(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Blend each row with a random partner. It keeps max(l, 1 - l) of itself, with l ~ Beta(4, 4)."""
     share = float(torch.rand(7).median())  # the median of seven uniform draws is Beta(4, 4)
-    share, partner = min(share, 1 - share), torch.randperm(len(x), device=x.device)
-    return x.lerp(x[partner], share), targets.lerp(targets[partner], share)
+    taken, partner = 1 - max(share, 1 - share), torch.randperm(len(x), device=x.device)
+    return x.lerp(x[partner], taken), targets.lerp(targets[partner], taken)
 
 
 def fmix(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,9 +64,8 @@ def fmix(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """
     if x.ndim == 4:
         height, width = x.shape[2:]
-        frequency = torch.fft.fftfreq(height, device=x.device)[:, None].hypot(
-            torch.fft.rfftfreq(width, device=x.device)
-        )
+        rows, columns = torch.fft.fftfreq(height, device=x.device), torch.fft.rfftfreq(width, device=x.device)
+        frequency = rows[:, None].hypot(columns)
         spectrum = torch.randn_like(frequency, dtype=torch.cfloat) / frequency.clamp_min(1 / max(height, width)) ** 3
         noise = torch.fft.irfft2(spectrum, s=(height, width))
     else:
@@ -75,7 +75,7 @@ def fmix(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(mask, x, x[partner]), targets[partner].lerp(targets, kept / noise.numel())
 
 
-def supervised(net: nn.Module, labels: Tensor, view: View, batch_size: int) -> Steps:
+def supervised(net: Net, labels: Tensor, view: View, batch_size: int) -> Steps:
     """An epoch of plain cross-entropy on the answered items: the warm-up of Algorithm 1, line 7."""
     rows = batches(where(labels >= 0), batch_size)
     for index, x in zip(rows, view(rows), strict=True):
@@ -89,9 +89,7 @@ class Objective(nn.Module):
         super().__init__()
         self.classes, self.batch_size, self.epochs, self.lambda_u = classes, batch_size, epochs, lambda_u
 
-    def forward(
-        self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int
-    ) -> Steps:
+    def forward(self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int) -> Steps:
         raise NotImplementedError
 
     def one_hot(self, labels: Tensor) -> Tensor:
@@ -130,15 +128,13 @@ class DivideMix(Objective):
         super().__init__(classes, batch_size, epochs, lambda_u)
         self.register_buffer("prior", torch.ones(classes) / classes if prior is None else prior.clone())
 
-    def forward(
-        self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int
-    ) -> Steps:
+    def forward(self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int) -> Steps:
         is_clean, labels, weight = split
         clean = batches(where(is_clean), max(2, self.batch_size // 2))
         noisy = draw(where(~is_clean), sum(map(len, clean))).tensor_split(len(clean))
         rows = [torch.cat([c, n]).repeat_interleave(2) for c, n in zip(clean, noisy, strict=True)]
 
-        def mean_of_views(net: nn.Module, x: Tensor) -> Tensor:
+        def mean_of_views(net: Net, x: Tensor) -> Tensor:
             return net(x)[1].softmax(1).view(-1, 2, self.classes).mean(1) if len(x) else x.new_zeros(0, self.classes)
 
         for step, (index, x) in enumerate(zip(clean, weak(rows), strict=True)):
@@ -146,7 +142,7 @@ class DivideMix(Objective):
                 guesses = mean_of_views(student, x), mean_of_views(teacher, x[2 * len(index) :])
                 targets = dividemix_targets(self.one_hot(labels[index]), weight[index], *guesses)
             x, targets = mixup(x, targets.repeat_interleave(2, dim=0))
-            ramp = min(1.0, (epoch + step / len(clean)) / self.epochs / (16 / 270))
+            ramp = min(1.0, (epoch + step / len(clean)) / self.epochs / (16 / 270))  # the first 16 of 270 epochs
             yield dividemix_loss(student(x)[1], targets, 2 * len(index), self.prior, ramp * self.lambda_u)
 
 
@@ -172,9 +168,7 @@ class ProMix(Objective):
         self.auxiliary, self.k = nn.Linear(width, classes), 0.8 if classes <= 20 else 0.5
         self.register_buffer("pi", torch.ones(2, classes) / classes)
 
-    def forward(
-        self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int
-    ) -> Steps:
+    def forward(self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int) -> Steps:
         is_clean, labels, _ = split
         # Every batch gets the same share of clean rows, first, so that no step has to ask the device how many.
         steps = math.ceil(len(labels) / self.batch_size)
@@ -188,21 +182,19 @@ class ProMix(Objective):
             g, lambda_u = min(1.0, t / 50), self.lambda_u * t / 100 if t < 100 else 0.0
             y = self.one_hot(labels[index])
             (x_mixup, y_mixup), (x_fmix, y_fmix) = mixup(x_weak[:n], y), fmix(x_weak[:n], y)
-            views = [x_weak[:n], x_strong[:n], x_mixup, x_fmix, x_weak[n:], x_strong[n:]]
+            views = [x_weak[:n], x_strong[:n], x_mixup, x_fmix, x_weak[n:], x_strong[n:]]  # four clean, two noisy
             h, logits = student(torch.cat(views))
             main, auxiliary = (head.split([len(view) for view in views]) for head in (logits, self.auxiliary(h)))
+            weak_clean, weak_noisy = main[0].detach(), main[4].detach()
 
             clean_shift, noisy_shift = self.k * self.pi.clamp_min(1e-12).log()
-            guess = sharpen((main[4].detach() - noisy_shift).softmax(1))
-            for pi, seen in zip(self.pi, (main[0], main[4]), strict=True):
+            guess, targets = sharpen((weak_noisy - noisy_shift).softmax(1)), [y, y, y_mixup, y_fmix]
+            for pi, seen in zip(self.pi, (weak_clean, weak_noisy), strict=True):
                 if len(seen):
-                    pi.lerp_(seen.detach().softmax(1).mean(0), rate)
-            targets = [y, y, y_mixup, y_fmix]
-            yield {
-                "clean": promix_loss(main[:4], targets, clean_shift, g)
-                + promix_loss(auxiliary[:4], targets, clean_shift, g),
-                "noisy": lambda_u * promix_loss(auxiliary[4:], [guess, guess], noisy_shift, g),
-            }
+                    pi.lerp_(seen.softmax(1).mean(0), rate)
+            first, second = (promix_loss(head[:4], targets, clean_shift, g) for head in (main, auxiliary))
+            noisy_loss = promix_loss(auxiliary[4:], [guess, guess], noisy_shift, g)
+            yield {"clean": first + second, "noisy": lambda_u * noisy_loss}
 
 
 # ---- ANNE (Cordeiro and Carneiro 2025)
@@ -223,9 +215,7 @@ class ANNE(Objective):
             for size in (width, 128)
         )
 
-    def forward(
-        self, student: nn.Module, teacher: nn.Module, split: Split, weak: View, strong: View, epoch: int
-    ) -> Steps:
+    def forward(self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int) -> Steps:
         is_clean, labels, _ = split
         rows, pool = batches(torch.arange(len(labels), device=labels.device), self.batch_size), where(is_clean)
         odds = 1 / labels[pool].bincount()[labels[pool]]

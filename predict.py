@@ -1,6 +1,5 @@
 """Apply a trained run to new items: python predict.py RUN INPUT writes item,label,confidence."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 
 import data
 import engine
+import flags
 import runs
 from encode import encode
 from models import Network
@@ -25,47 +25,39 @@ def read_items(path: Path, split: str | None) -> data.Items:
     if key not in arrays:
         raise ValueError(f"{path} has no array named {key}; save the inputs as x_test or x_train")
     x = data.to_inputs(arrays[key], f"{path}: {key}")
-    own_ids = "ids" in arrays and (key == "x_train" or "x_train" not in arrays)
-    ids = data.to_names(arrays["ids"] if own_ids else np.arange(len(x)), f"{path}: ids")
-    if len(ids) != len(x):
-        raise ValueError(f"{path} has {len(ids)} ids for {len(x)} rows of {key}; give one for each")
-    return data.Items(x, torch.full((len(x),), -1), ids)
+    ids, others = arrays.get("ids"), len(arrays.get("x_train", ())) if key == "x_test" else 0
+    if ids is None or len(ids) == others:  # beside x_train, the ids are that array's
+        ids = np.arange(len(x))
+    return data.Items(x, torch.full((len(x),), -1), data.to_names(ids, f"{path}: ids", len(x)))
 
 
 def predict(run: Path, items: data.Items, device: torch.device) -> list[tuple[str, str, float]]:
     """(item, label, confidence) for each item, from the run's checkpoint alone."""
     checkpoint = runs.load_checkpoint(run)
-    backbone, size, mean, deviation = (
-        checkpoint["preprocessing"][k] for k in ("backbone", "size", "mean", "deviation")
-    )
+    saved, classes = checkpoint["preprocessing"], checkpoint["classes"]
+    backbone, mean = saved["backbone"], saved["mean"]
     given = "images" if items.files or items.x.ndim == 4 else f"{items.x.shape[1]} features"
     if given != (expected := f"{mean.shape[1]} features" if backbone == "mlp" else "images"):
         raise ValueError(f"the run was trained on {expected}, but the input holds {given}; give it the same kind")
-    if len(checkpoint["history"]) < checkpoint["epochs"]:
-        print(
-            f"note: the run stopped after epoch {len(checkpoint['history'])} of {checkpoint['epochs']}", file=sys.stderr
-        )
+    if (done := len(checkpoint["history"])) < checkpoint["epochs"]:
+        print(f"note: the run stopped after epoch {done} of {checkpoint['epochs']}", file=sys.stderr)
 
     nets = []
     for state in checkpoint["learners"]:
-        net = Network("mlp" if backbone == "dinov2" else backbone, len(checkpoint["classes"]), mean.shape[1])
+        net = Network("mlp" if backbone == "dinov2" else backbone, len(classes), mean.shape[1])
         net.load_state_dict(state["net"])
         nets.append(engine.place(net, device))
-    inputs = engine.Inputs(encode(items, backbone, size, device), mean, deviation, device)
+    inputs = engine.Inputs(encode(items, backbone, saved["size"], device), mean, saved["deviation"], device)
     confidence, label = (column.tolist() for column in engine.predict(nets, inputs).max(1))
-    return [
-        (name, checkpoint["classes"][c], round(p, 4)) for name, c, p in zip(items.ids, label, confidence, strict=True)
-    ]
+    return [(name, classes[c], round(p, 4)) for name, c, p in zip(items.ids, label, confidence, strict=True)]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = flags.Parser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run folder")
     parser.add_argument("input", type=Path, help="an image folder or an .npz file")
     parser.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
-    parser.add_argument(
-        "--split", choices=["train", "test"], help="which array of an .npz (default: x_test if present)"
-    )
+    parser.add_argument("--split", choices=["train", "test"], help="of an .npz (default: test if it has one)")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if present)")
     args, header = parser.parse_args(argv), ["item", "label", "confidence"]
     try:
@@ -77,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         else:
             sys.stdout.buffer.write(runs.to_csv(header, rows).encode())
     except (ValueError, OSError) as error:
-        parser.exit(2, f"error: {' '.join(str(error).split())}\n")
+        flags.refuse(str(error))
 
 
 if __name__ == "__main__":

@@ -49,18 +49,14 @@ def synthesise(dataset: Dataset, rates: Sequence[float], seed: int) -> Dataset:
     """Replace the answers by synthetic annotators'. The first ones stay the same when more are added."""
     known = dataset.train.y >= 0
     if not known.any():
-        raise ValueError(
-            "--noise needs true labels (y_train, or train/<class>/ folders); give real answers with --labels"
-        )
+        raise ValueError("--noise needs true labels (y_train, or train/<class>/ folders); use --labels instead")
     x = pixels(dataset.train, 32) if dataset.train.files else dataset.train.x
     x, y, labels = x[known], dataset.train.y[known], torch.full((len(known), len(rates)), -1)
     for m, rate in enumerate(rates):
-        labels[known, m] = data.instance_dependent_noise(
-            x, y, len(dataset.classes), rate, seed * data.MAX_ANNOTATORS + m
-        )
-    return replace(
-        dataset, answers=data.to_answers(labels), annotators=[f"synthetic{m + 1}" for m in range(len(rates))]
-    )
+        own_seed = seed * data.MAX_ANNOTATORS + m
+        labels[known, m] = data.instance_dependent_noise(x, y, len(dataset.classes), rate, own_seed)
+    names = [f"synthetic{m + 1}" for m in range(len(rates))]
+    return replace(dataset, answers=data.to_answers(labels), annotators=names)
 
 
 def read_tables(dataset: Dataset, paths: Sequence[Path], columns: Sequence[str]) -> Dataset:
@@ -125,22 +121,21 @@ def holdout_mask(dataset: Dataset, fraction: float, seed: int) -> Tensor:
     count = round(fraction * len(answered))
     if fraction and not 1 <= count <= len(answered) - 2:
         raise ValueError(f"--holdout {fraction} would set aside {count} of {len(answered)} answered items; change it")
+    if count:
+        print(f"note: {count:,} of the items are held out")
     return torch.isin(torch.arange(len(dataset.train)), answered[sample(len(answered), count, seed + 1)])
 
 
 def true_noise(dataset: Dataset) -> dict[str, float]:
     """Each annotator's error in per cent, where true labels are known. For reports only."""
     item, annotator, label = dataset.answers[dataset.train.y[dataset.answers[:, 0]] >= 0].unbind(1)
-    wrong, total = (
-        annotator[label != dataset.train.y[item]].bincount(minlength=len(dataset.annotators)),
-        annotator.bincount(),
-    )
+    wrong, total = annotator.bincount(label != dataset.train.y[item]), annotator.bincount()
     return {dataset.annotators[m]: round(100 * int(wrong[m]) / n, 2) for m, n in enumerate(total.tolist()) if n}
 
 
 def describe(dataset: Dataset, rates: Sequence[float]) -> None:
     items, agreement = len(dataset.train), selection.agreement(dataset.answers)
-    print(f"items       {items:,} to train on, {len(dataset.test):,} to test on")
+    print(f"items       {items:,}, and {len(dataset.test):,} more to test on")
     print(f"classes     {len(dataset.classes):,}: {listing(dataset.classes)}")
     print(f"annotators  {len(dataset.annotators):,}: {listing(dataset.annotators)}")
     overlap = "no item has two" if agreement is None else f"two about one item agree {agreement:.1%} of the time"

@@ -44,10 +44,10 @@ def settings(config: dict[str, Any], annotators: int, device: torch.device) -> N
     print(f"est. noise  {guess}" + (f"; using {config['noise_rate']:.1%}" if config["noise_rate"] is not None else ""))
     if method in ("retina", "ensemble"):
         networks = f"{config['models']} networks on dealt answers" if config["models"] else f"{annotators} networks"
-        method += (
-            f" with {config['base']}, {networks}, warm-up {config['warmup']}" if method == "retina" else f", {networks}"
-        )
+        method += f" with {config['base']}, warm-up {config['warmup']}" * (method == "retina") + f", {networks}"
     print(f"training    {method}, {config['epochs']} epochs, {config['backbone']} on {device}", flush=True)
+    if config["method"] == "retina" and config["warmup"] == config["epochs"]:
+        print("note: every epoch is warm-up, so nothing is taught; raise --epochs")
 
 
 def finish(run: Run, dataset: Dataset, probs: Tensor, held: Tensor) -> dict[str, Any]:
@@ -82,5 +82,5 @@ def finish(run: Run, dataset: Dataset, probs: Tensor, held: Tensor) -> dict[str,
     suspect = f"{int((result.p_correct < 0.5).sum()):,} of {len(dataset.answers):,} answers look wrong"
     print(f"audit       {suspect}; least accurate: {dataset.annotators[worst]} ({result.accuracy[worst]:.0%})")
     write_json(run.folder / "summary.json", summary)
-    print(f"run folder  {run.folder} ({summary['seconds']:.0f} s)")
+    print(f"finished    in {summary['seconds']:.0f} s; labels.csv, answers.csv and annotators.csv are in {run.folder}")
     return summary

@@ -1,5 +1,6 @@
 """The run folder: its settings, checkpoint, log and tables. docs/run-folder.md describes each file."""
 
+import contextlib
 import csv
 import hashlib
 import io
@@ -7,7 +8,6 @@ import itertools
 import json
 import os
 import pickle
-import platform
 import re
 import time
 from collections.abc import Iterable, Sequence
@@ -22,9 +22,8 @@ from engine import Learner, Lesson
 from selection import label_loss
 
 FORMAT = 1
-FILES = (
-    "config.json metrics.jsonl summary.json checkpoint.pt curves.png review.png labels.csv answers.csv annotators.csv"
-)
+FILES = ["config.json", "metrics.jsonl", "summary.json", "checkpoint.pt", "curves.png", "review.png"]
+FILES += ["labels.csv", "answers.csv", "annotators.csv"]
 MAY_CHANGE = {"dataset", "labels", "test_labels", "columns", "data_dir", "device", "out", "resume", "versions"}
 
 
@@ -79,67 +78,66 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
     return checkpoint
 
 
+def read_config(folder: Path) -> dict[str, Any]:
+    """A run's settings; empty if the folder holds no run."""
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return config if isinstance(config, dict) and {"format", "data"} <= set(config) else {}
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Files may move and the device may change. What the files hold, and every other setting, may not."""
+    settings = sorted(set(old) & set(new) - MAY_CHANGE - {"data", "noise_estimate"})
+    changes = [f"the {part} differ" for part, mark in old["data"].items() if new["data"][part] != mark]
+    return changes + [f"{k.replace('_', '-')} was {old[k]}, now {new[k]}" for k in settings if old[k] != new[k]]
+
+
 def check_free(folder: Path, resume: bool) -> None:
     """Refuse to write over a run, or over a user's own file that has the name of one of ours."""
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"--out {folder} is a file; give a folder")
-    if (folder / "config.json").exists():
-        if not resume:
-            raise ValueError(f"{folder} already holds a run; add --resume to continue it, or choose another --out")
-    elif taken := [name for name in FILES.split() if (folder / name).exists()]:
-        raise ValueError(f"{folder} holds a {taken[0]} that the run would replace; choose another --out")
+    if not read_config(folder):
+        if taken := [name for name in FILES if (folder / name).exists()]:
+            raise ValueError(f"{folder} holds a {taken[0]} that the run would replace; choose another --out")
+    elif not resume:
+        raise ValueError(f"{folder} already holds a run; add --resume to continue it, or choose another --out")
 
 
 def default_folder(config: dict[str, Any]) -> Path:
-    """A new folder under results/, named after the settings and numbered if taken; to resume, the last such one."""
-    method, resume = config["base"] if config["method"] == "retina" else config["method"], config["resume"]
-    name = "-".join(
-        filter(None, [Path(config["dataset"]).resolve().stem, config["noise"], method, f"seed{config['seed']}"])
-    )
-    Path("results").mkdir(exist_ok=True)
-    folders = (Path("results", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-    for folder, following in itertools.pairwise(folders):
-        if resume and not following.exists():
+    """A new folder, named after the settings and numbered if that is taken. To resume, the last one that matches."""
+    method = config["base"] if config["method"] == "retina" else config["method"]
+    words = [Path(config["dataset"]).resolve().stem, config["noise"], method, f"seed{config['seed']}"]
+    folder = Path("results", name := "-".join(filter(None, words)))
+    ours = [p for p in Path("results").glob("*") if re.fullmatch(rf"{re.escape(name)}(-\d+)?", p.name)]
+    if config["resume"] and (ours := [p for p in ours if read_config(p)]):
+        return max(ours, key=lambda p: (not differences(read_config(p), config), len(p.name), p.name))
+    for number in itertools.count(2):
+        with contextlib.suppress(FileExistsError):  # making it is the test, as runs may start side by side
+            folder.mkdir(parents=True)
             break
-        try:
-            folder.mkdir()
-            break
-        except FileExistsError:
-            continue
+        folder = folder.with_name(f"{name}-{number}")
     return folder
 
 
 class Run:
     """An open run folder. `history` has a record per finished epoch, so its length is the next epoch."""
 
-    def __init__(self, folder: Path, config: dict[str, Any], resume: bool) -> None:
-        check_free(folder, resume)
-        libraries = {name: version(name) for name in ("torch", "torchvision", "numpy", "scikit-learn")}
-        config = config | {"format": FORMAT, "versions": {"python": platform.python_version(), **libraries}}
-        self.folder, self.config, self.started = folder, json.loads(json.dumps(config, default=str)), time.monotonic()
-        if (folder / "config.json").exists():
-            self.check_same(json.loads((folder / "config.json").read_bytes()))
-            for leftover in folder.glob(".*.partial"):
-                leftover.unlink()
-        else:
-            folder.mkdir(parents=True, exist_ok=True)
-            write_json(folder / "config.json", self.config)
-        self.saved = load_checkpoint(folder) if (folder / "checkpoint.pt").exists() else {}
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.folder, self.epochs = config["out"] or default_folder(config), config["epochs"]
+        check_free(self.folder, config["resume"])
+        if not (old := read_config(self.folder)):
+            versions = {name: version(name) for name in ("torch", "torchvision", "numpy", "scikit-learn")}
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_json(self.folder / "config.json", config | {"format": FORMAT, "versions": versions})
+        elif changes := differences(old, config):
+            raise ValueError(f"cannot resume {self.folder}: {'; '.join(changes)}. Repeat its command or change --out")
+        for leftover in self.folder.glob(".*.partial"):
+            leftover.unlink()
+        self.saved = load_checkpoint(self.folder) if (self.folder / "checkpoint.pt").exists() else {}
         self.history: list[dict[str, Any]] = self.saved.get("history", [])
         self.histogram: dict[str, Any] = self.saved.get("histogram", {})
-        self.started -= self.history[-1]["seconds"] if self.history else 0
-        if resume:
-            print(
-                f"resuming {folder} after epoch {len(self.history)}" if self.history else "no checkpoint yet: starting"
-            )
-
-    def check_same(self, old: dict[str, Any]) -> None:
-        """Files may move and the device may change. What the files hold, and every other setting, may not."""
-        new, settings = self.config, sorted(set(self.config) & set(old) - MAY_CHANGE - {"data", "noise_estimate"})
-        changes = [f"the {part} differ" for part, mark in new["data"].items() if old.get("data", {}).get(part) != mark]
-        changes += [f"{k.replace('_', '-')} was {old[k]}, now {new[k]}" for k in settings if old[k] != new[k]]
-        if changes:
-            raise ValueError(f"cannot resume {self.folder}: {'; '.join(changes)}. Repeat its command or change --out")
+        self.started = time.monotonic() - (self.history[-1]["seconds"] if self.history else 0)
+        print(f"run folder  {self.folder}" + f", with {len(self.history)} epochs done" * config["resume"], flush=True)
 
     def restore(self, learners: Sequence[Learner]) -> None:
         if self.saved:
@@ -172,16 +170,12 @@ class Run:
 
     def save(self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]) -> None:
         device = learners[0].inputs.device
-        random = {"cpu": torch.get_rng_state()} | (
-            {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
-        )
-        state = {"format": FORMAT, "classes": classes, "preprocessing": preprocessing, "random": random}
-        state |= {
-            "learners": [one.state_dict() for one in learners],
-            "history": self.history,
-            "histogram": self.histogram,
-        }
-        state["epochs"] = self.config["epochs"]
+        random = {"cpu": torch.get_rng_state()}
+        if device.type == "cuda":
+            random["cuda"] = torch.cuda.get_rng_state(device)
+        state = {"format": FORMAT, "classes": classes, "preprocessing": preprocessing, "epochs": self.epochs}
+        state |= {"learners": [one.state_dict() for one in learners], "random": random}
+        state |= {"history": self.history, "histogram": self.histogram}
         torch.save(state, buffer := io.BytesIO())
         replace_file(self.folder / "checkpoint.pt", buffer.getvalue())
         self.write_metrics()

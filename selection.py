@@ -112,6 +112,7 @@ def anne_split(
     h, p = F.normalize(features[answered].float(), dim=1), probs[answered].float()
     confidence, guess = p.max(1)
     y = torch.where(confidence > gamma_r, guess, labels[answered])
+    # `say` weighs an item in its class's eigenvector.
     votes, say = torch.zeros_like(p).scatter_(1, y[:, None], 1.0), torch.ones_like(confidence)
     if rule == "teacher":
         votes, say = (votes + p) / 2, p.gather(1, y[:, None])[:, 0]
@@ -261,7 +262,8 @@ def deal(answers: Tensor, items: int, networks: int | None, seed: int, epoch: in
 
 def agreement(answers: Tensor) -> float | None:
     """The share of pairs of answers to one item that agree; None if no item has two."""
-    per_item, per_choice = answers[:, 0].bincount(), (answers[:, 0] << 20 | answers[:, 2]).unique(return_counts=True)[1]
+    per_item, classes = answers[:, 0].bincount(), answers[:, 2].max() + 1
+    per_choice = (answers[:, 0] * classes + answers[:, 2]).unique(return_counts=True)[1]
     pairs = int((per_item * (per_item - 1)).sum())
     return int((per_choice * (per_choice - 1)).sum()) / pairs if pairs else None
 
@@ -296,7 +298,7 @@ def class_shares(answers: Tensor, classes: int) -> Tensor:
 def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
     """Whether the answers' uneven class shares can be put down to errors, which pile up on favourite classes.
 
-    Evening them out must take fewer moves than there are errors, and under a fifth of the pairs that agree.
+    To even the classes out, one must move fewer answers than are wrong, and under a fifth of the agreeing pairs.
     """
     choices, votes = (answers[:, 0] * classes + answers[:, 2]).unique(return_counts=True)
     pairs = (choices % classes).bincount(votes * (votes - 1), minlength=classes)

@@ -73,6 +73,14 @@ def test_images_are_read_upright_and_on_white():
     assert data.read_image(Path("clear.png"), 16).min() == 255
 
 
+def test_a_folder_with_a_loop_a_run_and_no_classes():
+    photos(place="photos/{split}/images/{i}.png")
+    Path("photos/train/images/again").symlink_to("../..")
+    picture(Path("photos/train/images/curves.png"), 0), Path("photos/train/images/checkpoint.pt").touch()
+    dataset = data.load_folder(Path("photos"))
+    assert (len(dataset.train), len(dataset.test), dataset.classes) == (36, 0, [])
+
+
 def test_stray_files_are_skipped_and_a_corrupt_image_is_named(capsys, stand_in_dino):
     photos()
     for name in (".DS_Store", "._1.png", "notes.txt"):
@@ -95,6 +103,9 @@ def test_stray_files_are_skipped_and_a_corrupt_image_is_named(capsys, stand_in_d
         (lambda a: a.update(classes=np.array(["a", "b"])), "names 2 classes"),
         (lambda a: a.update(ids=np.array([{}] * 240)), "dtype=str"),
         (lambda a: a.update(ids=np.zeros(240)), "twice"),
+        (lambda a: a.update(labels=a["labels"] + 1), "one apart"),
+        (lambda a: a.update(labels=np.eye(4)[a["y_train"]]), "one-hot"),
+        (lambda a: a["labels"][0].fill(255), "jump to 255"),
         (lambda a: a.update(x_test=a["x_test"][:, :3]), "unlike x_train"),
         (lambda a: a.update(x_train=np.zeros((240, 3, 8, 8))), "uint8 images N x H x W x 3"),
     ],
@@ -291,6 +302,17 @@ def test_a_run_is_never_overwritten(capsys):
     assert "add --resume" in refusal(capsys, command + " --out results/blobs-anne-seed0")
     Path("labels.csv").write_text("mine")
     assert "holds a labels.csv" in refusal(capsys, command + " --out . --resume")
+
+
+def test_resume_finds_its_own_folder_and_leaves_a_finished_one_alone(capsys):
+    blobs()
+    commands = [f"--dataset blobs.npz --method majority --epochs {epochs} --rho 0.5".split() for epochs in (1, 2)]
+    for command in commands:
+        train.main(command)
+    Path("results/blobs-majority-seed0/labels.csv").write_text("edited")
+    train.main([*commands[0], "--resume"])
+    assert Path("results/blobs-majority-seed0/labels.csv").read_text() == "edited" and len(os.listdir("results")) == 2
+    assert "ignores --rho" in capsys.readouterr().out
 
 
 def test_resume_names_what_differs(capsys):

@@ -1,6 +1,7 @@
 """Train a classifier from several annotators' noisy labels. With no flags: a demonstration on digits."""
 
 import argparse
+import json
 import math
 import sys
 import warnings
@@ -48,10 +49,10 @@ def retina(
             for m in selection.sample_students(count, skill):  # 9, 10: sample a student without replacement
                 n = m if sampler == "self" else selection.sample_teacher(m, count, skill)  # 11: and its teacher
                 student, teacher = learners[m], learners[n]
-                split, probs = select(teacher, student, z[:, m], m, epoch), teacher.scores().probs  # 12: clean, noisy
+                split = select(teacher, student, z[:, m], m, epoch)  # 12: clean and noisy labels
                 loss = student.objective(student.net, teacher.net, split, weak, strong, epoch - warmup)  # 13: L
                 terms = student.fit(loss, epoch)  # 14: SGD on the student alone
-                lessons.append(Lesson(m, terms, n, split, z[:, m], probs))
+                lessons.append(Lesson(m, terms, n, split, z[:, m], teacher.scores().probs))
         yield lessons  # 15: the learners hold the result
 
 
@@ -66,12 +67,10 @@ def sample_selection(
         knobs = {name: getattr(args, name) for name in ("gamma_r", "gamma_e", "k_min")}
         return selection.anne_split(features, probs, z, rule=args.anne_rule, **knobs)
     noise = args.noise_estimate if args.noise_rate is None else [args.noise_rate]  # one for all, or one for each
-    rho = args.rho or (
-        1 - noise[m % len(noise)] if noise else selection.gmm_split(probs, z).clean[z >= 0].float().mean()
-    )
-    late = (args.epochs - epoch) / (args.epochs - args.warmup) <= 250 / 570
-    guesses = student.scores().probs if late else None
-    return selection.promix_split(probs, z, float(rho), tau=args.tau, shares=shares, student_probs=guesses)
+    accuracy = 1 - noise[m % len(noise)] if noise else selection.gmm_split(probs, z).clean[z >= 0].float().mean()
+    late = (args.epochs - epoch) / (args.epochs - args.warmup) <= 250 / 570  # guessing takes the last 250 epochs
+    rho, guesses = args.rho or float(accuracy), student.scores().probs if late else None
+    return selection.promix_split(probs, z, rho, tau=args.tau, shares=shares, student_probs=guesses)
 
 
 def objective(args: argparse.Namespace, shares: Tensor | None, net: Network) -> losses.Objective:
@@ -103,15 +102,10 @@ def preset(dataset: str, backbone: str, base: str | None, items: int) -> tuple[s
     if backbone == "resnet18":  # Table 6
         return "sgd", 0.02, 128 if base == "promix" else 64, 10, 100
     if backbone == "cnn":  # ours, for pixels on a CPU
-        return "adamw", 3e-3, 64, 5, 20
-    epochs = round(min(40, max(15, 1500 / math.sqrt(items))))  # ours, for features: fewer passes over more items
-    return (
-        "adamw",
-        4e-3 if base == "anne" else 2e-3,
-        64 if items < 5000 else 128,
-        2,
-        epochs,
-    )  # a longer warm-up memorises the wrong labels
+        return "adamw", 1e-2, 64, 10, 40
+    # Ours, for features: fewer passes over more items, and a warm-up too short to memorise the wrong labels.
+    epochs = round(min(40, max(15, 1500 / math.sqrt(items))))
+    return "adamw", 4e-3 if base == "anne" else 2e-3, 64 if items < 5000 else 128, 2, epochs
 
 
 def defaults(args: argparse.Namespace, **values: Any) -> None:
@@ -142,9 +136,7 @@ def resolve(args: argparse.Namespace, dataset: Dataset) -> None:
     defaults(args, optimizer=optimizer, lr=lr, batch_size=batch_size, epochs=epochs)
     defaults(args, warmup=max(1, round(warmup * args.epochs / epochs)))
     if args.warmup > args.epochs:
-        raise ValueError(
-            f"--warmup {args.warmup} is more than the {args.epochs} epochs that include it; raise --epochs"
-        )
+        raise ValueError(f"--warmup {args.warmup} is more than the {args.epochs} epochs in all; raise --epochs")
 
     if args.models is None and not selection.has_own_networks(dataset.answers, items):
         args.models = 3
@@ -210,6 +202,7 @@ def train(args: argparse.Namespace) -> dict[str, Any]:
     args, device = argparse.Namespace(**vars(args)), engine.choose_device(args.device)
     if args.out:
         runs.check_free(args.out, args.resume)
+    flags.note_unused(args)
     report.warn_if_slow(vars(args), device)
     everything = load(args)
     held = prepare.holdout_mask(everything, args.holdout, args.seed)
@@ -223,8 +216,9 @@ def train(args: argparse.Namespace) -> dict[str, Any]:
     inputs, test = serve(x_train), serve(x_test) if len(x_test) else None
     preprocessing = {"backbone": args.backbone, "size": args.image_size, "mean": mean, "deviation": deviation}
 
-    config = vars(args) | {"device": device, "data": report.fingerprints(everything)}
-    run = runs.Run(args.out or runs.default_folder(config), config, args.resume)
+    run = runs.Run(vars(args) | {"device": device, "data": report.fingerprints(everything)})
+    if (summary := run.folder / "summary.json").exists():  # finished: its tables may have been edited since
+        return json.loads(summary.read_bytes())
     torch.manual_seed(args.seed)
     learners, loop = build(args, dataset, inputs, resumed=bool(run.history))
     run.restore(learners)
@@ -246,7 +240,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (ValueError, OSError) as error:
         flags.refuse(str(error))
     except FloatingPointError as error:
-        sys.exit(f"error: {error}; the last good checkpoint is kept. Try a lower --lr or --lambda-u in a new run")
+        sys.exit(f"error: {error}; any earlier checkpoint is kept. Try a lower --lr or --lambda-u in a new run")
     except KeyboardInterrupt:
         sys.exit("stopped; repeat the command with --resume to continue")
 
