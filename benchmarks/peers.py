@@ -68,9 +68,9 @@ def compare(folder: Path) -> tuple[list[list[str]], list[str]]:
     skene = soft.argmax(1), soft[item, label], np.bincount(worker, soft[item, label]) / np.bincount(worker)
 
     vote = baselines.majority_vote(answers, len(y), classes).numpy()
-    probs = cross_val_predict(
-        LogisticRegression(C=0.01, max_iter=300), scale(dataset.train.x), vote, method="predict_proba"
-    )
+    models, x = [LogisticRegression(C=strength) for strength in (0.01, 0.1, 1)], scale(dataset.train.x)
+    tries = [cross_val_predict(model, x, vote, method="predict_proba") for model in models]
+    probs = max(tries, key=lambda p: np.mean(p.argmax(1) == vote))  # five folds; the vote chooses, not the truth
     matrix = pd.DataFrame(selection.columns(answers, len(y)).numpy()).replace(-1, np.nan)
     found = get_label_quality_multiannotator(matrix, probs, verbose=False)
     consensus = found["label_quality"].consensus_label.to_numpy()

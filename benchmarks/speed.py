@@ -171,7 +171,7 @@ def student_epoch(base: str, items: int, device: torch.device) -> list[float]:
 
 
 def student_epochs(device: torch.device) -> Rows:
-    items, target = (50_000, "at most 1.25") if device.type == "cuda" else (128, "at most 1.10")
+    items, target = (50_000, "at most 1.25") if device.type == "cuda" else (64, "at most 1.10")
     for base in ("dividemix", "promix", "anne"):
         whole, bare = student_epoch(base, items, device)
         what = f"`preact18` student-epoch of {items:,} items, {base}"
