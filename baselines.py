@@ -139,9 +139,11 @@ class CrowdModel(nn.Module):
 
     answers: Tensor
     lr, annotator_lr = 1e-2, 1e-2  # for AdamW, each method's best of a small search: see docs/baselines.md
+    starts_flat = True  # with many classes its first confusions are nearly even, so it needs a warm-up to hold on
 
-    def __init__(self, answers: Tensor, width: int, classes: int) -> None:
+    def __init__(self, answers: Tensor, width: int, classes: int, warmup: int = 0) -> None:
         super().__init__()
+        self.warmup = warmup if self.starts_flat and classes > 20 else 0
         self.register_buffer("answers", answers, persistent=False)
         self.width, self.classes, self.annotators = width, classes, int(answers[:, 1].max()) + 1
         self.build(torch.eye(classes).repeat(self.annotators, 1, 1))
@@ -162,7 +164,9 @@ class CrowdModel(nn.Module):
         cuts = torch.searchsorted(position, ends[:-1]).tolist()
         parts = zip(position.tensor_split(cuts), self.answers[by_position].tensor_split(cuts), strict=True)
         for x, (at, answers) in zip(inputs.weak(rows), parts, strict=True):
-            yield self.loss(net, x, Pairs(at - at[0], answers[:, 1], answers[:, 2]))
+            pairs = Pairs(at - at[0], answers[:, 1], answers[:, 2])
+            plain = epoch < self.warmup
+            yield {"clean": F.cross_entropy(net(x)[1][pairs.row], pairs.said)} if plain else self.loss(net, x, pairs)
 
 
 def log_likelihood(logits: Tensor, log_column: Tensor) -> Tensor:
@@ -196,7 +200,7 @@ class CrowdLayer(CrowdModel):
 class TraceReg(CrowdModel):
     """Tanno et al. 2019: likelihood through confusion matrices, plus 0.01 times their mean trace."""
 
-    lr, annotator_lr = 2e-3, 3e-2
+    lr, annotator_lr, starts_flat = 2e-3, 3e-2, False
 
     def build(self, identities: Tensor) -> None:
         self.matrices = nn.Parameter(6 * identities - 5)
@@ -213,7 +217,7 @@ class TraceReg(CrowdModel):
 class GeoCrowdF(TraceReg):
     """Ibrahim et al. 2023: the same likelihood, minus 0.001 log det S. In F, S is the batch's sum of p^T p."""
 
-    build, lr, annotator_lr = CrowdModel.build, 1e-2, 1e-2
+    build, lr, annotator_lr, starts_flat = CrowdModel.build, 1e-2, 1e-2, True
 
     def scatter(self, p: Tensor, confusions: Tensor) -> Tensor:
         return p.T @ p
@@ -265,6 +269,8 @@ class CoNAL(CrowdModel):
 
 class MaDL(CrowdModel):
     """Herde et al. 2023: a confusion matrix for each item and annotator; annotators who look alike share a weight."""
+
+    starts_flat = False
 
     def build(self, identities: Tensor) -> None:
         self.item, self.annotator = nn.Linear(self.width, 16), nn.Linear(self.annotators, 16)
@@ -319,7 +325,7 @@ class CrowdAR(CrowdModel):
 class AnnotMix(CrowdModel):
     """Herde et al. 2024: mixup over (input, annotator, answer) triples, with a confusion matrix for each mixed pair."""
 
-    lr, annotator_lr = 1e-2, 2e-3
+    lr, annotator_lr, starts_flat = 1e-2, 2e-3, False
     alpha = 1.0  # of the Beta distribution; 0 turns mixing off
 
     def build(self, identities: Tensor) -> None:
@@ -370,7 +376,7 @@ def build(
     if method == "ensemble":
         return [Learner(network(), Member(labels, m), inputs, recipe) for m in range(labels(0).shape[1])]
     if method in CROWD_MODELS:
-        return [Learner(net, CROWD_MODELS[method](answers, net.width, classes), inputs, recipe)]
+        return [Learner(net, CROWD_MODELS[method](answers, net.width, classes, recipe.warmup), inputs, recipe)]
     if method == "truth":
         targets = dataset.train.y.clone()
     elif method == "fds":

@@ -99,6 +99,7 @@ class Recipe:
     lr: float
     epochs: int
     batch_size: int
+    warmup: int = 0
     lr_floor: float = 1 / 50  # where the cosine ends, as a share of lr
     annotator_lr: float | None = None  # if set, the objective's parameters take this rate and no weight decay
 

@@ -107,6 +107,7 @@ def note_unused(args: argparse.Namespace) -> None:
     own = {"dividemix": "noise_rate class_prior", "promix": "noise_rate class_prior rho tau"}
     own |= {"anne": "anne_rule gamma_r gamma_e k_min", "retina": "base selection lambda_u warmup models"}
     used = f"{own['retina']} {own[args.base]}" if args.method == "retina" else "models" * (args.method == "ensemble")
+    used += " warmup" * (args.method in CROWD_MODELS)
     unused, unset = set(" ".join(own.values()).split()) - set(used.split()), parse([])
     if given := [f"--{name}" for name in sorted(unused) if getattr(args, name) != getattr(unset, name)]:
         print("note: this method ignores", ", ".join(given).replace("_", "-"))

@@ -62,6 +62,12 @@ def test_the_optimiser_holds_every_annotator_parameter_and_changes_it(method):
     assert [name for name, p in learner.objective.named_parameters() if torch.equal(p, before[name])] == []
 
 
+def test_a_crowd_layer_holds_on_with_many_classes():
+    blobs(n=1500, classes=40)
+    warm, cold = (run(f"--dataset blobs.npz --method crowdar --epochs 6 --warmup {n}", n) for n in (2, 0))
+    assert warm["test_accuracy"] > 90 > cold["test_accuracy"]
+
+
 def test_batches_pair_each_answer_with_its_own_item():
     labels, seen = torch.randint(-1, 4, (50, 3)), []
 

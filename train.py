@@ -183,7 +183,7 @@ def build(
     classes, promix = len(dataset.classes), (args.method, args.base) == ("retina", "promix")
     torch.backends.cudnn.benchmark = not promix and args.method != "annotmix"  # their batches keep changing shape
     floor = 1 / 1000 if promix else 1 / 50
-    recipe = engine.Recipe(args.optimizer, args.lr, args.epochs, args.batch_size, floor, args.annotator_lr)
+    recipe = engine.Recipe(args.optimizer, args.lr, args.epochs, args.batch_size, args.warmup, floor, args.annotator_lr)
     network = partial(Network, "mlp" if args.backbone == "dinov2" else args.backbone, classes, inputs.x.shape[1])
     labels = partial(selection.deal, dataset.answers.to(inputs.device), len(inputs), args.models, args.seed)
     if args.method != "retina":

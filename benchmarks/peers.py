@@ -18,7 +18,7 @@ from crowdkit.aggregation import DawidSkene
 from scipy.stats import spearmanr
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.preprocessing import scale
 from tables import markdown  # which also puts the project on the path
 
@@ -69,7 +69,8 @@ def compare(folder: Path) -> tuple[list[list[str]], list[str]]:
 
     vote = baselines.majority_vote(answers, len(y), classes).numpy()
     models, x = [LogisticRegression(C=strength) for strength in (0.01, 0.1, 1)], scale(dataset.train.x)
-    tries = [cross_val_predict(model, x, vote, method="predict_proba") for model in models]
+    folds = KFold(5, shuffle=True, random_state=0)
+    tries = [cross_val_predict(model, x, vote, cv=folds, method="predict_proba") for model in models]
     probs = max(tries, key=lambda p: np.mean(p.argmax(1) == vote))  # five folds; the vote chooses, not the truth
     matrix = pd.DataFrame(selection.columns(answers, len(y)).numpy()).replace(-1, np.nan)
     found = get_label_quality_multiannotator(matrix, probs, verbose=False)
