@@ -70,7 +70,7 @@ def review(path: Path, dataset: Dataset, result: Audit, count: int = 24) -> None
         plot, (confidence, best) = figure.add_subplot(rows, 6, place, xticks=[], yticks=[]), result.posterior[i].max(0)
         votes = [short(f"{dataset.classes[c]}: {n}") for c, n in Counter(label[item == i].tolist()).most_common()]
         caption = [*votes[:3], *[f"and {len(votes) - 3} more"] * (len(votes) > 3), short(dataset.train.ids[i])]
-        plot.imshow(image.permute(1, 2, 0))
+        plot.imshow(image.permute(1, 2, 0).numpy())
         plot.set_title(short(f"{dataset.classes[best]} ({confidence:.0%})"), fontsize=10, parse_math=False)
         plot.set_xlabel("\n".join(caption), fontsize=8, parse_math=False)
     save(figure, path)
