@@ -40,8 +40,8 @@ def audit(probs: Tensor, answers: Tensor, *, trust: float = 1.5, prior: float = 
     for _ in range(rounds):
         counts, accuracy = torch.from_numpy(uses @ posterior.numpy()), rate(posterior)[owner, None]
         totals = torch.zeros(len(given), classes).index_add_(0, owner, counts) + prior * classes
-        even = torch.where(said[:, None] == torch.arange(classes), accuracy, (1 - accuracy) / (classes - 1))
-        counts.add_(even, alpha=prior * classes)
+        counts += prior * classes * (error := (1 - accuracy) / (classes - 1))
+        counts.scatter_add_(1, said[:, None], prior * classes * (accuracy - error))
         log_confusion = counts.div_(totals[owner]).log_()
         posterior = (evidence + torch.from_numpy(uses.T @ log_confusion.numpy())).softmax(1)
     return Audit(posterior, posterior[item, label], rate(posterior))
