@@ -46,7 +46,7 @@ def dinov2_features(items: data.Items, size: int, device: torch.device) -> Tenso
         for path in items[torch.tensor(missing)].files:  # name a corrupt file now, not at the end of the slow part
             data.read_image(path, 8)
         embed = models.dinov2(device)
-        with tqdm(total=len(missing), desc="DINOv2 features", unit="image", disable=None) as bar:
+        with tqdm(total=len(missing), desc="DINOv2 features", unit="image") as bar:
             for index in torch.tensor(missing).split(128 if device.type == "cuda" else 8):
                 for i, row in zip(index.tolist(), embed(pixels(items[index], size)), strict=True):
                     np.save(buffer := io.BytesIO(), row.numpy())

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
 from audit import Audit
@@ -60,7 +61,7 @@ def review(path: Path, dataset: Dataset, result: Audit, count: int = 24) -> None
     support = (item.bincount(result.p_correct) / item.bincount()).nan_to_num(2.0)
     chosen = support.argsort(stable=True)[: min(count, len(item.unique()))]
     rows = -(-len(chosen) // 6)
-    figure = Figure((13, 2.75 * rows + 0.3), layout="constrained")
+    figure = Figure((13, 3 * rows + 0.3), layout=ConstrainedLayoutEngine(h_pad=0.12))
     figure.suptitle("The most suspect answers: suggested label above, answers below")
 
     def short(text: str) -> str:
