@@ -73,12 +73,22 @@ def operate(images: Tensor, name: str, level: int) -> Tensor:
             return TF.crop(images, -int(150 / 331 * height * amount), 0, height, width)
         case "Rotate":
             return TF.rotate(images, 30 * amount)
-        case "Brightness" | "Color" | "Contrast" | "Sharpness":
-            return getattr(TF, f"adjust_{'saturation' if name == 'Color' else name.lower()}")(images, 1 + 0.9 * amount)
+        case "Brightness":
+            return TF.adjust_brightness(images, 1 + 0.9 * amount)
+        case "Color":
+            return TF.adjust_saturation(images, 1 + 0.9 * amount)
+        case "Contrast":
+            return TF.adjust_contrast(images, 1 + 0.9 * amount)
+        case "Sharpness":
+            return TF.adjust_sharpness(images, 1 + 0.9 * amount)
         case "Posterize":
             return TF.posterize(images, 8 - round(4 * amount))
         case "Solarize":
             return TF.solarize(images, math.ceil(255 * (9 - level) / 9))
-        case "AutoContrast" | "Equalize" | "Invert":
-            return getattr(TF, name.lower())(images)
+        case "AutoContrast":
+            return TF.autocontrast(images)
+        case "Equalize":
+            return TF.equalize(images)
+        case "Invert":
+            return TF.invert(images)
     raise ValueError(f"{name!r} is not an operation of the CIFAR policy")

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from data import Dataset
 from engine import Inputs, Learner, Lesson, Recipe, full_pass
-from losses import Steps, batches, cross_entropy, mixup, supervised
+from losses import Steps, batches, cross_entropy, mixup, supervised, where
 from models import Network
 
 
@@ -48,7 +48,7 @@ class Mixed(Plain):
     """A control of ours: the same labels under RETINA's strong views and mixup, without any teaching."""
 
     def forward(self, net: Network, inputs: Inputs, batch_size: int, epoch: int) -> Steps:
-        rows = batches((self.labels >= 0).nonzero()[:, 0], batch_size)
+        rows = batches(where(self.labels >= 0), batch_size)
         for index, x in zip(rows, inputs.strong(rows), strict=True):
             x, targets = mixup(x, F.one_hot(self.labels[index], net.head.out_features).float())
             yield {"clean": cross_entropy(net(x)[1], targets)}
@@ -115,7 +115,7 @@ def crowdlab_consensus(answers: Tensor, probs: Tensor) -> Tensor:
 def crowdlab(answers: Tensor, classes: int, inputs: Inputs, recipe: Recipe, network: Callable[[], Network]) -> Tensor:
     """CROWDLAB's labels, from five classifiers that are each trained on four fifths of the majority vote."""
     vote, probs = majority_vote(answers, len(inputs), classes), torch.zeros(len(inputs), classes)
-    answered = (vote >= 0).nonzero()[:, 0]
+    answered = where(vote >= 0)
     for fold in tqdm(answered[torch.randperm(len(answered))].tensor_split(min(5, len(answered))), unit="fold"):
         learner = Learner(network(), Plain(vote.index_fill(0, fold, -1)), inputs, recipe)
         list(train([learner], range(recipe.epochs)))

@@ -60,6 +60,10 @@ class Items:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def is_image(self) -> bool:
+        return bool(self.files) or self.x.ndim == 4
+
     def __getitem__(self, index: Tensor) -> "Items":
         rows = torch.arange(len(self))[index].tolist()
         files = [self.files[i] for i in rows] if self.files else []

@@ -36,7 +36,7 @@ def predict(run: Path, items: data.Items, device: torch.device) -> list[tuple[st
     checkpoint = runs.load_checkpoint(run)
     saved, classes = checkpoint["preprocessing"], checkpoint["classes"]
     backbone, mean = saved["backbone"], saved["mean"]
-    given = "images" if items.files or items.x.ndim == 4 else f"{items.x.shape[1]} features"
+    given = "images" if items.is_image else f"{items.x.shape[1]} features"
     if given != (expected := f"{mean.shape[1]} features" if backbone == "mlp" else "images"):
         raise ValueError(f"the run was trained on {expected}, but the input holds {given}; give it the same kind")
     if (done := len(checkpoint["history"])) < checkpoint["epochs"]:

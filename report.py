@@ -55,7 +55,7 @@ def finish(run: Run, dataset: Dataset, probs: Tensor, held: Tensor) -> dict[str,
     result = audit.audit(probs, dataset.answers)
     audit.write_tables(run.folder, dataset, result)
     figures.curves(run.folder / "curves.png", run.history, run.histogram)
-    if dataset.train.files or dataset.train.x.ndim == 4:
+    if dataset.train.is_image:
         figures.review(run.folder / "review.png", dataset, result)
 
     summary = {

@@ -116,7 +116,7 @@ def defaults(args: argparse.Namespace, **values: Any) -> None:
 def resolve(args: argparse.Namespace, dataset: Dataset) -> None:
     """Turn every remaining default into a value. Nothing here may look at a true label."""
     items, classes, x = len(dataset.train), len(dataset.classes), dataset.train.x
-    is_image = bool(dataset.train.files) or x.ndim == 4
+    is_image = dataset.train.is_image
     defaults(args, backbone="dinov2" if dataset.train.files else "cnn" if is_image else "mlp")
     if is_image == (args.backbone == "mlp") or (args.image_size and not is_image):
         remedy = "choose another --backbone" if is_image else "use --backbone mlp, without --image-size"
