@@ -33,7 +33,7 @@ import prepare
 import runs
 import selection
 import train
-from conftest import blobs, checkpoint, metrics, run, same_weights
+from tests.conftest import blobs, checkpoint, metrics, run, same_weights, seeded_and_apart  # noqa: F401
 
 ROOT, CPU = Path(__file__).parent, torch.device("cpu")
 each_base = pytest.mark.parametrize("base", ["dividemix", "promix", "anne"])

@@ -12,7 +12,7 @@ import engine
 import flags
 import train
 from baselines import CROWD_MODELS, Pairs
-from conftest import blobs, checkpoint, run
+from tests.conftest import blobs, checkpoint, run
 
 T = torch.tensor
 PAIRS = Pairs(T([0, 0, 1, 2, 3, 3]), T([0, 1, 1, 2, 0, 2]), T([1, 1, 0, 3, 2, 0]))

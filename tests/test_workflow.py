@@ -23,9 +23,9 @@ import flags
 import models
 import predict
 import train
-from conftest import blobs, checkpoint, metrics, picture, refusal, run, same_weights
+from tests.conftest import blobs, checkpoint, metrics, picture, refusal, run, same_weights
 
-ROOT, CPU, COLOURS = Path(__file__).parent, torch.device("cpu"), ["red", "green", "blue"]
+ROOT, CPU, COLOURS = Path(__file__).parents[1], torch.device("cpu"), ["red", "green", "blue"]
 SMALL = "--backbone cnn --image-size 16 --batch-size 8 --base dividemix"
 
 
@@ -366,7 +366,7 @@ def test_a_killed_process_resumes():
 
 def test_a_format_1_folder_still_opens():
     """Written once by the first release, and stopped after three of four epochs. Never regenerate it."""
-    shutil.copytree(ROOT / "fixtures/format1", "old")
+    shutil.copytree(ROOT / "tests/fixtures/format1", "old")
     rows = predict.predict(Path("old"), predict.read_items(Path("old/data.npz"), "train"), CPU)
     assert [row[1] for row in rows] == ["left", "right"] * 8
     run("--dataset old/data.npz --base dividemix --epochs 4 --lr 0.01 --resume", "old")
