@@ -14,6 +14,7 @@ from torchvision.transforms.v2 import functional as TF
 # 25 sub-policies of two steps, each step (operation, probability, level from 0 to 9 or None).
 POLICY = AutoAugment(AutoAugmentPolicy.CIFAR10).policies
 SIGNED = {"ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness", "Color", "Contrast", "Sharpness"}
+GREY = 128  # fills what a shear, shift or rotation uncovers, as in ANNE's code
 
 
 def weak(x: Tensor) -> Tensor:
@@ -66,13 +67,13 @@ def operate(images: Tensor, name: str, level: int) -> Tensor:
     amount, (height, width) = level / 9, images.shape[2:]
     match name:
         case "ShearY":
-            return TF.affine(images, 0, [0, 0], 1, [0, math.degrees(math.atan(0.3 * amount))], center=[0, 0])
+            return TF.affine(images, 0, [0, 0], 1, [0, math.degrees(math.atan(0.3 * amount))], center=[0, 0], fill=[GREY])
         case "TranslateX":
-            return TF.crop(images, 0, -int(150 / 331 * width * amount), height, width)
+            return shift(images, int(150 / 331 * width * amount), dim=3)
         case "TranslateY":
-            return TF.crop(images, -int(150 / 331 * height * amount), 0, height, width)
+            return shift(images, int(150 / 331 * height * amount), dim=2)
         case "Rotate":
-            return TF.rotate(images, 30 * amount)
+            return TF.rotate(images, 30 * amount, fill=[GREY])
         case "Brightness":
             return TF.adjust_brightness(images, 1 + 0.9 * amount)
         case "Color":
@@ -92,3 +93,11 @@ def operate(images: Tensor, name: str, level: int) -> Tensor:
         case "Invert":
             return TF.invert(images)
     raise ValueError(f"{name!r} is not an operation of the CIFAR policy")
+
+
+def shift(images: Tensor, pixels: int, dim: int) -> Tensor:
+    """Move the images down (dim 2) or right (dim 3), and fill the gap with grey."""
+    moved = images.roll(pixels, dim)
+    gap_start = 0 if pixels >= 0 else pixels  # a negative start counts from the far edge
+    moved.narrow(dim, gap_start, abs(pixels)).fill_(GREY)
+    return moved

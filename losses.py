@@ -158,7 +158,7 @@ def promix_loss(logits: Sequence[Tensor], targets: Sequence[Tensor], shift: Tens
 class ProMix(Objective):
     """One pass over all items. Both heads learn the clean rows; only the auxiliary head risks guesses on the rest.
 
-    The ramps keep their share of the 570 epochs that follow warm-up in the paper's recipe.
+    The ramps count from epoch 0 of the authors' 600, so teaching starts 30 epochs into them.
     """
 
     pi: Tensor  # 2 x C: moving averages of the prediction on clean rows and on noisy rows
@@ -178,7 +178,7 @@ class ProMix(Objective):
         rate = min(1.0, 1e-4 * (570 * 196) / (self.epochs * steps))  # momentum 0.9999 in 570 epochs of 196 steps
 
         for step, (index, x_weak, x_strong) in enumerate(zip(clean, weak(rows), strong(rows), strict=True)):
-            n, t = len(index), 570 * (epoch + step / steps) / self.epochs
+            n, t = len(index), 30 + 570 * (epoch + step / steps) / self.epochs
             g, lambda_u = min(1.0, t / 50), self.lambda_u * t / 100 if t < 100 else 0.0
             y = self.one_hot(labels[index])
             (x_mixup, y_mixup), (x_fmix, y_fmix) = mixup(x_weak[:n], y), fmix(x_weak[:n], y)

@@ -39,6 +39,7 @@ ROOT, CPU = Path(__file__).parent, torch.device("cpu")
 each_base = pytest.mark.parametrize("base", ["dividemix", "promix", "anne"])
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 T = torch.tensor
+GREY = [128.0] * 3
 
 
 # ---- Noise
@@ -350,9 +351,10 @@ def test_promix_and_dividemix_ramps_and_debiasing():
 
     promix = losses.ProMix(2, 3, 8, 570)
     promix.auxiliary.bias.data, promix.pi[1], promix.k = p.log(), p, 1.0
-    terms = first_step(promix, 25)  # g = 1/2 and lambda_u = 0.025; dividing out pi leaves a uniform guess
-    assert terms["clean"].item() == pytest.approx(2 * (1 + 3 / 2) * math.log(2))
-    assert terms["noisy"].item() == pytest.approx(0.025 * 1.5 * -(p**2 / 0.375).log().mean().item())
+    terms = first_step(promix, 0)  # epoch 30: g = 0.6 and lambda_u = 0.03; dividing out pi leaves a uniform guess
+    assert terms["clean"].item() == pytest.approx(2 * (1 + 3 * 0.6) * math.log(2))
+    assert terms["noisy"].item() == pytest.approx(0.03 * 1.6 * -(p**2 / 0.375).log().mean().item())
+    assert first_step(promix, 69)["noisy"] > 0 == first_step(promix, 70)["noisy"]
 
     noisy = []
     for epoch in (0, 8, 16, 200):
@@ -430,13 +432,13 @@ def test_each_operation_matches_torchvision(shape):
         assert signed == (name in augment.SIGNED)
         for sign in (1, -1) if signed else (1,):
             magnitude = 0.0 if level is None else sign * magnitudes[level].item()
-            expected = torch.stack([_apply_op(x, name, magnitude, InterpolationMode.NEAREST, None) for x in images])
+            expected = torch.stack([_apply_op(x, name, magnitude, InterpolationMode.NEAREST, GREY) for x in images])
             wrong = (augment.operate(images, name, sign * (level or 0)).int() - expected).abs() > 1
             assert wrong.float().mean() <= (0.02 if name in ("Rotate", "ShearY") else 0), (name, level, sign)
 
 
 def test_auto_augment_draws_per_image_as_torchvision_does():
-    image, policy = torch.randint(20, 200, (3, 12, 12), dtype=torch.uint8), AutoAugment(AutoAugmentPolicy.CIFAR10)
+    image, policy = torch.randint(20, 200, (3, 12, 12), dtype=torch.uint8), AutoAugment(AutoAugmentPolicy.CIFAR10, fill=GREY)
     ours, theirs = augment.auto_augment(image.repeat(2000, 1, 1, 1)), torch.stack([policy(image) for _ in range(2000)])
     change = [(batch.float() - image).abs().mean((1, 2, 3)) for batch in (ours, theirs)]
     assert stats.wasserstein_distance(*change) < 2 and len(ours.unique(dim=0)) > 40
