@@ -1,4 +1,4 @@
-"""What every method shares: inputs on the device, the optimiser and its schedule, one epoch, a full pass."""
+"""What every method shares: inputs on the device, the optimiser, one epoch, and a full pass."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,26 +9,38 @@ import torch
 from torch import Tensor, nn
 
 import augment
+import hardware
+from hardware import choose_device as choose_device  # released under this module's name
 from losses import Steps
 from models import Network
 from selection import Split
 
+SGD_MOMENTUM = 0.9  # as in all three base learners' code
+SGD_WEIGHT_DECAY = 5e-4
+ADAMW_WEIGHT_DECAY = 1e-2  # torch's default
 
-def choose_device(name: str | None) -> torch.device:
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
-    present = ["cpu", *["cuda"] * torch.cuda.is_available(), *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
-    if name not in present:
-        raise ValueError(f"--device {name} is not available here; choose from {', '.join(present)}")
-    return torch.device(name)
+# How many input values are handled at once.
+STATISTICS_SAMPLE = 2**25  # plenty for a mean, where a float copy of all images may not fit
+GPU_VIEW_BLOCK = 2**26
+CPU_IMAGE_BLOCK = 2**24  # many images, to spread the cost of grouping them by operation
+CPU_FEATURE_BLOCK = 2**19  # few features, to stay in the cache
+GPU_PASS_BLOCK = 2**22
+CPU_PASS_BLOCK = 2**18
+
+
+# ---- Inputs
 
 
 def statistics(x: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and deviation of each feature or colour channel. A constant one gets deviation 1."""
-    if x.ndim == 4:  # an even sample of at most 2^25 values is plenty, and a float copy of all may not fit
-        deviation, mean = torch.std_mean(x[:: math.ceil(x.numel() / 2**25)].float(), (0, 2, 3), keepdim=True)
+    if x.ndim == 4:
+        stride = math.ceil(x.numel() / STATISTICS_SAMPLE)
+        sample = x[::stride].float()
+        deviation, mean = torch.std_mean(sample, (0, 2, 3), keepdim=True)  # (1, 3, 1, 1)
     else:
-        deviation, mean = torch.std_mean(x, 0, keepdim=True)
-    return mean, deviation.where(deviation > 1e-7 * mean.abs(), 1.0)
+        deviation, mean = torch.std_mean(x, 0, keepdim=True)  # (1, D)
+    varies = deviation > 1e-7 * mean.abs()  # by more than float32's rounding
+    return mean, deviation.where(varies, 1.0)
 
 
 class Inputs:
@@ -38,11 +50,18 @@ class Inputs:
     """
 
     def __init__(self, x: Tensor, mean: Tensor, deviation: Tensor, device: torch.device) -> None:
-        self.device, self.mean, self.deviation = device, mean.to(device), deviation.to(device)
-        fits = device.type == "cpu" or x.nbytes < torch.cuda.mem_get_info(device)[0] / 2
-        self.x = (x if x.ndim == 4 else (x - mean) / deviation).to(device if fits else "cpu")
-        # Values augmented at once: many images, to spread the cost of grouping; few features, to stay in the cache.
-        self.block = 2**26 if device.type == "cuda" else 2**24 if x.ndim == 4 else 2**19
+        self.device = device
+        self.mean = mean.to(device)
+        self.deviation = deviation.to(device)
+        self.share_served = 0.0  # of the batches that were last asked for
+
+        is_image = x.ndim == 4
+        self.x = x if is_image else (x - mean) / deviation
+        self.block = CPU_IMAGE_BLOCK if is_image else CPU_FEATURE_BLOCK
+        if device.type == "cuda":
+            self.block = GPU_VIEW_BLOCK
+            free_bytes, _ = torch.cuda.mem_get_info(device)
+            self.x = self.x.to(device if x.nbytes < free_bytes / 2 else "cpu")
 
     def __len__(self) -> int:
         return len(self.x)
@@ -56,41 +75,64 @@ class Inputs:
     def strong(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
         return self._serve(batches, augment.strong)
 
-    def _serve(self, batches: Sequence[Tensor], view: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
-        together = max(1, self.block // (len(batches[0]) * self.x[0].numel()))
+    def _serve(
+        self, batches: Sequence[Tensor], view: Callable[[Tensor], Tensor]
+    ) -> Iterator[Tensor]:
+        """Augment a block of batches at once, then hand them out one by one."""
+        values_per_batch = len(batches[0]) * self.x[0].numel()
+        together = max(1, self.block // values_per_batch)
         for start in range(0, len(batches), together):
             group = list(batches[start : start + together])
-            block = view(self.x.index_select(0, torch.cat(group).to(self.x.device)).to(self.device))
-            for x in block.split([len(index) for index in group]):
-                if x.ndim == 4:
-                    x = x.float().sub_(self.mean).div_(self.deviation).contiguous(memory_format=torch.channels_last)
-                yield x
+            rows = torch.cat(group).to(self.x.device)
+            block = view(self.x.index_select(0, rows).to(self.device))
+            sizes = [len(index) for index in group]
+            for served, x in enumerate(block.split(sizes), start + 1):
+                self.share_served = served / len(batches)
+                yield self._standardise(x) if x.ndim == 4 else x
+
+    def _standardise(self, images: Tensor) -> Tensor:
+        x = images.float().sub_(self.mean).div_(self.deviation)
+        return x.contiguous(memory_format=torch.channels_last)
+
+
+# ---- A network's verdict on every item
 
 
 class Scores(NamedTuple):
-    features: Tensor
-    probs: Tensor
+    features: Tensor  # (N, width)
+    probs: Tensor  # (N, C)
 
 
-def place(net: Network, device: torch.device) -> Network:
-    """Move a network to its device, channels last, in eval mode; on CUDA its backbone runs in bfloat16."""
-    net.autocast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return net.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+def place(net: Network, device: torch.device, precision: str = "auto") -> Network:
+    """Move a network to its device, channels last, in eval mode, and set its precision."""
+    precision = hardware.choose_precision(precision, device)
+    net.autocast = precision != "float32"
+    if net.autocast:
+        net.autocast_type = hardware.PRECISIONS[precision]
+    net.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return net.eval()
 
 
 @torch.no_grad()
 def full_pass(net: nn.Module, inputs: Inputs) -> Scores:
-    """A network's features and probabilities for every item, in eval mode and without augmentation."""
+    """A network's features and probabilities for every item, in eval mode and unaugmented."""
     net.eval()
-    size = max(8, (2**22 if inputs.device.type == "cuda" else 2**18) // inputs.x[0].numel())
-    outputs = [net(x) for x in inputs.plain(torch.arange(len(inputs), device=inputs.x.device).split(size))]
-    features, logits = map(torch.cat, zip(*outputs, strict=True))
+    block = GPU_PASS_BLOCK if inputs.device.type == "cuda" else CPU_PASS_BLOCK
+    batch_size = max(8, block // inputs.x[0].numel())
+    batches = torch.arange(len(inputs), device=inputs.x.device).split(batch_size)
+    outputs = [net(x) for x in inputs.plain(batches)]
+    features = torch.cat([features for features, _ in outputs])
+    logits = torch.cat([logits for _, logits in outputs])
     return Scores(features, logits.softmax(1))
 
 
 def predict(nets: Sequence[nn.Module], inputs: Inputs) -> Tensor:
     """The mean of the networks' probabilities, N x C, on the CPU."""
-    return torch.stack([full_pass(net, inputs).probs for net in nets]).mean(0).cpu()
+    probs = torch.stack([full_pass(net, inputs).probs for net in nets])  # (M, N, C)
+    return probs.mean(0).cpu()
+
+
+# ---- Learning
 
 
 @dataclass(frozen=True)
@@ -101,56 +143,112 @@ class Recipe:
     batch_size: int
     warmup: int = 0
     lr_floor: float = 1 / 50  # where the cosine ends, as a share of lr
-    annotator_lr: float | None = None  # if set, the objective's parameters take this rate and no weight decay
+    annotator_lr: float | None = None  # if set, the objective's own rate, without weight decay
+    precision: str = "auto"
+    compile: bool = False
+
+
+def make_optimizer(net: nn.Module, objective: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    net_group: dict[str, Any] = {"params": list(net.parameters())}
+    objective_group: dict[str, Any] = {"params": list(objective.parameters())}
+    if recipe.annotator_lr is not None:
+        objective_group.update(lr=recipe.annotator_lr, weight_decay=0.0)
+    groups = [net_group, objective_group]
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(
+            groups, recipe.lr, momentum=SGD_MOMENTUM, weight_decay=SGD_WEIGHT_DECAY, fused=True
+        )
+    decay = ADAMW_WEIGHT_DECAY if recipe.optimizer == "adamw" else 0.0
+    return torch.optim.AdamW(groups, recipe.lr, weight_decay=decay, fused=True)
 
 
 class Learner:
-    """A network with its objective and optimiser. Outside `fit` it is in eval mode, ready to teach."""
+    """A network with its objective and optimiser. Outside `fit` it is in eval mode, to teach."""
 
     def __init__(self, net: Network, objective: nn.Module, inputs: Inputs, recipe: Recipe) -> None:
-        self.net, self.objective = place(net, inputs.device), objective.to(inputs.device)
-        self.inputs, self.recipe, self._scores = inputs, recipe, list[Scores]()
-        extra = {} if recipe.annotator_lr is None else {"lr": recipe.annotator_lr, "weight_decay": 0.0}
-        groups: list[dict] = [{"params": list(net.parameters())}, {"params": list(objective.parameters()), **extra}]
-        self.optimizer: torch.optim.Optimizer
-        if recipe.optimizer == "sgd":
-            self.optimizer = torch.optim.SGD(groups, recipe.lr, momentum=0.9, weight_decay=5e-4, fused=True)
-        else:
-            decay = 1e-2 if recipe.optimizer == "adamw" else 0.0
-            self.optimizer = torch.optim.AdamW(groups, recipe.lr, weight_decay=decay, fused=True)
+        self.inputs = inputs
+        self.recipe = recipe
+        self.net = place(net, inputs.device, recipe.precision)
+        self.net.compiled = recipe.compile
+        self.objective = objective.to(inputs.device)
+        self.optimizer = make_optimizer(net, objective, recipe)
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
+        # Small gradients would round to zero in float16. In other precisions this does nothing.
+        is_float16 = net.autocast and net.autocast_type == torch.float16
+        self.scaler = torch.amp.GradScaler(inputs.device.type, enabled=is_float16)
+        self.on_step: Callable[[float], None] | None = None  # told what share of an epoch is done
+        self._scores: Scores | None = None
 
     def scores(self) -> Scores:
         """The full pass over the training items, reused until this network next learns."""
-        self._scores = self._scores or [full_pass(self.net, self.inputs)]
-        return self._scores[0]
+        if self._scores is None:
+            self._scores = full_pass(self.net, self.inputs)
+        return self._scores
 
     def fit(self, steps: Steps, epoch: int) -> dict[str, float]:
-        """Take an optimiser step on the sum of each step's terms. Returns each term's mean over the epoch."""
-        floor, cosine = self.recipe.lr_floor, (1 + math.cos(math.pi * epoch / self.recipe.epochs)) / 2
-        for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
-            group["lr"] = peak * (floor + (1 - floor) * cosine)
-        self._scores, history = [], []
+        """Take an optimiser step on the sum of each step's terms. Returns each term's mean."""
+        self._set_learning_rate(epoch)
+        if self.scaler.is_enabled():
+            self._start_momentum_at_zero()
+        self._scores = None
+        history = []  # read after the epoch: reading a value makes the host wait for the device
+
         self.net.train()
         for terms in steps:
             values = torch.stack(list(terms.values()))
-            values.sum().backward()
-            self.optimizer.step()
+            self.scaler.scale(values.sum()).backward()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
             self.optimizer.zero_grad()
-            history.append(values.detach())  # read once per epoch: reading a value makes the host wait for the device
+            history.append(values.detach())
+            if self.on_step:
+                self.on_step(self.inputs.share_served)
         self.net.eval()
+
         means = torch.stack(history).mean(0)
-        if not torch.stack([t.isfinite().all() for t in (means, *self.net.state_dict().values())]).all():
-            raise FloatingPointError(f"the loss or the weights stopped being finite in epoch {epoch + 1}")
+        if not all_finite([means, *self.net.state_dict().values()]):
+            problem = f"the loss or the weights stopped being finite in epoch {epoch + 1}"
+            raise FloatingPointError(problem)
         return dict(zip(terms, means.tolist(), strict=True))
 
+    def _set_learning_rate(self, epoch: int) -> None:
+        """A cosine from each group's peak down to the recipe's floor."""
+        floor = self.recipe.lr_floor
+        cosine = (1 + math.cos(math.pi * epoch / self.recipe.epochs)) / 2
+        for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
+            group["lr"] = peak * (floor + (1 - floor) * cosine)
+
+    def _start_momentum_at_zero(self) -> None:
+        """Fused SGD leaves its momentum uninitialised if the scaler skips the first step."""
+        if self.recipe.optimizer == "sgd":
+            for parameter in [*self.net.parameters(), *self.objective.parameters()]:
+                state = self.optimizer.state[parameter]
+                state.setdefault("momentum_buffer", torch.zeros_like(parameter))
+
     def state_dict(self) -> dict[str, Any]:
-        return {part: getattr(self, part).state_dict() for part in ("net", "objective", "optimizer")}
+        return {
+            "net": self.net.state_dict(),
+            "objective": self.objective.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._scores = []
-        for part, values in state.items():
-            getattr(self, part).load_state_dict(values)
+        """Load the parts that `state` has."""
+        self._scores = None
+        if "net" in state:
+            self.net.load_state_dict(state["net"])
+        if "objective" in state:
+            self.objective.load_state_dict(state["objective"])
+        if "optimizer" in state:
+            self.optimizer.load_state_dict(state["optimizer"])
+        if state.get("scaler"):  # empty unless it was saved in float16
+            self.scaler.load_state_dict(state["scaler"])
+
+
+def all_finite(tensors: Sequence[Tensor]) -> bool:
+    verdicts = [tensor.isfinite().all() for tensor in tensors]
+    return bool(torch.stack(verdicts).all())
 
 
 class Lesson(NamedTuple):

@@ -80,7 +80,7 @@ def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
     flag("--k-min", within(int, 1, 100), "ANNE: fewest neighbours that vote; twice as many for the least sure")
 
     group = parser.add_argument_group("training (unset: from the preset)")
-    flag("--backbone", ["preact18", "resnet18", "dinov2", "cnn", "mlp"], "the network")
+    flag("--backbone", ["preact18-signed", "preact18", "resnet18", "dinov2", "cnn", "mlp"], "the network")
     flag("--epochs", within(int, 1), "all epochs, warm-up included; given alone, it scales warm-up too")
     flag("--warmup", within(int, 0), "epochs of plain cross-entropy")
     flag("--batch-size", within(int, 2), "items per step")
@@ -89,6 +89,8 @@ def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
     flag("--annotator-lr", rate, "the same for a baseline's annotator model")
     flag("--seed", within(int, 0, 2**32), "for noise, dealing and training", 0)
     flag("--device", str, "cpu, cuda or cuda:N (default cuda if present)")
+    flag("--precision", ["auto", "float32", "bfloat16", "float16"], "of the backbone", "auto")
+    group.add_argument("--compile", action="store_true", help="compile the backbone")
     flag("--out", Path, "the run folder (default: a new one under results/)")
     group.add_argument("--resume", action="store_true", help="continue the run that this same command began")
 

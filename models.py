@@ -1,90 +1,195 @@
-"""Backbones and heads. Works when copied alone."""
+"""Backbones and heads: the networks of Algorithm 1, line 6. Works when copied alone."""
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
 
-DINOV2 = "facebook/dinov2-small"
-
 
 class Network(nn.Module):
     """A backbone with a linear head: inputs -> (features N x width, logits N x C).
 
-    `backbone` is preact18, resnet18 or cnn for N x 3 x H x W images, or mlp for vectors of `input_size` numbers.
+    `backbone` is a name in BACKBONES. Most take N x 3 x H x W images; mlp takes vectors of
+    `input_size` numbers.
     """
 
     def __init__(self, backbone: str, classes: int, input_size: int = 0) -> None:
         super().__init__()
-        if backbone == "preact18":
-            self.backbone, self.width = preact18(), 512
-        elif backbone == "resnet18":
-            self.backbone, self.width = torchvision.models.resnet18(), 512
-            self.backbone.fc = nn.Identity()
-        elif backbone == "cnn":
-            self.backbone, self.width = cnn(), 128
-        elif backbone == "mlp":
-            self.backbone, self.width = mlp(input_size), 256
-        else:
-            raise ValueError(f"backbone must be preact18, resnet18, cnn or mlp, not {backbone!r}")
-        self.dropout, self.head = nn.Dropout(0.25 if backbone == "mlp" else 0), nn.Linear(self.width, classes)
-        self.autocast = False  # bfloat16, for the backbone alone: heads and losses stay in float32
+        if backbone not in BACKBONES:
+            raise ValueError(f"backbone must be one of {', '.join(BACKBONES)}, not {backbone!r}")
+        kind = BACKBONES[backbone]
+        self.backbone = kind.build() if kind.takes_images else kind.build(input_size)
+        self.width = kind.width
+        self.dropout = nn.Dropout(kind.dropout)
+        self.head = nn.Linear(kind.width, classes)
+
+        # Options for speed. They reach the backbone alone: heads and losses stay in float32.
+        self.autocast = False
+        self.autocast_type = torch.bfloat16
+        self.compiled = False
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):
-            features = self.backbone(x).float()
-        return features, self.head(self.dropout(features))
+        with torch.autocast(x.device.type, self.autocast_type, enabled=self.autocast):
+            features = run_compiled(self.backbone, x) if self.compiled else self.backbone(x)
+        features = features.float()  # (N, width)
+        logits = self.head(self.dropout(features))  # (N, C)
+        return features, logits
+
+
+# ---- PreAct-ResNet-18 for 32-pixel images: 11.2 M parameters
+
+# Each stage has two blocks: (channels before, channels after, the first block's stride).
+STAGES = [(64, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2)]
+
+
+def conv3x3(before: int, after: int, stride: int = 1) -> nn.Module:
+    return nn.Conv2d(before, after, kernel_size=3, stride=stride, padding=1, bias=False)
 
 
 class PreActBlock(nn.Module):
-    """He et al. 2016, "Identity Mappings in Deep Residual Networks": normalise and activate before convolving."""
+    """A residual block that normalises and activates before it convolves (He et al. 2016).
 
-    def __init__(self, before: int, after: int, stride: int) -> None:
+    In He's form the identity shortcut carries the raw input. With `activate_identity` it carries
+    the activated input, as in DivideMix's and ANNE's code.
+    """
+
+    def __init__(
+        self, before: int, after: int, stride: int, activate_identity: bool = False
+    ) -> None:
         super().__init__()
-        self.norm1, self.conv1 = nn.BatchNorm2d(before), nn.Conv2d(before, after, 3, stride, 1, bias=False)
-        self.norm2, self.conv2 = nn.BatchNorm2d(after), nn.Conv2d(after, after, 3, 1, 1, bias=False)
-        self.shortcut = nn.Conv2d(before, after, 1, stride, bias=False) if stride > 1 else None
+        self.activate_identity = activate_identity
+        self.norm1 = nn.BatchNorm2d(before)
+        self.conv1 = conv3x3(before, after, stride)
+        self.norm2 = nn.BatchNorm2d(after)
+        self.conv2 = conv3x3(after, after)
+        self.shortcut = None
+        if stride > 1:
+            self.shortcut = nn.Conv2d(before, after, kernel_size=1, stride=stride, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         active = F.relu(self.norm1(x), inplace=True)
-        residual = self.conv2(F.relu(self.norm2(self.conv1(active)), inplace=True))
-        return residual + (x if self.shortcut is None else self.shortcut(active))
+        hidden = F.relu(self.norm2(self.conv1(active)), inplace=True)
+        residual = self.conv2(hidden)
+        if self.shortcut is not None:
+            return residual + self.shortcut(active)
+        return residual + (active if self.activate_identity else x)
+
+
+def preact_blocks(activate_identity: bool) -> list[nn.Module]:
+    blocks: list[nn.Module] = []
+    for before, after, stride in STAGES:
+        blocks.append(PreActBlock(before, after, stride, activate_identity))
+        blocks.append(PreActBlock(after, after, 1, activate_identity))
+    return blocks
+
+
+def preact18_signed() -> nn.Module:
+    """The form in DivideMix's and ANNE's code, and the CIFAR preset.
+
+    No ReLU follows the last block, so the features are signed. That matters to ANNE, which selects
+    by their cosines.
+    """
+    return nn.Sequential(
+        conv3x3(3, 64),
+        nn.BatchNorm2d(64),
+        nn.ReLU(inplace=True),
+        *preact_blocks(activate_identity=True),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+    )
 
 
 def preact18() -> nn.Module:
-    """PreAct-ResNet-18 for 32-pixel images: 11.2 M parameters."""
-    layers: list[nn.Module] = [nn.Conv2d(3, 64, 3, 1, 1, bias=False)]
-    for before, after, stride in [(64, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2)]:
-        layers += [PreActBlock(before, after, stride), PreActBlock(after, after, 1)]
-    return nn.Sequential(*layers, nn.BatchNorm2d(512), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    """He's own form. It ends in a ReLU, so no feature is negative."""
+    return nn.Sequential(
+        conv3x3(3, 64),
+        *preact_blocks(activate_identity=False),
+        nn.BatchNorm2d(512),
+        nn.ReLU(inplace=True),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+    )
+
+
+# ---- The other backbones
+
+
+def resnet18() -> nn.Module:
+    """torchvision's ResNet-18, untrained and without its head."""
+    model = torchvision.models.resnet18()
+    model.fc = nn.Identity()
+    return model
 
 
 def cnn() -> nn.Module:
-    """Four convolutions, small enough to train on a CPU."""
+    """Ours: four convolutions, small enough to train on a CPU."""
     layers: list[nn.Module] = []
-    for before, after, stride in [(3, 16, 2), (16, 32, 2), (32, 64, 2), (64, 128, 2)]:
-        layers += [nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
+    for before, after in [(3, 16), (16, 32), (32, 64), (64, 128)]:
+        layers.append(conv3x3(before, after, stride=2))
+        layers.append(nn.BatchNorm2d(after))
+        layers.append(nn.ReLU(inplace=True))
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 def mlp(input_size: int) -> nn.Module:
-    """One hidden layer, for feature vectors."""
+    """Ours: one hidden layer, for feature vectors."""
     return nn.Sequential(nn.Linear(input_size, 256), nn.BatchNorm1d(256), nn.ReLU(inplace=True))
 
 
+class Backbone(NamedTuple):
+    build: Callable[..., nn.Module]  # one for vectors is given their length
+    width: int  # of the features that it returns
+    takes_images: bool = True
+    dropout: float = 0.0  # before the head
+
+
+BACKBONES = {
+    "preact18-signed": Backbone(preact18_signed, width=512),
+    "preact18": Backbone(preact18, width=512),
+    "resnet18": Backbone(resnet18, width=512),
+    "cnn": Backbone(cnn, width=128),
+    "mlp": Backbone(mlp, width=256, takes_images=False, dropout=0.25),
+}
+
+
+# ---- Frozen features, computed once and then given to the mlp
+
+DINOV2 = "facebook/dinov2-small"
+IMAGENET_MEAN = [0.485, 0.456, 0.406]
+IMAGENET_DEVIATION = [0.229, 0.224, 0.225]
+
+
 def dinov2(device: torch.device) -> Callable[[Tensor], Tensor]:
-    """Frozen DINOv2 (Oquab et al. 2024): uint8 images N x 3 x H x W -> pooled features N x 384, on the CPU."""
+    """DINOv2 (Oquab et al. 2024): uint8 images N x 3 x H x W -> features N x 384, on the CPU."""
     try:
         from transformers import AutoModel
     except ImportError:
-        raise ValueError('the dinov2 backbone needs its extra: run pip install ".[dino]" in the clone') from None
+        remedy = 'run pip install ".[dino]" in the clone'
+        raise ValueError(f"the dinov2 backbone needs its extra: {remedy}") from None
     model = AutoModel.from_pretrained(DINOV2, use_safetensors=True).to(device).eval()
-    imagenet = torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    normalise = torchvision.transforms.Normalize(IMAGENET_MEAN, IMAGENET_DEVIATION)
 
     @torch.no_grad()
     def embed(images: Tensor) -> Tensor:
-        return model(pixel_values=imagenet(images.to(device) / 255)).pooler_output.cpu()
+        pixels = normalise(images.to(device) / 255)
+        return model(pixel_values=pixels).pooler_output.cpu()
 
     return embed
+
+
+# ---- Compiling
+
+
+def run_compiled(backbone: nn.Module, x: Tensor) -> Tensor:
+    """backbone(x) through torch.compile. All batch sizes and like networks share one graph."""
+    torch._dynamo.maybe_mark_dynamic(x, 0)
+    return compiled_call()(backbone, x)
+
+
+@functools.cache
+def compiled_call() -> Callable[[nn.Module, Tensor], Tensor]:
+    return torch.compile(lambda backbone, x: backbone(x), fullgraph=True)

@@ -31,7 +31,7 @@ def fingerprints(dataset: Dataset) -> dict[str, str]:
 
 
 def warn_if_slow(config: dict[str, Any], device: torch.device) -> None:
-    full_size = config["backbone"] in (None, "preact18") and not config["limit"]
+    full_size = config["backbone"] in (None, "preact18-signed", "preact18") and not config["limit"]
     if device.type == "cpu" and config["dataset"] in ("cifar100", "cifar10") and full_size:
         source = shlex.join(["--dataset", config["dataset"], "--data-dir", str(config["data_dir"])])
         print("note: this preset needs a GPU; a CPU would take weeks or months. This finishes here in minutes:")

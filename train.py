@@ -85,8 +85,8 @@ def objective(args: argparse.Namespace, shares: Tensor | None, net: Network) -> 
 
 DATASETS: dict[str, dict[str, Any]] = {
     "digits": {"noise": "idn50"},
-    "cifar100": {"backbone": "preact18", "noise": "idn50", "anne_rule": "published", "class_prior": "uniform"},
-    "cifar10": {"backbone": "preact18", "noise": "idn50", "class_prior": "uniform"},
+    "cifar100": {"backbone": "preact18-signed", "noise": "idn50", "anne_rule": "published", "class_prior": "uniform"},
+    "cifar10": {"backbone": "preact18-signed", "noise": "idn50", "class_prior": "uniform"},
     "dopanim": {"backbone": "dinov2", "anne_rule": "published"},
     "flickr_ldl": {"backbone": "resnet18", "anne_rule": "published"},
     "chaoyang": {"backbone": "resnet18", "anne_rule": "published"},
@@ -95,7 +95,7 @@ DATASETS: dict[str, dict[str, Any]] = {
 
 def preset(dataset: str, backbone: str, base: str | None, items: int) -> tuple[str, float, int, int, int]:
     """(optimiser, learning rate, batch size, warm-up epochs, epochs)."""
-    if backbone == "preact18":  # Table 4
+    if backbone in ("preact18-signed", "preact18"):  # Table 4
         return ("sgd", 0.05, 256, 30, 600) if base == "promix" else ("sgd", 0.02, 128, 30, 300)
     if backbone == "dinov2" and dataset == "dopanim":  # Table 5
         return "adam", 0.02, 64, 1, 50
@@ -145,7 +145,7 @@ def resolve(args: argparse.Namespace, dataset: Dataset) -> None:
     noise = args.noise_rate if args.noise_rate is not None else 0.5 if estimate is None else float(estimate.mean())
     if args.base == "anne" and args.backbone in ("mlp", "dinov2") and args.dataset != "dopanim":
         defaults(args, lambda_u=0.1, gamma_r=0.99, k_min=5)  # ours, for fixed features: docs/results.md says why
-    guesses_help = args.backbone in ("preact18", "resnet18") and (classes > 20 or noise >= 0.25)
+    guesses_help = args.backbone in ("preact18-signed", "preact18", "resnet18") and (classes > 20 or noise >= 0.25)
     defaults(args, lambda_u={"dividemix": 25.0 * guesses_help, "promix": 0.1, "anne": 1.0}[args.base], gamma_r=0.9)
     defaults(args, tau=0.99 if classes <= 20 else 0.95, anne_rule="teacher", k_min=40)
     defaults(args, class_prior="uniform" if selection.looks_balanced(dataset.answers, classes, noise) else "answers")
@@ -183,7 +183,7 @@ def build(
     classes, promix = len(dataset.classes), (args.method, args.base) == ("retina", "promix")
     torch.backends.cudnn.benchmark = not promix and args.method != "annotmix"  # their batches keep changing shape
     floor = 1 / 1000 if promix else 1 / 50
-    recipe = engine.Recipe(args.optimizer, args.lr, args.epochs, args.batch_size, args.warmup, floor, args.annotator_lr)
+    recipe = engine.Recipe(args.optimizer, args.lr, args.epochs, args.batch_size, args.warmup, floor, args.annotator_lr, args.precision, args.compile)
     network = partial(Network, "mlp" if args.backbone == "dinov2" else args.backbone, classes, inputs.x.shape[1])
     labels = partial(selection.deal, dataset.answers.to(inputs.device), len(inputs), args.models, args.seed)
     if args.method != "retina":
