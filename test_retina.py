@@ -460,7 +460,7 @@ def test_feature_views_are_dropout(view, rate):
 
 
 def test_backbones():
-    assert sum(p.numel() for p in models.Network("preact18", 100).parameters()) == pytest.approx(11.2e6, rel=0.005)
+    assert sum(p.numel() for p in models.Network("preact18-signed", 100).parameters()) == pytest.approx(11.2e6, rel=0.005)
     for name in ("preact18", "resnet18", "cnn"):
         net = models.Network(name, 7)
         assert [out.shape for out in net(torch.randn(2, 3, 32, 32))] == [(2, net.width), (2, 7)]
@@ -632,7 +632,7 @@ def test_cuda_splits_match_the_cpu(name):
 @cuda
 @each_base
 def test_cuda_steps_never_wait_for_the_device(base):
-    student, teacher = pair(base, 64, (3, 32, 32), torch.device("cuda"), "preact18")
+    student, teacher = pair(base, 64, (3, 32, 32), torch.device("cuda"), "preact18-signed")
     student.fit(steps(student, teacher, 32), 1)
     epoch = steps(student, teacher, 32)
     next(epoch)

@@ -141,7 +141,7 @@ def setup(command: str, items: int, annotators: int, device: torch.device) -> tu
 def student_epoch(base: str, items: int, device: torch.device) -> list[float]:
     """Seconds for one student's epoch, split included, and for the passes that its base needs, on ready inputs."""
     learners, loop = setup(f"--base {base}", items, 2, device)
-    net, size = engine.place(Network("preact18", 100), device), learners[0].recipe.batch_size
+    net, size = engine.place(Network("preact18-signed", 100), device), learners[0].recipe.batch_size
     ready = torch.randn(4 * size, 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
     needed: list[tuple[int, int]] = []  # for each student: rows with a backward pass, and rows without
 
