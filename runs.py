@@ -1,16 +1,14 @@
 """The run folder: its settings, checkpoint, log and tables. docs/run-folder.md describes each file."""
 
 import contextlib
-import csv
 import hashlib
 import io
 import itertools
 import json
-import os
 import pickle
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,37 +17,15 @@ import torch
 from torch import Tensor
 
 from engine import Learner, Lesson
+from files import replace_file, write_json
+from files import to_csv as to_csv  # released under this module's name
+from files import write_csv as write_csv  # likewise
 from selection import label_loss
 
 FORMAT = 1
 FILES = ["config.json", "metrics.jsonl", "summary.json", "checkpoint.pt", "curves.png", "review.png"]
 FILES += ["labels.csv", "answers.csv", "annotators.csv"]
 MAY_CHANGE = {"dataset", "labels", "test_labels", "columns", "data_dir", "device", "out", "resume", "versions"}
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Write so that a kill at any moment leaves the old file or the new one."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    replace_file(path, (json.dumps(content, indent=2, default=str) + "\n").encode())
-
-
-def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """CSV text. What a spreadsheet would run as a formula gets a leading apostrophe; plain numbers do not."""
-    formula = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(header)
-    writer.writerows(["'" + c if isinstance(c, str) and formula.match(c) else c for c in row] for row in rows)
-    return text.getvalue()
-
-
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    text = to_csv(header, rows)
-    replace_file(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))  # Excel needs the mark beyond ASCII
 
 
 def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:

@@ -1,0 +1,54 @@
+"""Writing files: atomically, and as CSV that a spreadsheet opens safely."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # how a cell starts if a spreadsheet would run it
+SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write so that a kill at any moment leaves the old file or the new one."""
+    replace_files({path: content})
+
+
+def replace_files(contents: dict[Path, bytes]) -> None:
+    """Write every file under a hidden name, and only then rename each one, in order."""
+    partials = {path: path.with_name(f".{path.name}.{os.getpid()}.partial") for path in contents}
+    for path, content in contents.items():
+        partials[path].write_bytes(content)
+    for path, partial in partials.items():
+        partial.replace(path)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    text = json.dumps(content, indent=2, default=str) + "\n"
+    replace_file(path, text.encode())
+
+
+def as_text(cell: object) -> object:
+    """What a spreadsheet would run as a formula gets a leading apostrophe. Plain numbers do not."""
+    if isinstance(cell, str) and FORMULA.match(cell) and not SIGNED_NUMBER.fullmatch(cell):
+        return "'" + cell
+    return cell
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(map(as_text, row))
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = to_csv(header, rows)
+    encoding = "utf-8" if text.isascii() else "utf-8-sig"  # Excel needs the mark beyond ASCII
+    replace_file(path, text.encode(encoding))
