@@ -1,12 +1,19 @@
 """The objectives of DivideMix, ProMix and ANNE: Algorithm 1, line 13. Works when copied alone.
 
-Each comes as plain functions of tensors, for any training loop, and as an `Objective` that also does its batching:
+Each comes as plain functions of tensors, for any training loop, and as an `Objective` that also
+does its own batching. One epoch of a student is:
 
     for terms in objective(student, teacher, split, weak, strong, epoch):
-        sum(terms.values()).backward()  # the terms come weighted: clean, lambda_u * noisy, reg (lambda_r is 1)
+        sum(terms.values()).backward()  # then the optimiser's step
 
-A network maps inputs to (features, logits). A view maps a list of index batches to their augmented inputs, so that
-it can augment many batches at once. `split` is (clean, labels, weight), each (N,). `epoch` is 0 after warm-up.
+    terms             line 13's terms, already weighted: "clean", "noisy" and "reg"
+    student, teacher  networks: inputs -> (features, logits)
+    split             (clean, labels, weight), each (N,), from line 12
+    weak, strong      views: a list of index batches -> their augmented inputs, batch by batch.
+                      A view gets the whole list so that it can augment many batches at once.
+    epoch             0 for the first epoch after warm-up
+
+There are N items and C classes, and B rows in a batch. CE is the cross-entropy.
 """
 
 import math
@@ -19,185 +26,338 @@ from torch import Tensor, nn
 Net = Callable[[Tensor], tuple[Tensor, Tensor]]
 View = Callable[[Sequence[Tensor]], Iterable[Tensor]]
 Split = tuple[Tensor, Tensor, Tensor]
-Steps = Iterator[dict[str, Tensor]]  # per optimiser step, the weighted terms of its loss
+Steps = Iterator[dict[str, Tensor]]  # for each optimiser step, the weighted terms of its loss
+
+TINY = 1e-12  # keeps a logarithm finite
 
 
-# ---- Shared parts
-
-
-def batches(index: Tensor, size: int) -> tuple[Tensor, ...]:
-    """One shuffled pass in nearly equal batches. None has a single row, which BatchNorm cannot take."""
-    index = draw(index, max(2, len(index)))
-    return index.tensor_split(min(math.ceil(len(index) / size), len(index) // 2))
-
-
-def draw(index: Tensor, count: int) -> Tensor:
-    """`count` of the indices in random order, going round again if they run out. None, if there are none."""
-    order = torch.randperm(len(index), device=index.device)
-    return index[order.repeat(math.ceil(count / max(1, len(index))))[:count]]
+# ---- Batching
 
 
 def where(mask: Tensor) -> Tensor:
+    """The indices at which a mask is true."""
     return mask.nonzero()[:, 0]
 
 
+def draw(index: Tensor, count: int) -> Tensor:
+    """`count` of the indices in random order, going round again if they run out.
+
+    An empty `index` gives an empty result.
+    """
+    order = torch.randperm(len(index), device=index.device)
+    rounds = math.ceil(count / max(1, len(index)))
+    return index[order.repeat(rounds)[:count]]
+
+
+def batches(index: Tensor, size: int) -> tuple[Tensor, ...]:
+    """One shuffled pass, in nearly equal batches. Each has two rows or more, for BatchNorm."""
+    shuffled = draw(index, max(2, len(index)))
+    steps = min(math.ceil(len(shuffled) / size), len(shuffled) // 2)
+    return shuffled.tensor_split(steps)
+
+
+# ---- Parts that the objectives share
+
+MIXUP_ALPHA = 4  # in all three authors' code
+
+
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """The mean of -sum(targets * log softmax(logits)); 0, not NaN, for no rows."""
+    """CE with soft targets: the mean of -sum(targets * log softmax(logits)). 0 for no rows."""
     return -(targets * logits.log_softmax(1)).sum() / max(1, len(logits))
 
 
 def sharpen(p: Tensor) -> Tensor:
-    return p**2 / (p**2).sum(1, keepdim=True)
+    """p^2, renormalised: the same favourite class, with more confidence."""
+    squared = p**2
+    return squared / squared.sum(1, keepdim=True)
 
 
 def mixup(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Blend each row with a random partner. It keeps max(l, 1 - l) of itself, with l ~ Beta(4, 4)."""
-    share = float(torch.rand(7).median())  # the median of seven uniform draws is Beta(4, 4)
-    taken, partner = 1 - max(share, 1 - share), torch.randperm(len(x), device=x.device)
-    return x.lerp(x[partner], taken), targets.lerp(targets[partner], taken)
+    """Blend each row, and its target, with a random partner's (Zhang et al. 2018).
 
-
-def fmix(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """FMix (Harris et al. 2020): keep the pixels where smooth noise is in its top l ~ U(0, 1); the rest is a partner's.
-
-    Feature vectors have no neighbouring pixels, so their noise is white.
+    A row keeps max(l, 1 - l) of itself, with l ~ Beta(4, 4).
     """
-    if x.ndim == 4:
-        height, width = x.shape[2:]
-        rows, columns = torch.fft.fftfreq(height, device=x.device), torch.fft.rfftfreq(width, device=x.device)
-        frequency = rows[:, None].hypot(columns)
-        spectrum = torch.randn_like(frequency, dtype=torch.cfloat) / frequency.clamp_min(1 / max(height, width)) ** 3
-        noise = torch.fft.irfft2(spectrum, s=(height, width))
-    else:
-        noise = torch.rand(x.shape[1:], device=x.device)
-    kept, partner = round(float(torch.rand(())) * noise.numel()), torch.randperm(len(x), device=x.device)
-    mask = noise.flatten().argsort(descending=True).argsort().view_as(noise) < kept
-    return torch.where(mask, x, x[partner]), targets[partner].lerp(targets, kept / noise.numel())
+    share = float(torch.rand(2 * MIXUP_ALPHA - 1).median())  # this median is Beta(alpha, alpha)
+    from_partner = 1 - max(share, 1 - share)
+    partner = torch.randperm(len(x), device=x.device)
+    mixed_x = x.lerp(x[partner], from_partner)
+    mixed_targets = targets.lerp(targets[partner], from_partner)
+    return mixed_x, mixed_targets
 
 
 def supervised(net: Net, labels: Tensor, view: View, batch_size: int) -> Steps:
-    """An epoch of plain cross-entropy on the answered items: the warm-up of Algorithm 1, line 7."""
+    """An epoch of plain CE on the answered items: the warm-up of Algorithm 1, line 7."""
     rows = batches(where(labels >= 0), batch_size)
     for index, x in zip(rows, view(rows), strict=True):
-        yield {"clean": F.cross_entropy(net(x)[1], labels[index])}
+        _, logits = net(x)
+        yield {"clean": F.cross_entropy(logits, labels[index])}
 
 
 class Objective(nn.Module):
-    """One student's loss, with any extra heads and running state. `epochs` is the number that follow warm-up."""
+    """One student's loss, with any extra heads and running state that it needs.
+
+    `epochs` is how many follow warm-up, and `lambda_u` is the weight of the noisy term.
+    """
 
     def __init__(self, classes: int, batch_size: int, epochs: int, lambda_u: float) -> None:
         super().__init__()
-        self.classes, self.batch_size, self.epochs, self.lambda_u = classes, batch_size, epochs, lambda_u
+        self.classes = classes
+        self.batch_size = batch_size
+        self.epochs = epochs
+        self.lambda_u = lambda_u
 
-    def forward(self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int) -> Steps:
+    def forward(
+        self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int
+    ) -> Steps:
         raise NotImplementedError
 
     def one_hot(self, labels: Tensor) -> Tensor:
-        return (labels[:, None] == torch.arange(self.classes, device=labels.device)).float()
+        every_class = torch.arange(self.classes, device=labels.device)
+        return (labels[:, None] == every_class).float()  # (B, C)
 
 
-# ---- DivideMix (Li, Socher and Hoi 2020)
+# ---- DivideMix (Li, Socher and Hoi 2020): the noisy items serve as unlabelled data
+
+DIVIDEMIX_LAMBDA_U = 25  # the default of the authors' CIFAR script
+DIVIDEMIX_RAMP = 16 / 270  # lambda_u rises over 16 of the authors' 270 epochs after warm-up
+VIEWS = 2  # of each item
 
 
-def dividemix_targets(one_hot: Tensor, weight: Tensor, student_probs: Tensor, teacher_probs: Tensor) -> Tensor:
-    """Sharpened targets for a batch whose clean rows, one for each row of `one_hot`, come first.
+def dividemix_targets(
+    one_hot: Tensor, weight: Tensor, student_probs: Tensor, teacher_probs: Tensor
+) -> Tensor:
+    """The targets (B, C) of a batch whose clean rows come first.
 
-    Clean: w * label + (1 - w) * student. Noisy: the mean of student and teacher (`teacher_probs`: those rows only).
+        clean row:  sharpen(weight * label + (1 - weight) * student)
+        noisy row:  sharpen((student + teacher) / 2)
+
+    `one_hot` and `weight` cover the clean rows, `teacher_probs` the noisy rows, and
+    `student_probs` all rows.
     """
-    refined = student_probs[: len(one_hot)].lerp(one_hot, weight[:, None])
-    return sharpen(torch.cat([refined, (student_probs[len(one_hot) :] + teacher_probs) / 2]))
+    clean = len(one_hot)
+    refined = student_probs[:clean].lerp(one_hot, weight[:, None])
+    guessed = (student_probs[clean:] + teacher_probs) / 2
+    return sharpen(torch.cat([refined, guessed]))
 
 
-def dividemix_loss(logits: Tensor, targets: Tensor, clean: int, prior: Tensor, lambda_u: float) -> dict[str, Tensor]:
-    """Cross-entropy on the first `clean` rows, squared error on the rest, and KL(prior || the mean prediction)."""
-    p = logits.softmax(1)
-    error = (p[clean:] - targets[clean:]) ** 2
+def dividemix_loss(
+    logits: Tensor, targets: Tensor, clean: int, prior: Tensor, lambda_u: float
+) -> dict[str, Tensor]:
+    """CE on the first `clean` rows, and lambda_u times the mean squared error of p on the rest.
+
+    reg = KL(prior || the batch's mean p) keeps the network from giving all items one class.
+    """
+    p = logits.softmax(1)  # (B, C)
+    squared_error = (p[clean:] - targets[clean:]) ** 2
     return {
         "clean": cross_entropy(logits[:clean], targets[:clean]),
-        "noisy": lambda_u * error.sum() / max(1, error.numel()),
-        "reg": torch.xlogy(prior, prior).sum() - prior @ p.mean(0).clamp_min(1e-12).log(),
+        "noisy": lambda_u * squared_error.sum() / max(1, squared_error.numel()),
+        "reg": torch.xlogy(prior, prior).sum() - prior @ p.mean(0).clamp_min(TINY).log(),
     }
 
 
 class DivideMix(Objective):
-    """One pass over the clean set. Half of a batch is clean and half noisy, each item in two weak views."""
+    """An epoch is one pass over the clean set, with as many noisy items beside each batch."""
 
-    prior: Tensor
+    prior: Tensor  # (C,): the classes' shares, even unless given
 
-    def __init__(self, classes: int, batch_size: int, epochs: int, lambda_u: float = 25, prior: Tensor | None = None):
+    def __init__(
+        self,
+        classes: int,
+        batch_size: int,
+        epochs: int,
+        lambda_u: float = DIVIDEMIX_LAMBDA_U,
+        prior: Tensor | None = None,
+    ) -> None:
         super().__init__(classes, batch_size, epochs, lambda_u)
-        self.register_buffer("prior", torch.ones(classes) / classes if prior is None else prior.clone())
+        if prior is None:
+            prior = torch.ones(classes) / classes
+        self.register_buffer("prior", prior.clone())
 
-    def forward(self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int) -> Steps:
+    def forward(
+        self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int
+    ) -> Steps:
         is_clean, labels, weight = split
-        clean = batches(where(is_clean), max(2, self.batch_size // 2))
-        noisy = draw(where(~is_clean), sum(map(len, clean))).tensor_split(len(clean))
-        rows = [torch.cat([c, n]).repeat_interleave(2) for c, n in zip(clean, noisy, strict=True)]
+        clean_batches = batches(where(is_clean), max(2, self.batch_size // 2))
+        steps = len(clean_batches)
+        noisy_items = draw(where(~is_clean), count=sum(map(len, clean_batches)))
+        noisy_batches = noisy_items.tensor_split(steps)
 
-        def mean_of_views(net: Net, x: Tensor) -> Tensor:
-            return net(x)[1].softmax(1).view(-1, 2, self.classes).mean(1) if len(x) else x.new_zeros(0, self.classes)
+        # A batch has its clean items first, and every item in two rows that follow each other.
+        rows = [
+            torch.cat([clean, noisy]).repeat_interleave(VIEWS)
+            for clean, noisy in zip(clean_batches, noisy_batches, strict=True)
+        ]
 
-        for step, (index, x) in enumerate(zip(clean, weak(rows), strict=True)):
+        for step, (clean, x) in enumerate(zip(clean_batches, weak(rows), strict=True)):
+            clean_rows = VIEWS * len(clean)
             with torch.no_grad():
-                guesses = mean_of_views(student, x), mean_of_views(teacher, x[2 * len(index) :])
-                targets = dividemix_targets(self.one_hot(labels[index]), weight[index], *guesses)
-            x, targets = mixup(x, targets.repeat_interleave(2, dim=0))
-            ramp = min(1.0, (epoch + step / len(clean)) / self.epochs / (16 / 270))  # the first 16 of 270 epochs
-            yield dividemix_loss(student(x)[1], targets, 2 * len(index), self.prior, ramp * self.lambda_u)
+                student_probs = self.mean_of_views(student, x)
+                teacher_probs = self.mean_of_views(teacher, x[clean_rows:])
+                y = self.one_hot(labels[clean])
+                targets = dividemix_targets(y, weight[clean], student_probs, teacher_probs)
+
+            x, targets = mixup(x, targets.repeat_interleave(VIEWS, dim=0))
+            _, logits = student(x)
+            progress = (epoch + step / steps) / self.epochs
+            lambda_u = min(1.0, progress / DIVIDEMIX_RAMP) * self.lambda_u
+            yield dividemix_loss(logits, targets, clean_rows, self.prior, lambda_u)
+
+    def mean_of_views(self, net: Net, x: Tensor) -> Tensor:
+        """A network's probabilities for each item, averaged over the item's rows in x."""
+        if len(x) == 0:
+            return x.new_zeros(0, self.classes)
+        _, logits = net(x)
+        return logits.softmax(1).view(-1, VIEWS, self.classes).mean(1)
 
 
-# ---- ProMix (Xiao et al. 2023)
+# ---- ProMix (Xiao et al. 2023): debiased losses, and a second head to take the risk of guessing
+
+# The authors' values, and their schedule on CIFAR. A run of another length is stretched over it.
+PROMIX_LAMBDA_U = 0.1
+PROMIX_WARMUP = 30
+PROMIX_TAUGHT_EPOCHS = 570
+PROMIX_STEPS_PER_EPOCH = 196
+VIEW_RAMP_EPOCHS = 50
+GUESS_RAMP_EPOCHS = 100
+PI_RATE = 1e-4  # of the moving averages: a momentum of 0.9999
+FMIX_DECAY = 3
+FEW_CLASSES = 20  # ours: values published for 10 classes serve up to here, those for 100 above
 
 
-def promix_loss(logits: Sequence[Tensor], targets: Sequence[Tensor], shift: Tensor, g: float) -> Tensor:
-    """CE(first view) + g * the sum of CE(other view), each on logits + shift, the log of a class prior times k."""
-    weak, *others = (cross_entropy(view + shift, target) for view, target in zip(logits, targets, strict=True))
-    return weak + g * torch.stack(others).sum()
+def smooth_noise(height: int, width: int, device: torch.device) -> Tensor:
+    """A random image, (height, width), whose amplitude at frequency f falls as 1 / f^3."""
+    vertical = torch.fft.fftfreq(height, device=device)
+    horizontal = torch.fft.rfftfreq(width, device=device)
+    frequency = vertical[:, None].hypot(horizontal).clamp_min(1 / max(height, width))
+    spectrum = torch.randn_like(frequency, dtype=torch.cfloat) / frequency**FMIX_DECAY
+    return torch.fft.irfft2(spectrum, s=(height, width))
+
+
+def fmix(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Patch each image with blobs of a random partner's (FMix, Harris et al. 2020).
+
+    An image keeps its pixels where smooth noise is in its top l ~ U(0, 1), and l of its target.
+    """
+    if x.ndim == 4:
+        noise = smooth_noise(x.shape[2], x.shape[3], x.device)
+    else:  # ours: features have no neighbouring pixels, so their noise is white
+        noise = torch.rand(x.shape[1:], device=x.device)
+    kept = round(float(torch.rand(())) * noise.numel())
+    rank = noise.flatten().argsort(descending=True).argsort().view_as(noise)
+
+    partner = torch.randperm(len(x), device=x.device)
+    mixed_x = torch.where(rank < kept, x, x[partner])
+    mixed_targets = targets[partner].lerp(targets, kept / noise.numel())
+    return mixed_x, mixed_targets
+
+
+def promix_loss(
+    logits: Sequence[Tensor], targets: Sequence[Tensor], shift: Tensor, g: float
+) -> Tensor:
+    """CE(first view) + g * sum(CE(other view)), where each view has its logits and targets.
+
+    Each CE is on logits + shift. A `shift` (C,) of k log pi supplies the class bias pi from
+    outside, so that the network need not learn it.
+    """
+    first, *others = [
+        cross_entropy(view + shift, target) for view, target in zip(logits, targets, strict=True)
+    ]
+    return first + g * torch.stack(others).sum()
 
 
 class ProMix(Objective):
-    """One pass over all items. Both heads learn the clean rows; only the auxiliary head risks guesses on the rest.
+    """An epoch is one pass over all items.
 
-    The ramps count from epoch 0 of the authors' 600, so teaching starts 30 epochs into them.
+    The network's own head and an auxiliary one both learn the clean rows, in four views. The
+    noisy rows take the main head's guesses as targets, and only the auxiliary head learns those.
     """
 
-    pi: Tensor  # 2 x C: moving averages of the prediction on clean rows and on noisy rows
+    pi: Tensor  # (2, C): moving averages of the prediction, on clean rows and on noisy rows
 
-    def __init__(self, width: int, classes: int, batch_size: int, epochs: int, lambda_u: float = 0.1) -> None:
+    def __init__(
+        self,
+        width: int,
+        classes: int,
+        batch_size: int,
+        epochs: int,
+        lambda_u: float = PROMIX_LAMBDA_U,
+    ) -> None:
         super().__init__(classes, batch_size, epochs, lambda_u)
-        self.auxiliary, self.k = nn.Linear(width, classes), 0.8 if classes <= 20 else 0.5
+        self.auxiliary = nn.Linear(width, classes)
+        self.k = 0.8 if classes <= FEW_CLASSES else 0.5  # the authors' strength of debiasing
         self.register_buffer("pi", torch.ones(2, classes) / classes)
 
-    def forward(self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int) -> Steps:
+    def forward(
+        self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int
+    ) -> Steps:
         is_clean, labels, _ = split
-        # Every batch gets the same share of clean rows, first, so that no step has to ask the device how many.
         steps = math.ceil(len(labels) / self.batch_size)
-        clean = draw(where(is_clean), max(steps, int(is_clean.sum()))).tensor_split(steps)
-        noisy = draw(where(~is_clean), int((~is_clean).sum())).tensor_split(steps)
-        rows = [torch.cat(pair) for pair in zip(clean, noisy, strict=True)]
-        rate = min(1.0, 1e-4 * (570 * 196) / (self.epochs * steps))  # momentum 0.9999 in 570 epochs of 196 steps
+        clean_batches, rows = self.mixed_batches(is_clean, steps)
+        paper_steps = PROMIX_TAUGHT_EPOCHS * PROMIX_STEPS_PER_EPOCH
+        pi_rate = min(1.0, PI_RATE * paper_steps / (self.epochs * steps))
 
-        for step, (index, x_weak, x_strong) in enumerate(zip(clean, weak(rows), strong(rows), strict=True)):
-            n, t = len(index), 30 + 570 * (epoch + step / steps) / self.epochs
-            g, lambda_u = min(1.0, t / 50), self.lambda_u * t / 100 if t < 100 else 0.0
-            y = self.one_hot(labels[index])
-            (x_mixup, y_mixup), (x_fmix, y_fmix) = mixup(x_weak[:n], y), fmix(x_weak[:n], y)
-            views = [x_weak[:n], x_strong[:n], x_mixup, x_fmix, x_weak[n:], x_strong[n:]]  # four clean, two noisy
-            h, logits = student(torch.cat(views))
-            main, auxiliary = (head.split([len(view) for view in views]) for head in (logits, self.auxiliary(h)))
-            weak_clean, weak_noisy = main[0].detach(), main[4].detach()
+        served = zip(clean_batches, weak(rows), strong(rows), strict=True)
+        for step, (clean, x_weak, x_strong) in enumerate(served):
+            y = self.one_hot(labels[clean])
+            count = len(clean)
+            x_mixup, y_mixup = mixup(x_weak[:count], y)
+            x_fmix, y_fmix = fmix(x_weak[:count], y)
+            clean_views = [x_weak[:count], x_strong[:count], x_mixup, x_fmix]
+            clean_targets = [y, y, y_mixup, y_fmix]
+            noisy_views = [x_weak[count:], x_strong[count:]]
 
-            clean_shift, noisy_shift = self.k * self.pi.clamp_min(1e-12).log()
-            guess, targets = sharpen((weak_noisy - noisy_shift).softmax(1)), [y, y, y_mixup, y_fmix]
-            for pi, seen in zip(self.pi, (weak_clean, weak_noisy), strict=True):
-                if len(seen):
-                    pi.lerp_(seen.softmax(1).mean(0), rate)
-            first, second = (promix_loss(head[:4], targets, clean_shift, g) for head in (main, auxiliary))
-            noisy_loss = promix_loss(auxiliary[4:], [guess, guess], noisy_shift, g)
-            yield {"clean": first + second, "noisy": lambda_u * noisy_loss}
+            # All six views pass through the network together.
+            views = clean_views + noisy_views
+            features, logits = student(torch.cat(views))
+            sizes = [len(view) for view in views]
+            *main_clean, main_noisy_weak, _ = logits.split(sizes)
+            *aux_clean, aux_noisy_weak, aux_noisy_strong = self.auxiliary(features).split(sizes)
+
+            clean_shift, noisy_shift = self.k * self.pi.clamp_min(TINY).log()  # each (C,)
+            guess = sharpen((main_noisy_weak.detach() - noisy_shift).softmax(1))
+            self.update_pi(main_clean[0], main_noisy_weak, pi_rate)
+
+            taught = PROMIX_TAUGHT_EPOCHS * (epoch + step / steps) / self.epochs
+            g, lambda_u = self.ramps(paper_epoch=PROMIX_WARMUP + taught)
+            main_loss = promix_loss(main_clean, clean_targets, clean_shift, g)
+            aux_loss = promix_loss(aux_clean, clean_targets, clean_shift, g)
+            aux_noisy = [aux_noisy_weak, aux_noisy_strong]
+            noisy_loss = promix_loss(aux_noisy, [guess, guess], noisy_shift, g)
+            yield {"clean": main_loss + aux_loss, "noisy": lambda_u * noisy_loss}
+
+    def mixed_batches(self, is_clean: Tensor, steps: int) -> tuple[Sequence[Tensor], list[Tensor]]:
+        """Each step's clean items, and each step's whole batch, which has those items first.
+
+        Every batch gets the same share of them, so that no step has to ask a GPU how many.
+        """
+        clean = where(is_clean)
+        noisy = where(~is_clean)
+        clean_batches = draw(clean, max(steps, len(clean))).tensor_split(steps)
+        noisy_batches = draw(noisy, len(noisy)).tensor_split(steps)
+        rows = [torch.cat(parts) for parts in zip(clean_batches, noisy_batches, strict=True)]
+        return clean_batches, rows
+
+    @torch.no_grad()
+    def update_pi(self, clean_logits: Tensor, noisy_logits: Tensor, rate: float) -> None:
+        self.pi[0].lerp_(clean_logits.softmax(1).mean(0), rate)
+        if len(noisy_logits):
+            self.pi[1].lerp_(noisy_logits.softmax(1).mean(0), rate)
+
+    def ramps(self, paper_epoch: float) -> tuple[float, float]:
+        """The weights of the extra views and of the guesses, at this epoch of the authors' 600."""
+        view_weight = min(1.0, paper_epoch / VIEW_RAMP_EPOCHS)
+        if paper_epoch >= GUESS_RAMP_EPOCHS:  # the authors stop guessing once the ramp ends
+            return view_weight, 0.0
+        return view_weight, self.lambda_u * paper_epoch / GUESS_RAMP_EPOCHS
 
 
-# ---- ANNE (Cordeiro and Carneiro 2025)
+# ---- ANNE (Cordeiro and Carneiro 2025): all items teach the features, and clean ones the classes
+
+# The authors' values.
+ANNE_LAMBDA_U = 1
+HIDDEN_WIDTH = 256
+PROJECTED_WIDTH = 128
 
 
 def consistency_loss(predicted: Tensor, target: Tensor) -> Tensor:
@@ -205,29 +365,61 @@ def consistency_loss(predicted: Tensor, target: Tensor) -> Tensor:
     return -F.cosine_similarity(predicted, target.detach()).mean()
 
 
+def projection_head(width: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(width, HIDDEN_WIDTH),
+        nn.BatchNorm1d(HIDDEN_WIDTH),
+        nn.ReLU(),
+        nn.Linear(HIDDEN_WIDTH, PROJECTED_WIDTH),
+    )
+
+
+def balanced_draw(index: Tensor, labels: Tensor, count: int) -> Tensor:
+    """`count` of the indices, with replacement, and with equal odds for each of their classes."""
+    y = labels[index]
+    odds = 1 / y.bincount()[y]
+    return index[torch.multinomial(odds, count, replacement=True)]
+
+
 class ANNE(Objective):
-    """One pass of feature consistency over all items; beside each batch, mixup on a class-balanced clean draw."""
+    """An epoch is one pass over all items, with as many clean items drawn beside each batch.
 
-    def __init__(self, width: int, classes: int, batch_size: int, epochs: int, lambda_u: float = 1) -> None:
+    clean = CE on the mixup of two strong views of the drawn items
+    noisy = -cos(predictor(projector(strong view's features)), projector(weak view's features))
+    """
+
+    def __init__(
+        self,
+        width: int,
+        classes: int,
+        batch_size: int,
+        epochs: int,
+        lambda_u: float = ANNE_LAMBDA_U,
+    ) -> None:
         super().__init__(classes, batch_size, epochs, lambda_u)
-        self.projector, self.predictor = (
-            nn.Sequential(nn.Linear(size, 256), nn.BatchNorm1d(256), nn.ReLU(), nn.Linear(256, 128))
-            for size in (width, 128)
-        )
+        self.projector = projection_head(width)
+        self.predictor = projection_head(PROJECTED_WIDTH)
 
-    def forward(self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int) -> Steps:
+    def forward(
+        self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int
+    ) -> Steps:
         is_clean, labels, _ = split
-        rows, pool = batches(torch.arange(len(labels), device=labels.device), self.batch_size), where(is_clean)
-        odds = 1 / labels[pool].bincount()[labels[pool]]
-        drawn = pool[torch.multinomial(odds, sum(map(len, rows)), replacement=True)]
-        clean = [index.repeat(2) for index in drawn.tensor_split(len(rows))]
+        rows = batches(torch.arange(len(labels), device=labels.device), self.batch_size)
+        drawn = balanced_draw(where(is_clean), labels, count=sum(map(len, rows)))
+        clean_batches = [index.repeat(VIEWS) for index in drawn.tensor_split(len(rows))]
 
-        for index, x_clean, x_weak, x_strong in zip(clean, strong(clean), weak(rows), strong(rows), strict=True):
-            x, targets = mixup(x_clean, self.one_hot(labels[index]))
+        served = zip(clean_batches, strong(clean_batches), weak(rows), strong(rows), strict=True)
+        for clean, x_clean, x_weak, x_strong in served:
+            x_mixed, targets = mixup(x_clean, self.one_hot(labels[clean]))
+
             with torch.no_grad():
-                anchor = self.projector(student(x_weak)[0])
-            predicted = self.predictor(self.projector(student(x_strong)[0]))
+                weak_features, _ = student(x_weak)
+                anchor = self.projector(weak_features)
+            strong_features, _ = student(x_strong)
+            predicted = self.predictor(self.projector(strong_features))
+
+            _, logits = student(x_mixed)
             yield {
-                "clean": cross_entropy(student(x)[1], targets),
+                "clean": cross_entropy(logits, targets),
                 "noisy": self.lambda_u * consistency_loss(predicted, anchor),
             }

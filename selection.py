@@ -1,7 +1,11 @@
 """Who teaches whom, and which of a student's labels the teacher trusts. Works when copied alone.
 
-N items, C classes, M networks. `labels` holds one class per item, or -1 for no answer. `answers` is K x 3, a row
-(item, annotator, class) per answer. `probs` (N x C) and `features` (N x D) come from the teacher, in eval mode.
+There are N items, C classes and M networks.
+
+    labels    (N,)     a student's class for each item, or -1 for no answer
+    probs     (N, C)   the teacher's probabilities, from eval mode
+    features  (N, D)   the teacher's features, likewise
+    answers   (K, 3)   a row (item, annotator, class) for each answer that anyone gave
 """
 
 import math
@@ -12,46 +16,116 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-
-class Split(NamedTuple):
-    clean: Tensor  # (N,) bool; never true for an unanswered item
-    labels: Tensor  # (N,) after relabelling
-    weight: Tensor  # (N,) in [0, 1]: how far the label is trusted
-
+TINY = 1e-12  # keeps a divisor from being zero
 
 # ---- The teacher-student sampler: Algorithm 1, lines 10 and 11
 
+LEAST_ODDS = 1e-6  # so that any network can be drawn
+
 
 def sample_students(count: int, skill: Tensor | None = None) -> list[int]:
-    """Every network once: in uniform order or, given `skill` (M,), drawn in proportion to 1 - skill."""
-    odds = torch.ones(count) if skill is None else (1 - skill).clamp_min(1e-6)
+    """Line 10: every network once, in random order.
+
+    Given `skill` (M,), the next student is drawn in proportion to 1 - skill.
+    """
+    odds = torch.ones(count) if skill is None else (1 - skill).clamp_min(LEAST_ODDS)
     return torch.multinomial(odds, count, replacement=False).tolist()
 
 
 def sample_teacher(student: int, count: int, skill: Tensor | None = None) -> int:
-    """Any network but the student: uniformly or, given `skill` (M,), in proportion to it."""
-    odds = torch.ones(count) if skill is None else skill.clamp_min(1e-6)
-    return int(torch.multinomial(odds * (torch.arange(count) != student), 1))
+    """Line 11: any network but the student. Given `skill` (M,), in proportion to it."""
+    odds = torch.ones(count) if skill is None else skill.clamp_min(LEAST_ODDS)
+    odds[student] = 0
+    return int(torch.multinomial(odds, 1))
 
 
 def peer_skill(predicted: Tensor, labels: Tensor) -> Tensor:
-    """For biased selection: the share of the other networks' labels that each one predicts. Both are N x M."""
-    others = ~torch.eye(labels.shape[1], dtype=torch.bool, device=labels.device)
-    hits = (predicted[:, :, None] == labels[:, None, :]).sum(0)
-    return ((hits * others).sum(1) / ((labels >= 0).sum(0) * others).sum(1).clamp_min(1)).cpu()
+    """Ours, for biased selection: the share of the other networks' labels that each one predicts.
+
+    Both arguments are (N, M), with a column per network. Returns (M,).
+    """
+    others = ~torch.eye(labels.shape[1], dtype=torch.bool, device=labels.device)  # (M, M)
+    hits = (predicted[:, :, None] == labels[:, None, :]).sum(0)  # (M, M): by network, on whose
+    given = (labels >= 0).sum(0)  # (M,)
+    skill = (hits * others).sum(1) / (given * others).sum(1).clamp_min(1)
+    return skill.cpu()
 
 
-# ---- Clean/noisy splits: Algorithm 1, line 12
+# ---- Clean or noisy? Algorithm 1, line 12. Each of the three base learners has its own split.
+
+
+class Split(NamedTuple):
+    clean: Tensor  # (N,) bool; never true for an unanswered item
+    labels: Tensor  # (N,) after any relabelling
+    weight: Tensor  # (N,) from 0 to 1: how far the label is trusted
+
+
+def label_loss(probs: Tensor, labels: Tensor) -> Tensor:
+    """The cross-entropy -log p[label] of each item. Every item must have a label."""
+    given = probs.gather(1, labels[:, None].long())[:, 0]
+    return -given.float().clamp_min(1e-30).log()
+
+
+def _answered(probs: Tensor, labels: Tensor) -> Tensor:
+    """Check a split's inputs, and return the indices of the items that have a label."""
+    shapes_fit = probs.ndim == 2 and labels.shape == probs.shape[:1]
+    if not shapes_fit or not 0 <= labels.max() < probs.shape[1]:
+        raise ValueError(
+            "expected N x C probabilities and N labels below C, at least one of them not -1"
+        )
+    answered = (labels >= 0).nonzero()[:, 0]
+    sums = probs.sum(1, dtype=torch.float32)[answered]
+    lowest = probs.amin(1)[answered]
+    if not ((lowest >= 0) & ((sums - 1).abs() < 0.02)).all():  # 0.02 allows for half precision
+        raise ValueError(
+            "each row of probs must be non-negative and sum to 1; for logits, pass "
+            "logits.softmax(1)"
+        )
+    return answered
+
+
+def _split(clean: Tensor, labels: Tensor, weight: Tensor) -> Split:
+    """An epoch needs some clean labels, so a split that has none trusts them all."""
+    if clean.any():
+        return Split(clean, labels, weight)
+    message = "a teacher selected nothing as clean; in such an epoch every answer counts as clean"
+    warnings.warn(message, stacklevel=1)
+    return Split(labels >= 0, labels, (labels >= 0).float())
+
+
+# ---- DivideMix's split (Li, Socher and Hoi 2020)
+
+# The authors' settings for the mixture. ANNE's authors use as many rounds.
+EM_ROUNDS = 10
+GMM_TOLERANCE = 1e-2
+GMM_EXTRA_VARIANCE = 5e-4
 
 
 def gmm_split(probs: Tensor, labels: Tensor) -> Split:
-    """DivideMix (Li et al. 2020): clean labels are the low-loss component of a two-Gaussian mixture."""
+    """A right label tends to have a small loss. Fit two Gaussians to the losses, scaled to [0, 1].
+
+    A label's weight is its posterior for the Gaussian of lower mean. Above 0.5 it is clean.
+    """
     answered = _answered(probs, labels)
     loss = label_loss(probs[answered], labels[answered])
-    loss = (loss - loss.min()) / (loss.max() - loss.min()).clamp_min(1e-12)
+    loss = (loss - loss.min()) / (loss.max() - loss.min()).clamp_min(TINY)
+
     weight = torch.zeros(len(labels), device=labels.device)
-    weight[answered] = 1 - upper_posterior(loss, torch.zeros_like(answered), tolerance=1e-2, extra_variance=5e-4)
+    weight[answered] = 1 - upper_posterior(
+        loss, torch.zeros_like(answered), GMM_TOLERANCE, GMM_EXTRA_VARIANCE
+    )
     return _split(weight > 0.5, labels, weight)
+
+
+# ---- ProMix's split (Xiao et al. 2023)
+
+MOST_CLEAN = 0.9  # the authors stop guessing labels when this share is clean
+FEW_CLASSES = 20  # ours: values published for 10 classes serve up to here, those for 100 above
+
+
+def promix_tau(classes: int) -> float:
+    """The authors' confidence threshold."""
+    return 0.99 if classes <= FEW_CLASSES else 0.95
 
 
 def promix_split(
@@ -63,32 +137,79 @@ def promix_split(
     shares: Tensor | None = None,
     student_probs: Tensor | None = None,
 ) -> Split:
-    """ProMix (Xiao et al. 2023): clean is the union of three sets.
+    """Clean is the union of three sets.
 
-    1. Per class, its ceil(rho * answered * share) labels of smallest loss. `shares` (C,) defaults to 1/C.
-    2. Labels to which the teacher gives more than `tau`: by default 0.99 up to 20 classes, 0.95 above.
-    3. Given `student_probs`: items on which both networks predict one class above `tau`. They take that class,
-       most confident first, until 90% of the answered items are clean.
+    1. Small loss. Each class keeps its best ceil(rho * answered * share) labels. `rho` is the
+       share of labels believed right; the classes' `shares` (C,) are even unless given.
+    2. High confidence. The teacher gives the label more than `tau`.
+    3. Guesses, only if `student_probs` is given. See `agreed_guesses`.
     """
-    answered, classes = _answered(probs, labels), probs.shape[1]
-    tau = (0.99 if classes <= 20 else 0.95) if tau is None else tau
-    shares = torch.ones(classes, dtype=torch.double) / classes if shares is None else shares.double()
-    quota = (rho * len(answered) * shares.to(labels.device) - 1e-4).ceil()  # 1e-4: rounding error must not add one
+    answered = _answered(probs, labels)
+    classes = probs.shape[1]
+    if tau is None:
+        tau = promix_tau(classes)
+    if shares is None:
+        shares = torch.ones(classes, dtype=torch.double) / classes
 
-    given = probs[answered, labels[answered]]
-    order = answered[given.argsort(descending=True, stable=True)]
+    quota = rho * len(answered) * shares.double().to(labels.device)  # (C,)
+    quota = (quota - 1e-4).ceil()  # rounding error must not add one
+    confidence = probs[answered, labels[answered]]
+    best_first = answered[confidence.argsort(descending=True, stable=True)]
     clean = torch.zeros_like(labels, dtype=torch.bool)
-    clean[order] = rank_in_class(labels[order]) < quota[labels[order]]
-    clean[answered] |= given > tau
+    clean[best_first] = rank_in_class(labels[best_first]) < quota[labels[best_first]]
+
+    clean[answered] |= confidence > tau
 
     if student_probs is not None:
-        (top, guess), (student_top, student_guess) = probs.max(1), student_probs.max(1)
-        agreed = (guess == student_guess) & (top > tau) & (student_top > tau) & ~clean & (labels >= 0)
-        room = max(0, int(0.9 * len(answered)) - int(clean.sum()))
-        taken = ((top + student_top) * agreed).topk(min(room, int(agreed.sum()))).indices
-        clean[taken] = True
-        labels = labels.index_put((taken,), guess[taken])
+        room = max(0, int(MOST_CLEAN * len(answered)) - int(clean.sum()))
+        doubted = (labels >= 0) & ~clean
+        guessed = agreed_guesses(probs, student_probs, doubted, tau, room)
+        clean[guessed] = True
+        labels = labels.clone()
+        labels[guessed] = probs[guessed].argmax(1).to(labels.dtype)
     return _split(clean, labels, clean.float())
+
+
+def agreed_guesses(
+    probs: Tensor, student_probs: Tensor, doubted: Tensor, tau: float, room: int
+) -> Tensor:
+    """The indices of `doubted` (N,) items to which both networks give one class more than `tau`.
+
+    If there are more than `room`, the most confident are taken.
+    """
+    teacher_top, teacher_class = probs.max(1)
+    student_top, student_class = student_probs.max(1)
+    both_sure = (teacher_top > tau) & (student_top > tau)
+    agreed = doubted & both_sure & (teacher_class == student_class)
+    confidence = (teacher_top + student_top) * agreed
+    return confidence.topk(min(room, int(agreed.sum()))).indices
+
+
+def rank_in_class(y: Tensor) -> Tensor:
+    """For each item, how many earlier items have its class: [7, 3, 7, 7] gives [0, 0, 1, 2]."""
+    in_order, order = y.sort(stable=True)
+    class_start = torch.searchsorted(in_order, in_order)
+    rank = torch.arange(len(y), device=y.device) - class_start
+    return rank[order.argsort()]
+
+
+# ---- ANNE's split (Cordeiro and Carneiro 2025)
+
+# The authors' values.
+GAMMA_R = 0.9
+GAMMA_E = 0.5
+K_MIN = 40
+MOST_NEIGHBOURS = 200
+RADIUS_STEPS = 100  # the cosine radius moves in steps of 1 / 100
+OTSU_BINS = 1000
+SMALLEST_CLASS = 5  # a class of fewer items is all clean
+EIGEN_TOLERANCE = 1e-6
+EIGEN_EXTRA_VARIANCE = 1e-6
+
+# Ours, for speed.
+POWER_ITERATIONS = 20
+TILE = 32
+SIMILARITY_BLOCK = 2**24  # how many cosines are held at once
 
 
 def anne_split(
@@ -96,211 +217,309 @@ def anne_split(
     probs: Tensor,
     labels: Tensor,
     *,
-    gamma_r: float = 0.9,
-    gamma_e: float = 0.5,
-    k_min: int = 40,
+    gamma_r: float = GAMMA_R,
+    gamma_e: float = GAMMA_E,
+    k_min: int = K_MIN,
     rule: str = "published",
 ) -> Split:
-    """ANNE (Cordeiro and Carneiro 2025): eigenvectors judge the confident items, neighbours the unsure ones.
+    """Judge a label by where its item lies among the teacher's features.
 
-    A prediction above `gamma_r` replaces the label first. rule="teacher" is ours: the teacher's probabilities also
-    shape the eigenvectors and the votes, so that a class swamped by wrong labels does not vouch for them.
+    1. A prediction above `gamma_r` replaces the label.
+    2. The teacher's confidence divides the items into confident and unsure ones.
+    3. A confident item is clean if it lies along its class's main direction, with a posterior
+       above `gamma_e`.
+    4. An unsure item is clean if its neighbours vote for its label. At least `k_min` vote.
+
+    rule="teacher" is ours. The teacher's probabilities then also shape the directions and the
+    votes, so that a class swamped by wrong labels does not vouch for them.
     """
     if rule not in ("published", "teacher"):
         raise ValueError(f"rule must be 'published' or 'teacher', not {rule!r}")
     answered = _answered(probs, labels)
-    h, p = F.normalize(features[answered].float(), dim=1), probs[answered].float()
-    confidence, guess = p.max(1)
-    y = torch.where(confidence > gamma_r, guess, labels[answered])
-    # `say` weighs an item in its class's eigenvector.
-    votes, say = torch.zeros_like(p).scatter_(1, y[:, None], 1.0), torch.ones_like(confidence)
-    if rule == "teacher":
-        votes, say = (votes + p) / 2, p.gather(1, y[:, None])[:, 0]
+    h = F.normalize(features[answered].float(), dim=1)  # (A, D), for the A answered items
+    p = probs[answered].float()  # (A, C)
 
+    # Step 1
+    confidence, predicted = p.max(1)
+    y = torch.where(confidence > gamma_r, predicted, labels[answered])  # (A,)
+
+    # Step 2
+    is_unsure = confidence < otsu_threshold(confidence)
+    unsure = is_unsure.nonzero()[:, 0]
+
+    # Step 3, for all items: the unsure ones help to find the directions.
+    say = torch.ones_like(confidence)  # (A,): how much an item counts towards its class's direction
+    if rule == "teacher":
+        say = p.gather(1, y[:, None])[:, 0]
     keep = eigenvector_posterior(h, y, say) > gamma_e
-    unsure = (confidence < otsu_threshold(confidence)).nonzero()[:, 0]
-    fewest = torch.where(confidence[unsure] < confidence[unsure].mean(), 2 * k_min, k_min)
+
+    # Step 4. The less sure half or so of the unsure items ask twice as many neighbours.
+    votes = torch.zeros_like(p).scatter_(1, y[:, None], 1.0)  # (A, C), one-hot
+    if rule == "teacher":
+        votes = (votes + p) / 2
+    least_sure = confidence[unsure] < confidence[unsure].mean()
+    fewest = torch.where(least_sure, 2 * k_min, k_min)
     keep[unsure] = neighbours_agree(h, y, votes, unsure, fewest)
 
-    clean = torch.zeros_like(labels, dtype=torch.bool).index_put((answered,), keep)
-    return _split(clean, labels.index_put((answered,), y.to(labels.dtype)), clean.float())
-
-
-def label_loss(probs: Tensor, labels: Tensor) -> Tensor:
-    """The cross-entropy -log p[label] of each item. Every item must have a label."""
-    return -probs.gather(1, labels[:, None].long())[:, 0].float().clamp_min(1e-30).log()
-
-
-def rank_in_class(y: Tensor) -> Tensor:
-    """How many earlier items have the same class."""
-    classes, order = y.sort(stable=True)
-    return (torch.arange(len(y), device=y.device) - torch.searchsorted(classes, classes))[order.argsort()]
-
-
-def upper_posterior(values: Tensor, groups: Tensor, tolerance: float, extra_variance: float) -> Tensor:
-    """Fit two Gaussians to each group's values, all groups at once: k-means, then at most ten rounds of EM.
-
-    Returns each value's posterior for the component with the higher mean; 0.5 where a group's values are all equal.
-    """
-    x, count = values.double()[:, None], int(groups.max()) + 1
-
-    def total(rows: Tensor) -> Tensor:
-        return rows.new_zeros(count, rows.shape[1]).index_add_(0, groups, rows)
-
-    def mean_of(rows: Tensor, member: Tensor) -> Tensor:
-        return total(member * rows) / total(member).clamp_min(1e-12)
-
-    everyone = torch.ones_like(x)
-    cut = mean_of(x, everyone)
-    flat = mean_of((x - cut[groups]) ** 2, everyone)[:, 0] < 1e-14
-    for _ in range(10):
-        member = torch.cat([x <= cut[groups], x > cut[groups]], 1).double()
-        cut = mean_of(x, member).mean(1, keepdim=True)
-
-    fit, moving = torch.full_like(cut, -math.inf), torch.ones_like(cut, dtype=torch.bool)
-    for step in range(11):
-        mean = mean_of(x, member)
-        gap = (x - mean[groups]) ** 2
-        variance = mean_of(gap, member) + extra_variance
-        joint = (total(member).log() - variance.log() / 2)[groups] - gap / (2 * variance[groups])
-        if step < 10:  # a group that has converged keeps its memberships, and with them its Gaussians
-            member = torch.where(moving[groups], joint.softmax(1), member)
-            fit, before = mean_of(joint.logsumexp(1, keepdim=True), everyone), fit
-            moving &= (fit - before).abs() >= tolerance
-    return torch.where(flat[groups], 0.5, joint.softmax(1).gather(1, mean.argmax(1)[groups, None])[:, 0]).float()
+    clean = torch.zeros_like(labels, dtype=torch.bool)
+    clean[answered] = keep
+    labels = labels.clone()
+    labels[answered] = y.to(labels.dtype)
+    return _split(clean, labels, clean.float())
 
 
 def otsu_threshold(confidence: Tensor) -> float:
-    """The cut, in steps of 0.001, that maximises (n1 (m1 - m)^2 + n2 (m2 - m)^2) / (n1 s1 + n2 s2)."""
+    """Step 2: the cut, in steps of 0.001, that best parts low confidences from high ones.
+
+    It maximises (n1 (m1 - m)^2 + n2 (m2 - m)^2) / (n1 s1 + n2 s2), the authors' variant of Otsu's
+    rule. Each side has n values of mean m1 or m2 and deviation s, and m is the mean of all.
+    """
     x = confidence.double()
-    moments = torch.stack([torch.ones_like(x), x, x * x], 1)
-    below = x.new_zeros(1000, 3).index_add_(0, (x * 1000).long().clamp_max(999), moments).cumsum(0)
-    n, first, second = torch.stack([below, below[-1] - below]).unbind(2)
-    mean = first / n
-    deviation = (second / n - mean**2).clamp_min(0).sqrt()
-    score = (n * (mean - x.mean()) ** 2).sum(0) / ((n * deviation).sum(0) + 1e-12)
-    possible = (n > 0).all(0)
-    return (int(score.where(possible, -1).argmax()) + 1) / 1000 if possible.any() else 0.0
+    bins = (x * OTSU_BINS).long().clamp_max(OTSU_BINS - 1)
+    moments = torch.stack([torch.ones_like(x), x, x * x], 1)  # (A, 3)
+    below = x.new_zeros(OTSU_BINS, 3).index_add_(0, bins, moments).cumsum(0)  # (cuts, 3)
+    above = below[-1] - below
+
+    n, total, total_of_squares = torch.stack([below, above]).unbind(2)  # each (2 sides, cuts)
+    mean = total / n
+    deviation = (total_of_squares / n - mean**2).clamp_min(0).sqrt()
+    between = (n * (mean - x.mean()) ** 2).sum(0)  # (cuts,)
+    within = (n * deviation).sum(0)
+    score = between / (within + TINY)
+
+    has_two_sides = (n > 0).all(0)
+    if not has_two_sides.any():
+        return 0.0
+    best_bin = int(score.where(has_two_sides, -1).argmax())
+    return (best_bin + 1) / OTSU_BINS
 
 
 def eigenvector_posterior(h: Tensor, y: Tensor, say: Tensor) -> Tensor:
-    """How surely |h . u| is among its class's high scores; u is the top singular vector of that class's sqrt(say) h."""
-    # Sort the rows into zero-padded tiles of 32, one class to a tile, so that all classes share each matrix product.
-    sizes = y.bincount()
-    counts = (sizes + 31) // 32
-    slot, owner = 32 * (counts.cumsum(0) - counts)[y] + rank_in_class(y), torch.repeat_interleave(counts)
-    tiles = h.new_zeros(32 * len(owner), h.shape[1]).index_copy_(0, slot, h).view(len(owner), 32, -1)
-    weight = say.new_zeros(32 * len(owner)).index_copy_(0, slot, say).view(-1, 1, 32)
-    projection = torch.ones_like(weight)
-    for _ in range(20):  # power iteration from the class mean, which is already close: far cheaper than an SVD
-        u = h.new_zeros(len(sizes), 1, h.shape[1]).index_add_(0, owner, (weight * projection) @ tiles)
-        projection = F.normalize(u, dim=2, eps=1e-30)[owner] @ tiles.mT
-    score = projection.flatten()[slot].abs()
-    return upper_posterior(score, y, tolerance=1e-6, extra_variance=1e-6).masked_fill(sizes[y] < 5, 1.0)
+    """Step 3: how surely each item is among the well aligned ones of its class. Returns (A,)."""
+    posterior = upper_posterior(alignment(h, y, say), y, EIGEN_TOLERANCE, EIGEN_EXTRA_VARIANCE)
+    class_size = y.bincount()[y]
+    return posterior.masked_fill(class_size < SMALLEST_CLASS, 1.0)
+
+
+def alignment(h: Tensor, y: Tensor, say: Tensor) -> Tensor:
+    """|h . u| for each item, where u is the top singular vector of its class's rows sqrt(say) h.
+
+    Power iteration finds u far sooner than an SVD: repeat u <- sum(say (h . u) h), and normalise.
+    """
+    # Lay the rows out in T tiles, padded with zeros and with one class to a tile, so that one
+    # batched product serves all classes.
+    tiles_per_class = (y.bincount() + TILE - 1) // TILE  # (C,)
+    first_tile = tiles_per_class.cumsum(0) - tiles_per_class
+    class_of_tile = torch.repeat_interleave(tiles_per_class)  # (T,)
+    slot = TILE * first_tile[y] + rank_in_class(y)  # (A,): each row's place in the layout
+    slots = TILE * len(class_of_tile)
+    width = h.shape[1]
+    tiles = h.new_zeros(slots, width).index_copy_(0, slot, h).view(-1, TILE, width)  # (T, TILE, D)
+    weight = say.new_zeros(slots).index_copy_(0, slot, say).view(-1, 1, TILE)  # (T, 1, TILE)
+
+    projection = torch.ones_like(weight)  # h . u; ones make the first u the class's mean
+    for _ in range(POWER_ITERATIONS):
+        tile_sums = (weight * projection) @ tiles  # (T, 1, D)
+        u = h.new_zeros(len(tiles_per_class), 1, width).index_add_(0, class_of_tile, tile_sums)
+        u = F.normalize(u, dim=2, eps=1e-30)  # (C, 1, D)
+        projection = u[class_of_tile] @ tiles.mT  # (T, 1, TILE)
+    return projection.flatten()[slot].abs()
+
+
+def upper_posterior(
+    values: Tensor, groups: Tensor, tolerance: float, extra_variance: float
+) -> Tensor:
+    """Fit two Gaussians to each group's values. Return each value's posterior for the upper one.
+
+    `values` and `groups` are (A,), for G groups. A group of equal values gets 0.5.
+    """
+    x = values.double()[:, None]  # (A, 1)
+    everyone = torch.ones_like(x)
+    group_count = int(groups.max()) + 1
+
+    def total(rows: Tensor) -> Tensor:
+        """Sum (A, k) rows within each group, to (G, k)."""
+        return rows.new_zeros(group_count, rows.shape[1]).index_add_(0, groups, rows)
+
+    def average(rows: Tensor, member: Tensor) -> Tensor:
+        return total(member * rows) / total(member).clamp_min(TINY)
+
+    def fit_gaussians(member: Tensor) -> tuple[Tensor, Tensor]:
+        """From memberships (A, 2): the means (G, 2), and log(size * density) of each value."""
+        mean = average(x, member)
+        squared_gap = (x - mean[groups]) ** 2  # (A, 2)
+        variance = average(squared_gap, member) + extra_variance  # (G, 2)
+        log_peak = total(member).log() - variance.log() / 2  # (G, 2)
+        return mean, log_peak[groups] - squared_gap / (2 * variance[groups])
+
+    # Start from two-means: move a cut to midway between the means on its two sides.
+    cut = average(x, everyone)  # (G, 1)
+    is_flat = average((x - cut[groups]) ** 2, everyone)[:, 0] < 1e-14  # (G,)
+    for _ in range(EM_ROUNDS):
+        member = torch.cat([x <= cut[groups], x > cut[groups]], 1).double()  # (A, 2)
+        cut = average(x, member).mean(1, keepdim=True)
+
+    # EM. A group whose likelihood has settled keeps its memberships, and so its Gaussians.
+    likelihood = torch.full_like(cut, -math.inf)  # (G, 1)
+    moving = torch.ones_like(cut, dtype=torch.bool)
+    for _ in range(EM_ROUNDS):
+        _, log_joint = fit_gaussians(member)
+        member = torch.where(moving[groups], log_joint.softmax(1), member)
+        before = likelihood
+        likelihood = average(log_joint.logsumexp(1, keepdim=True), everyone)
+        moving &= (likelihood - before).abs() >= tolerance
+
+    mean, log_joint = fit_gaussians(member)
+    upper = mean.argmax(1)[groups, None]  # (A, 1)
+    posterior = log_joint.softmax(1).gather(1, upper)[:, 0]
+    return torch.where(is_flat[groups], 0.5, posterior).float()
 
 
 def neighbours_agree(h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min: Tensor) -> Tensor:
-    """Whether each query's label wins its neighbours' `votes` (N x C), each class divided by its overall share.
+    """Step 4: whether each query's label wins the `votes` (A, C) of its neighbours.
 
-    The cosine radius drops from 0.99 in steps of 0.01 until it holds k_min items; at most the nearest 200 vote.
-    That radius is the k_min-th similarity rounded down, so one top-200 search replaces the loop.
+    `queries` (Q,) are indices, and `k_min` (Q,) is how many neighbours each needs, itself
+    included. The authors lower a cosine radius from 0.99, in steps of 0.01, until it holds that
+    many, and let at most the nearest 200 vote. That radius is the k_min-th cosine rounded down, so
+    one search for the nearest 200 does the same.
     """
-    votes = votes / votes.sum(0).clamp_min(1e-12)
-    block, agree = max(1, 2**24 // len(h)), []
-    for rows, k in zip(queries.split(block), k_min.clamp_max(min(200, len(h))).split(block), strict=True):
-        similarity, nearest = (h[rows] @ h.T).topk(min(200, len(h)))
-        step = (similarity * 100).floor()
-        inside = step >= step.gather(1, k[:, None] - 1).clamp_max(99)
-        tally = F.embedding_bag(nearest, votes, mode="sum", per_sample_weights=inside.float())
-        agree.append(tally.gather(1, y[rows, None])[:, 0] >= tally.amax(1))
+    votes = votes / votes.sum(0).clamp_min(TINY)  # so that a large class does not win by its size
+    most = min(MOST_NEIGHBOURS, len(h))
+    k_min = k_min.clamp_max(most)
+    block = max(1, SIMILARITY_BLOCK // len(h))
+
+    agree = []
+    for rows, needed in zip(queries.split(block), k_min.split(block), strict=True):
+        cosine, nearest = (h[rows] @ h.T).topk(most)  # each (block, most), nearest first
+        level = (cosine * RADIUS_STEPS).floor()
+        radius = level.gather(1, needed[:, None] - 1).clamp_max(RADIUS_STEPS - 1)  # (block, 1)
+        inside = (level >= radius).float()
+        tally = F.embedding_bag(nearest, votes, mode="sum", per_sample_weights=inside)  # (block, C)
+        own_tally = tally.gather(1, y[rows, None])[:, 0]
+        agree.append(own_tally >= tally.amax(1))
     return torch.cat(agree)
 
 
-def _answered(probs: Tensor, labels: Tensor) -> Tensor:
-    if probs.ndim != 2 or labels.shape != probs.shape[:1] or not 0 <= labels.max() < probs.shape[1]:
-        raise ValueError("expected N x C probabilities and N labels below C, at least one of them not -1")
-    return (labels >= 0).nonzero()[:, 0]
+# ---- Ours, from here on. First: which labels each network learns.
 
-
-def _split(clean: Tensor, labels: Tensor, weight: Tensor) -> Split:
-    if clean.any():
-        return Split(clean, labels, weight)
-    warnings.warn("a teacher selected nothing as clean; in such an epoch every answer counts as clean", stacklevel=1)
-    return Split(labels >= 0, labels, (labels >= 0).float())
-
-
-# ---- What feeds them: each network's labels, and how noisy they are
+MOST_OWN_NETWORKS = 8
 
 
 def has_own_networks(answers: Tensor, items: int) -> bool:
-    """Whether each annotator can carry a network: there are 2 to 8, and each answered half of the items."""
-    counts = answers[:, 1].bincount()
-    return 2 <= len(counts) <= 8 and bool((2 * counts >= items).all())
+    """Whether each annotator can carry a network: 2 to 8 of them, each with half of the items."""
+    given = answers[:, 1].bincount()
+    return 2 <= len(given) <= MOST_OWN_NETWORKS and bool((2 * given >= items).all())
 
 
 def columns(answers: Tensor, items: int) -> Tensor:
-    """The answers as an N x M matrix, a column per annotator."""
+    """The answers as an (N, M) matrix, with a column per annotator and -1 for no answer."""
     item, annotator, label = answers.unbind(1)
-    return label.new_full((items, int(annotator.max()) + 1), -1).index_put((item, annotator), label)
+    matrix = label.new_full((items, int(annotator.max()) + 1), -1)
+    matrix[item, annotator] = label
+    return matrix
 
 
 def deal(answers: Tensor, items: int, networks: int | None, seed: int, epoch: int = 0) -> Tensor:
-    """Deal each item's shuffled answers to the networks, starting again when they run out. Returns N x M.
+    """Each network's labels, (N, M). With networks=None each annotator has a network.
 
-    An item with more answers than networks goes on through them in the next epoch, so that all are used.
-    With networks=None nothing is dealt: each annotator has a network.
+    A crowd's workers have too few answers for that. So each item's answers are shuffled and dealt
+    like cards, starting again when they run out. An item with more answers than networks goes on
+    through them in the next epoch, so that all are used.
     """
     if networks is None:
         return columns(answers, items)
     shuffle = torch.randperm(len(answers), generator=torch.Generator().manual_seed(seed))
     item, _, label = answers[shuffle.to(answers.device)].unbind(1)
-    label, count = label[item.argsort(stable=True)], item.bincount(minlength=items)[:, None]
-    seat = torch.arange(networks, device=item.device) + epoch * networks * (count > networks)
-    position = count.cumsum(0) - count + seat % count.clamp_min(1)
-    return torch.where(count > 0, label[position.clamp_max(len(label) - 1)], -1)
+    deck = label[item.argsort(stable=True)]  # (K,): item 0's answers, then item 1's, and so on
+    count = item.bincount(minlength=items)[:, None]  # (N, 1)
+    start = count.cumsum(0) - count
+
+    already_dealt = torch.where(count > networks, epoch * networks, 0)  # (N, 1)
+    turn = already_dealt + torch.arange(networks, device=item.device)  # (N, M)
+    position = start + turn % count.clamp_min(1)
+    return torch.where(count > 0, deck[position.clamp_max(len(deck) - 1)], -1)
+
+
+# ---- How noisy the answers are, and how even the classes, without any true label
+
+NOISE_RANGE = (0.01, 0.9)  # agreement can be perfect, or fall below chance
+LEAST_SKILL = 1e-2
+SKILL_ROUNDS = 30
+MOST_MOVED_PAIRS = 0.2
+
+
+def _pairs_per_class(answers: Tensor, classes: int) -> Tensor:
+    """For each class, how many ordered pairs of answers to one item both name it. (C,)"""
+    item, _, label = answers.unbind(1)
+    choices, votes = (item * classes + label).unique(return_counts=True)
+    pairs = votes.new_zeros(classes)
+    return pairs.index_add_(0, choices % classes, votes * (votes - 1))
 
 
 def agreement(answers: Tensor) -> float | None:
     """The share of pairs of answers to one item that agree; None if no item has two."""
-    per_item, classes = answers[:, 0].bincount(), answers[:, 2].max() + 1
-    per_choice = (answers[:, 0] * classes + answers[:, 2]).unique(return_counts=True)[1]
+    per_item = answers[:, 0].bincount()
     pairs = int((per_item * (per_item - 1)).sum())
-    return int((per_choice * (per_choice - 1)).sum()) / pairs if pairs else None
+    if pairs == 0:
+        return None
+    classes = int(answers[:, 2].max()) + 1
+    return int(_pairs_per_class(answers, classes).sum()) / pairs
 
 
 def estimate_noise(answers: Tensor, classes: int, *, each: bool = False) -> Tensor | None:
-    """Error rates from agreement alone: one for the crowd, or one for `each` annotator. None without overlap.
+    """Error rates from agreement: (1,) for the crowd, or (M,) for `each` annotator.
 
-    Annotators of accuracy a and b agree on ab + (1 - a)(1 - b)/(C - 1) of their common items. On a scale where
-    chance is 0 and certainty is 1 that is a plain product, which least squares then solves for each factor.
+    Annotators of accuracy a and b agree on ab + (1 - a)(1 - b) / (C - 1) of their common items.
+    Call an accuracy "skill" on a scale where chance is 0 and certainty is 1. On that scale their
+    agreement is the product of their skills. Returns None if no item has two answers.
     """
-    overall, chance = agreement(answers), 1 / classes
+    overall = agreement(answers)
     if overall is None:
         return None
-    skill = torch.tensor([max(1e-4, (overall - chance) / (1 - chance)) ** 0.5])
+    chance = 1 / classes
+    product = max(LEAST_SKILL**2, (overall - chance) / (1 - chance))
+    skill = torch.tensor([product**0.5])
     if each:
-        z = columns(answers, int(answers[:, 0].max()) + 1).cpu()
-        both = (z[:, :, None] >= 0) & (z[:, None, :] >= 0) & ~torch.eye(z.shape[1], dtype=torch.bool)
-        common = both.sum(0).float()
-        product = ((both & (z[:, :, None] == z[:, None, :])).sum(0) - chance * common) / (1 - chance)
-        skill = skill.expand(z.shape[1])
-        for _ in range(30):  # half steps from one shared value, where two annotators, who cannot be told apart, stay
-            skill = ((skill + product @ skill / (common @ skill**2).clamp_min(1e-9)) / 2).clamp(1e-2, 1)
-    return ((1 - skill) * (1 - chance)).clamp(0.01, 0.9)
+        skill = _skill_of_each(answers, chance, start=skill)
+    return ((1 - skill) * (1 - chance)).clamp(*NOISE_RANGE)
+
+
+def _skill_of_each(answers: Tensor, chance: float, start: Tensor) -> Tensor:
+    """The skills (M,) whose products best fit the agreement of each pair, by least squares."""
+    labels = columns(answers, int(answers[:, 0].max()) + 1).cpu()  # (N, M)
+    first = labels[:, :, None]
+    second = labels[:, None, :]
+    others = ~torch.eye(labels.shape[1], dtype=torch.bool)
+    both_answered = (first >= 0) & (second >= 0) & others  # (N, M, M)
+    common = both_answered.sum(0).float()  # (M, M)
+    agreed = (both_answered & (first == second)).sum(0)
+    above_chance = (agreed - chance * common) / (1 - chance)  # common * skill * skill, ideally
+
+    # Two annotators cannot be told apart. Half steps from one shared value leave them equal.
+    skill = start.expand(labels.shape[1])
+    for _ in range(SKILL_ROUNDS):
+        best_fit = above_chance @ skill / (common @ skill**2).clamp_min(1e-9)
+        skill = ((skill + best_fit) / 2).clamp(LEAST_SKILL, 1)
+    return skill
 
 
 def class_shares(answers: Tensor, classes: int) -> Tensor:
-    """Each class's share of the answers, with one added to every count."""
+    """Each class's share of the answers, (C,), with one added to every count."""
     counts = answers[:, 2].bincount(minlength=classes) + 1
     return counts / counts.sum()
 
 
 def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
-    """Whether the answers' uneven class shares can be put down to errors, which pile up on favourite classes.
+    """Whether uneven class shares can be put down to errors, which pile up on favourite classes.
 
-    To even the classes out, one must move fewer answers than are wrong, and under a fifth of the agreeing pairs.
+    To even the classes out, one must move fewer answers than are wrong, and under a fifth of the
+    pairs that agree.
     """
-    choices, votes = (answers[:, 0] * classes + answers[:, 2]).unique(return_counts=True)
-    pairs = (choices % classes).bincount(votes * (votes - 1), minlength=classes)
-    moves = [(shares - 1 / classes).abs().sum() / 2 for shares in (class_shares(answers, classes), pairs / pairs.sum())]
-    return bool(moves[0] < noise and moves[1] < 0.2)
+
+    def must_move(shares: Tensor) -> Tensor:
+        return (shares - 1 / classes).abs().sum() / 2
+
+    pairs = _pairs_per_class(answers, classes).double()
+    errors_suffice = must_move(class_shares(answers, classes)) < noise
+    pairs_are_even = must_move(pairs / pairs.sum()) < MOST_MOVED_PAIRS
+    return bool(errors_suffice and pairs_are_even)
