@@ -210,6 +210,7 @@ EIGEN_EXTRA_VARIANCE = 1e-6
 POWER_ITERATIONS = 20
 TILE = 32
 SIMILARITY_BLOCK = 2**24  # how many cosines are held at once
+MOST_SEARCHED = 50_000  # items among which one item's neighbours are sought: all of CIFAR
 
 
 def anne_split(
@@ -383,6 +384,8 @@ def neighbours_agree(h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min
     many, and let at most the nearest 200 vote. That radius is the k_min-th cosine rounded down, so
     one search for the nearest 200 does the same.
     """
+    if len(h) > MOST_SEARCHED:
+        return _agree_within_samples(h, y, votes, queries, k_min)
     votes = votes / votes.sum(0).clamp_min(TINY)  # so that a large class does not win by its size
     most = min(MOST_NEIGHBOURS, len(h))
     k_min = k_min.clamp_max(most)
@@ -398,6 +401,27 @@ def neighbours_agree(h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min
         own_tally = tally.gather(1, y[rows, None])[:, 0]
         agree.append(own_tally >= tally.amax(1))
     return torch.cat(agree)
+
+
+def _agree_within_samples(
+    h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min: Tensor
+) -> Tensor:
+    """Ours: part many items into equal random samples, and let each query search its own.
+
+    The cost then grows with the number of items, and not with its square.
+    """
+    samples = math.ceil(len(h) / MOST_SEARCHED)
+    shuffle = torch.randperm(len(h), generator=torch.Generator().manual_seed(0))
+    sample_of = shuffle.to(h.device) % samples  # (A,)
+    row_in_sample = rank_in_class(sample_of)
+
+    agree = torch.zeros_like(queries, dtype=torch.bool)
+    for sample in range(samples):
+        inside = sample_of == sample
+        asked = inside[queries]
+        rows = row_in_sample[queries[asked]]
+        agree[asked] = neighbours_agree(h[inside], y[inside], votes[inside], rows, k_min[asked])
+    return agree
 
 
 # ---- Ours, from here on. First: which labels each network learns.

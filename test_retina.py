@@ -230,6 +230,31 @@ def test_batched_anne_matches_a_plain_loop(rule, n, classes):
     assert torch.equal(split.clean, clean) and torch.equal(split.labels, y) and 0.2 < clean.float().mean() < 0.9
 
 
+def test_anne_searches_samples_of_many_items(monkeypatch):
+    h, p, z, y = scene(4000, 5, 3, missing=0)
+    whole = selection.anne_split(h, p, z)
+    monkeypatch.setattr(selection, "MOST_SEARCHED", 4000)
+    assert torch.equal(selection.anne_split(h, p, z).clean, whole.clean)
+
+    monkeypatch.setattr(selection, "MOST_SEARCHED", 1100)
+    random_state = torch.get_rng_state()
+    sampled = selection.anne_split(h, p, z)
+    precision = [(one.labels == y)[one.clean].float().mean() for one in (whole, sampled)]
+    assert 0.9 < (sampled.clean == whole.clean).float().mean() < 1
+    assert abs(precision[0] - precision[1]) < 0.01
+    assert torch.equal(selection.anne_split(h, p, z).clean, sampled.clean)
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+@pytest.mark.parametrize("name", SPLITS)
+def test_a_split_refuses_logits_and_takes_half_precision(name):
+    h, p, z, _ = scene(60, 3, 0)
+    for logits in (p.log(), 5 * p, p.log() - p.log().mean(1, keepdim=True) + 1 / 3):
+        with pytest.raises(ValueError, match=r"logits\.softmax"):
+            SPLITS[name](h, logits, z)
+    assert SPLITS[name](h, p.bfloat16(), z).clean.any()
+
+
 def test_promix_split_worked_example():
     p0 = T([0.9, 0.8, 0.7, 0.6, 0.4, 0.3, 0.03, 0.02, 0.01, 0.5])
     p, z = torch.stack([p0, 1 - p0], 1), T([0, 0, 0, 0, 1, 1, 0, 0, 0, 0])
