@@ -183,16 +183,25 @@ def sklearn_upper(values, tolerance, extra):
         "means_init": [[half.mean()] for half in halves],
         "precisions_init": [[[1 / (half.var() + extra)]] for half in halves],
     }
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         mixture = GaussianMixture(2, max_iter=10, tol=tolerance, reg_covar=extra, **start).fit(x[:, None])
     return T(mixture.predict_proba(x[:, None])[:, mixture.means_.argmax()]).float()
 
 
-def test_gmm_split_matches_scikit_learn():
-    _, p, z, _ = scene(500, 5, 1, missing=0)
-    loss = F.nll_loss(p.log(), z, reduction="none")
-    expected = 1 - sklearn_upper((loss - loss.min()) / (loss.max() - loss.min()), 1e-2, 5e-4)
-    assert torch.allclose(selection.gmm_split(p, z).weight, expected, atol=1e-4)
+def test_the_batched_mixture_matches_scikit_learn():
+    groups = torch.randint(6, (900,))
+    values = torch.randn(900) * (1 + groups) + 4 * groups * (torch.rand(900) < 0.3)
+    posterior = selection.upper_posterior(values, groups, tolerance=1e-3, extra_variance=1e-6)
+    for group in range(6):
+        expected = sklearn_upper(values[groups == group], 1e-3, 1e-6)
+        assert torch.allclose(posterior[groups == group], expected, atol=1e-4)
+
+
+def test_gmm_split_worked_example():
+    given = T([0.9, 0.02, 0.8, 0.03, 0.85, 0.5])  # the last item has no answer
+    split = selection.gmm_split(torch.stack([given, 1 - given], 1), T([0, 0, 0, 0, 0, -1]))
+    assert split.weight.tolist() == pytest.approx([1, 0, 1, 0, 1, 0], abs=1e-3)
 
 
 def anne_item_by_item(features, p, z, rule):
@@ -271,7 +280,8 @@ def test_promix_split_worked_example():
 
 
 def test_equal_losses_fall_back_to_all_answers_with_one_warning():
-    with warnings.catch_warnings(record=True, action="default") as caught:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
         splits = [selection.gmm_split(torch.full((4, 2), 0.5), T([0, 1, -1, 0])) for _ in range(3)]
     assert len(caught) == 1 and splits[2].clean.tolist() == [True, True, False, True]
 
