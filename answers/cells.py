@@ -1,0 +1,56 @@
+"""Comparing the text in cells, and pointing at a wrong one."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+INVISIBLE = re.compile("[\0\xad\u200b\u200e\u200f\ufeff]")
+FINAL_FULL_STOP = re.compile(r"(?<=\w)\.$")
+# "3,0" and "3,00" have a decimal comma, but "3,000" may be three thousand.
+WHOLE_NUMBER = re.compile(r"(?:\+|(?P<minus>-))?0*(?P<digits>\d+)(?:\.0*|,00?)?")
+QUOTED_CHARACTERS = 80  # of a cell, in an error message
+
+
+def fold(text: str) -> str:
+    """The key that decides whether two names are one.
+
+    Case, spacing, Unicode form and a final full stop do not count, and 3.0 and 03 are 3.
+    """
+    text = unicodedata.normalize("NFKC", text)
+    text = INVISIBLE.sub("", text)
+    words = text.casefold().split()
+    text = FINAL_FULL_STOP.sub("", " ".join(words))
+    number = WHOLE_NUMBER.fullmatch(text)
+    if number is None:
+        return text
+    sign = number["minus"] or ""
+    return sign + number["digits"]
+
+
+def numbers(keys: Iterable[str]) -> bool:
+    """Whether every folded key is a whole number. True if there are no keys."""
+    return all(re.fullmatch(r"-?\d+", key) for key in keys)
+
+
+def each(column: pd.Series, function: Callable[[str], Any]) -> pd.Series:
+    """`column.map(function)`, with one call per distinct value."""
+    results = {value: function(value) for value in column.unique().tolist()}
+    return column.map(results)
+
+
+def forbid(column: pd.Series, mask: pd.Series, problem: str, path: Path | None = None) -> None:
+    """Raise at the first cell under `mask`, with its file, row and value.
+
+    The index holds row numbers if `path` is given, and (file, row) pairs if not.
+    """
+    for place, value in column[mask].items():
+        if path:
+            file = path
+            row = place
+        else:
+            file, row = place
+        raise ValueError(f"{file}, row {row}: {value[:QUOTED_CHARACTERS]!r} {problem}")

@@ -1,0 +1,260 @@
+"""Which columns of a table name the item, name the annotator and hold the labels.
+
+A long table has a row per answer: an item, an annotator and a label. A wide table has a row per
+item and a label column for each annotator, of whom there may be just one.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from answers.cells import each, fold, numbers
+from answers.items import NO_ITEM, Finder
+
+# Usual column names, in lower case and with _ between words.
+ITEM = (
+    r"(input_)?(item|task|image|img|photo|picture|file|path|url|sample|instance|example)"
+    r"(_?(id|name|url|path))?"
+)
+ANNOTATOR = (
+    r"(assignment_)?(annotator|worker|rater|user|labell?er|coder|judge|performer)(_?(id|name))?"
+    r"|completed_by"
+)
+LABEL = r"(label|choice|answer|class|category|response|result|annotation)(_?name)?"
+PLATFORM_ANSWER = r"(answer|output)_\w+"  # Mechanical Turk's Answer.x and Toloka's OUTPUT:x
+LABEL_ID = r"(label|class|category)_?id"
+ANY_ID = r"(\w+_)?id|idx"
+TRUTH = (
+    r"truth|gold|golden|gt|ground_?truth"
+    r"|(true|gold|final|consensus|majority)_?(label|class|vote)?"
+)
+COUNTER = r"|unnamed_\d+|index|row"  # also matches the empty name
+OTHER = (
+    r"(\w+_)?(id|at|time|date|timestamp|notes?|comments?|remarks?|confidence|status)"
+    r"|(input|golden|hint)_\w+|assignment\w+|hitid|approve|reject|was_cancelled|agreement"
+    r"|no|batch|split|fold|width|height"
+)
+
+COLUMNS = "name the columns with --columns ITEM,ANNOTATOR,LABEL"  # the remedy for any doubt
+SAMPLE_ROWS = 1000  # the rows by which a column's values are judged
+ITEM_RIVAL_RATIO = 0.5  # a column that names items this often, beside the best one, is a rival
+MAX_REPEATED_ITEMS = 0.25  # as a share of a wide table's rows
+MIN_SHARED_ANSWERS = 1 / 3  # the share of an annotator's answers whose label others use too
+
+
+class Columns(NamedTuple):
+    item: str
+    annotator: str | None  # None in a wide table
+    labels: list[str]
+
+
+def choose_columns(
+    rows: pd.DataFrame, find: Finder, columns: Sequence[str], path: Path, notes: list[str]
+) -> Columns:
+    """The columns that the user named, or else those that their names and values point to."""
+    if columns:
+        return look_up_columns(rows, columns, path)
+
+    names = list(rows.columns)
+    annotators = named(ANNOTATOR, names)
+    if len(annotators) > 1:
+        raise cannot_tell("names the annotator", annotators, path)
+    is_long = bool(annotators)
+    label_like = named_like_labels(names)
+
+    candidates = without(names, annotators + label_like)
+    items = find_item_columns(rows, candidates, find, is_long, path)
+
+    never_labels = named(f"{TRUTH}|{COUNTER}|{OTHER}|{ITEM}", names)
+    unclaimed = without(names, items + annotators + never_labels)
+    labels = find_label_columns(rows, label_like, unclaimed, is_long, path)
+
+    # A spare column could be one more annotator, the real answers, or the annotator's name.
+    spare = without(unclaimed, labels)
+    if is_long:
+        chosen = Columns(items[0], annotators[0], labels)
+        check_long_table(rows, chosen, annotators + spare, path)
+        return chosen
+
+    check_wide_table(rows, items, labels, spare, path)
+    check_labels_are_shared(rows, labels, path)
+    ignored = [name for name in without(names, items + labels) if name]
+    if ignored:
+        notes.append(f"{path.name}: ignored the columns {', '.join(ignored)}")
+    return Columns(items[0], None, labels)
+
+
+def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], path: Path) -> Columns:
+    """The table's own spelling of ITEM,ANNOTATOR,LABEL, or of ITEM,,LABEL,LABEL,..."""
+    spelling = {fold(name): name for name in rows.columns}
+    found = []
+    for place, name in enumerate(wanted):
+        is_omitted_annotator = place == 1 and not name
+        if fold(name) not in spelling and not is_omitted_annotator:
+            raise ValueError(f"{path} has no column {name!r}; it has {list(rows.columns)}")
+        found.append(spelling.get(fold(name), ""))
+    item, annotator, *labels = found
+    return Columns(item, annotator or None, labels)
+
+
+# ---- The item column
+
+
+def find_item_columns(
+    rows: pd.DataFrame, candidates: list[str], find: Finder, is_long: bool, path: Path
+) -> list[str]:
+    """The columns whose values name items. If there are several, they agree on each sampled row."""
+    sample = rows.head(SAMPLE_ROWS)
+    items_in = {name: each(sample[name], find) for name in candidates}
+    likely = likely_item_columns(candidates, is_long)
+
+    # Any column of small numbers names items by accident, so numbers count only in a likely one.
+    hit_rates = {}
+    for name in candidates:
+        if name in likely or not numbers(values_in(sample, [name])):
+            hit_rates[name] = (items_in[name] != NO_ITEM).mean()
+
+    best_rate = max(hit_rates.values(), default=0)
+    if best_rate > 0:
+        chosen = [name for name, rate in hit_rates.items() if rate >= ITEM_RIVAL_RATIO * best_rate]
+    elif likely:
+        chosen = likely[:1]  # reading it ends in an error that names the row and the value
+    else:
+        raise cannot_tell("names the item", rows.columns, path)
+
+    for name in chosen[1:]:
+        if not items_in[name].equals(items_in[chosen[0]]):
+            raise cannot_tell("names the item", chosen, path)
+    return chosen
+
+
+def likely_item_columns(candidates: list[str], is_long: bool) -> list[str]:
+    """The columns that may name items by their name or place alone, the likeliest first."""
+    item_like = named(ITEM, candidates)
+    if item_like:
+        return item_like
+    likely = []
+    if is_long:  # items repeat there, so the item column may stand behind a row counter
+        not_counters = without(candidates, named(COUNTER, candidates))
+        likely += not_counters[:1]
+    likely += named(ANY_ID, candidates)
+    if not named("id", candidates):
+        likely += candidates[:1]
+    return likely
+
+
+# ---- The label columns
+
+
+def named_like_labels(names: list[str]) -> list[str]:
+    """The columns with a usual name for labels. One like label_id counts if there is no other."""
+    platform_answers = named(PLATFORM_ANSWER, names)
+    bookkeeping = named(OTHER, platform_answers)  # such as Answer.comment
+    label_like = named(LABEL, names) + without(platform_answers, bookkeeping)
+    return label_like or named(LABEL_ID, names)
+
+
+def find_label_columns(
+    rows: pd.DataFrame, label_like: list[str], unclaimed: list[str], is_long: bool, path: Path
+) -> list[str]:
+    """The columns named like labels; else all that have no other job; else the truth."""
+    labels = label_like or unclaimed or named(TRUTH, rows.columns)
+    if len(labels) > 1 and (is_long or label_like):  # an empty column is no rival
+        labels = [name for name in labels if values_in(rows, [name])]
+    if not labels:
+        raise cannot_tell("holds the label", rows.columns, path)
+
+    # Several label columns are a wide table's annotators, unless they leave a column unexplained.
+    leaves_a_column = bool(label_like) and len(labels) < len(unclaimed)
+    if len(labels) > 1 and (is_long or leaves_a_column):
+        raise cannot_tell("holds the label", labels, path)
+    return labels
+
+
+# ---- Whether the table could be read in another way
+
+
+def check_long_table(rows: pd.DataFrame, chosen: Columns, others: list[str], path: Path) -> None:
+    """Refuse a long table if the answers may stand in one of the `others` columns."""
+    sample = rows.head(SAMPLE_ROWS)
+    label_values = values_in(rows, chosen.labels)
+    rivals = []
+    for name in others:
+        shared_values = values_in(sample, [name]) & label_values
+        if not numbers(shared_values):  # numbers coincide by accident, but words do not
+            rivals.append(name)
+    if not rivals:
+        return
+
+    # An annotator column full of labels is a wide table's column for a person called "Judge".
+    # A label on which nobody ever disagrees is the truth, and the rival holds the answers.
+    labels_per_item = rows.groupby(chosen.item)[chosen.labels[0]].nunique()
+    if chosen.annotator in rivals or labels_per_item.max() == 1:
+        raise cannot_tell("holds the label", chosen.labels + rivals, path)
+
+
+def check_wide_table(
+    rows: pd.DataFrame, items: list[str], labels: list[str], spare: list[str], path: Path
+) -> None:
+    """Refuse a wide table that may be a long one, or that has labels in a spare column."""
+    repeated_share = rows[items[0]].duplicated().mean()
+    repeats_often = repeated_share > MAX_REPEATED_ITEMS
+    spare_may_name_annotator = repeated_share > 0 and bool(spare)
+    spare_holds_labels = bool(values_in(rows, spare) & values_in(rows, labels))
+    if repeats_often or spare_may_name_annotator or spare_holds_labels:
+        candidates = without(rows.columns, items)
+        raise cannot_tell("names the annotator and which holds the label", candidates, path)
+
+
+def check_labels_are_shared(rows: pd.DataFrame, labels: list[str], path: Path) -> None:
+    """Refuse a wide table's column whose labels few others use: it is hardly an annotator."""
+    counts_in: dict[str, Counter[str]] = {}  # column -> label -> answers
+    columns_using: Counter[str] = Counter()  # label -> columns
+    for name in dict.fromkeys(labels):
+        filled = rows[name][rows[name] != ""]
+        if not filled.empty:
+            counts_in[name] = Counter(each(filled, fold))
+            columns_using.update(counts_in[name].keys())
+    if len(counts_in) < 2:
+        return
+
+    for name, counts in reversed(counts_in.items()):  # remarks tend to stand last
+        shared = sum(count for label, count in counts.items() if columns_using[label] > 1)
+        if shared / counts.total() < MIN_SHARED_ANSWERS:
+            raise ValueError(
+                f"{path}: column {name!r} shares few labels or none with the others (free text?); "
+                "remove it, or list the annotators with --columns ITEM,,LABEL,LABEL"
+            )
+
+
+# ---- Lists of columns
+
+
+def named(pattern: str, names: Iterable[str]) -> list[str]:
+    """The names that match a pattern, once they are in lower case and have _ between words."""
+    matches = []
+    for name in names:
+        plain_name = re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+        if re.fullmatch(pattern, plain_name):
+            matches.append(name)
+    return matches
+
+
+def without(names: Iterable[str], unwanted: list[str]) -> list[str]:
+    return [name for name in names if name not in unwanted]
+
+
+def values_in(rows: pd.DataFrame, names: list[str]) -> set[str]:
+    """The distinct folded values in these columns. An empty cell has none."""
+    values: set[str] = set()
+    for name in names:
+        values.update(fold(value) for value in rows[name].unique())
+    return values - {""}
+
+
+def cannot_tell(job: str, candidates: Iterable[str], path: Path) -> ValueError:
+    return ValueError(f"{path}: cannot tell which column {job} among {list(candidates)}; {COLUMNS}")

@@ -1,0 +1,132 @@
+"""From the text in label cells to class numbers. A key is a label as `fold` spells it."""
+
+import contextlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from answers.cells import each, fold, forbid, numbers
+from answers.columns import COLUMNS
+from data import MAX_CLASSES
+
+NO_ANSWER = -1
+# How some programs write "no answer".
+BLANKS = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?", "."}
+# Labels are free text if there are more than this many, and nearly every answer has its own.
+FREE_TEXT_LABELS = 20
+FREE_TEXT_LABELS_PER_ANSWER = 0.9
+LISTED_CLASSES = 10  # in an error message
+SEVERAL_CHOICES = "has several choices; keep one"
+
+
+def read_labels(
+    cells: pd.Series, classes: Sequence[str], notes: list[str]
+) -> tuple[pd.Series, list[str]]:
+    """Each cell's class number or NO_ANSWER, and the class names.
+
+    The names are `classes` if any are given, and else the labels in sorted order.
+    """
+    choice_counts = each(cells, lambda cell: len(choices(cell)))
+    forbid(cells, choice_counts > 1, SEVERAL_CHOICES)
+    texts = each(cells, lambda cell: "".join(choices(cell)))
+    keys = each(texts, fold)
+    used = set(keys.unique().tolist()) - {""}
+
+    class_keys = [fold(name) for name in classes]
+    if len(set(class_keys)) < len(classes):
+        raise ValueError(
+            "two of the data set's class names differ only in case or spelling of a number; "
+            "rename one"
+        )
+    check_label_count(len(used), len(cells), has_classes=bool(class_keys))
+
+    sure_classes = set(class_keys) or (used - BLANKS - {"-1"})
+    is_numeric = bool(sure_classes) and numbers(sure_classes)
+    if "-1" in used and is_numeric and minus_one_is_blank(class_keys, sure_classes):
+        notes.append(f"read {(keys == '-1').sum():,} cells of -1 as no answer")
+        used.remove("-1")
+
+    if class_keys:
+        forbid_other_classes(cells, keys.isin(used - set(class_keys)), classes)
+    else:
+        check_labels_are_classes(cells, keys, used, is_numeric, notes)
+        if is_numeric:
+            class_keys = sorted(used, key=int)
+            classes = class_keys
+        else:
+            class_keys = sorted(used)
+            classes = commonest_spellings(class_keys, texts)
+
+    number_of = {key: number for number, key in enumerate(class_keys)}
+    return each(keys, lambda key: number_of.get(key, NO_ANSWER)), list(classes)
+
+
+def choices(cell: Any) -> list[str]:
+    """The values in a cell, which may hold JSON, or a Python list as pandas prints one."""
+    if cell is None:
+        return []
+    if isinstance(cell, dict):
+        return choices(list(cell.values()))
+    if isinstance(cell, list):
+        return [choice for part in cell for choice in choices(part)]
+    if isinstance(cell, str) and cell.startswith(("[", "{")):
+        as_json = cell if '"' in cell else cell.replace("'", '"')
+        with contextlib.suppress(ValueError):  # a plain label may start with a bracket too
+            return choices(json.loads(as_json))
+    return [str(cell).strip()]
+
+
+def check_label_count(labels: int, answers: int, has_classes: bool) -> None:
+    """Refuse more distinct labels than a choice among classes would give."""
+    looks_like_free_text = labels > max(FREE_TEXT_LABELS, FREE_TEXT_LABELS_PER_ANSWER * answers)
+    if labels > MAX_CLASSES or (looks_like_free_text and not has_classes):
+        raise ValueError(
+            f"{labels:,} labels in {answers:,} answers are too many "
+            f"(the limit is {MAX_CLASSES:,}); "
+            f"free text mistaken for the label column is the usual cause: {COLUMNS}"
+        )
+
+
+def minus_one_is_blank(class_keys: list[str], sure_classes: set[str]) -> bool:
+    """Whether -1, beside classes that are numbers, stands for no answer."""
+    if class_keys:
+        return "-1" not in class_keys
+    if sure_classes == {"1"}:  # -1 and 1 are a usual pair of classes
+        return False
+    return all(int(key) >= 0 for key in sure_classes)
+
+
+def forbid_other_classes(cells: pd.Series, is_other: pd.Series, classes: Sequence[str]) -> None:
+    listed = ", ".join(classes[:LISTED_CLASSES])
+    if len(classes) > LISTED_CLASSES:
+        listed += ", ..."
+    forbid(cells, is_other, f"is not a class of the data set ({listed}); correct one of them")
+
+
+def check_labels_are_classes(
+    cells: pd.Series, keys: pd.Series, used: set[str], is_numeric: bool, notes: list[str]
+) -> None:
+    """Refuse a label that may mean no answer, or several. Each `used` key becomes a class."""
+    doubtful = BLANKS if is_numeric else {"-1"}
+    remedy = "leave the cell empty for no answer, or give the class another name"
+    forbid(cells, keys.isin(used & doubtful), f"could be a class or no answer; {remedy}")
+    for key in sorted(used & BLANKS):
+        notes.append(f"{key!r} is read as a class; an empty cell means no answer")
+
+    joined = []  # such as "oak|elm", beside "oak" and "elm"
+    for key in used:
+        parts = re.split(r"\s*[|;,]\s*", key)
+        if len(parts) > 1 and set(parts) <= used:
+            joined.append(key)
+    forbid(cells, keys.isin(joined), SEVERAL_CHOICES)
+
+
+def commonest_spellings(keys: list[str], texts: pd.Series) -> list[str]:
+    """For each key, the way in which `texts` write it most often."""
+    spelling: dict[str, str] = {}
+    for text in texts.value_counts().index:  # the commonest first
+        spelling.setdefault(fold(text), text)
+    return [spelling[key] for key in keys]
