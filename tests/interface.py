@@ -88,17 +88,30 @@ def flags_of(command):
     return described
 
 
+def modules(root):
+    """The product's flat modules and packages, by import name."""
+    paths = [*root.glob("*.py"), *root.glob("*/__init__.py")]
+    for path in sorted(paths):
+        name = path.parent.name if path.stem == "__init__" else path.stem
+        if "test" not in name:
+            yield name, path
+
+
 def describe(root):
-    """Every public name, dotted, with its arguments; None for a name that takes none."""
+    """Every public name, dotted, with its arguments; None for a name that takes none.
+
+    A package's public names are those that its __init__.py defines or lists in `__all__`.
+    """
     names = {}
-    for path in sorted(root.glob("*.py")):
-        if "test" in path.stem:
-            continue
-        module_name = path.stem
+    for module_name, path in modules(root):
         module = importlib.import_module(module_name)
-        for name in defined_names(ast.parse(path.read_text()).body):
+        public = defined_names(ast.parse(path.read_text()).body)
+        if path.stem == "__init__":
+            public += getattr(module, "__all__", [])
+        for name in public:
             value = getattr(module, name)
-            is_ours = getattr(value, "__module__", None) == module_name
+            home = getattr(value, "__module__", None) or ""
+            is_ours = home.split(".")[0] == module_name
             names[f"{module_name}:{name}"] = arguments(value) if is_ours else None
             if is_ours and inspect.isclass(value):
                 for member in members(value):
