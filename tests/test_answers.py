@@ -20,6 +20,7 @@ ROWS = [
 ]
 EXPECTED = [[0, 0, 1], [0, 1, 0], [1, 0, 0], [1, 1, 0], [2, 1, 1]]
 WIDE = "image,r1,r2\nt1.jpg,oak,elm\nt2.jpg,elm,elm\nt 3.JPG,,oak\n"
+WIDE_ROWS = [line.split(",") for line in WIDE.splitlines()[1:]]
 
 
 def long(header="item,annotator,label", line="{},{},{}", rows=ROWS):
@@ -34,25 +35,48 @@ def read(*texts, ids=IDS, **options):
 
 
 def studio(item, annotator, *choices, cancelled=False):
-    result = [{"type": "choices", "value": {"choices": choices}}] * bool(choices)
+    """A task of Label Studio's JSON export, with one annotation."""
+    result = [{"type": "choices", "value": {"choices": choices}}] if choices else []
     done = {"completed_by": annotator, "was_cancelled": cancelled, "result": result}
     return {"id": 7, "data": {"photo": f"/data/upload/4/0badf00d-{item}"}, "annotations": [done]}
 
 
+def studio_min(item, annotator, choice):
+    """A record of Label Studio's JSON-MIN export."""
+    return {
+        "image": f"/data/local-files/?d=x/{item}",
+        "id": 1,
+        "tree": choice,
+        "annotator": annotator,
+        "lead_time": 1.5,
+    }
+
+
+# Each form is the text of one file or more, and holds the answers in ROWS.
 FORMS = {
     "long": [long()],
     "wide": [WIDE],
     "crowd-kit, bare CR": [long("worker,task,label", "{1},{0},{2}").replace("\n", "\r")],
     "tabs, capitals": [long("File Name\tWorker ID\tLABEL", "{}\t{}\t{}")],
     "spaces and quotes": [long("item, annotator, label", '"{}", "{}", "{} "')],
-    "excel": ["\ufeffTrees, 2;;;\r\nFile;r1;r2;r3\r\nt1.jpg;Oak;ELM ;\r\n;;;\r\nT2.JPG;elm; elm;\r\nt 3.jpg;;oak;\r\n"],
+    "excel": [
+        "\ufeffTrees, 2;;;\r\n"
+        "File;r1;r2;r3\r\n"
+        "t1.jpg;Oak;ELM ;\r\n"
+        ";;;\r\n"
+        "T2.JPG;elm; elm;\r\n"
+        "t 3.jpg;;oak;\r\n"
+    ],
     "separator hint": ["sep=;\n" + long().replace(",", ";")],
     "title of two cells": ["Exported,2026-01-05\n\n" + long()],
     "pandas index": [long(",item,annotator,label", "0,{},{},{}")],
     "unnamed item column": [WIDE.replace("image", "")],
     "unusual item column": [WIDE.replace("image", "Baum")],
     "truth and notes": [
-        WIDE.replace("r2\n", "r2,ground truth,Notes\n").replace("oak,elm", 'oak,elm,oak,"blurred,\nsorry"')
+        "image,r1,r2,ground truth,Notes\n"
+        't1.jpg,oak,elm,oak,"blurred,\nsorry"\n'
+        "t2.jpg,elm,elm\n"
+        "t 3.JPG,,oak\n"
     ],
     "repeat": [long(rows=[("t1.jpg", "R1", "elm"), *ROWS])],
     "joined files": [long(rows=ROWS[:2]) + long(rows=ROWS[2:])],
@@ -62,21 +86,34 @@ FORMS = {
     "one choice as JSON": [long(line='{},{},"{{""choices"": [""{}""]}}"')],
     "one choice as a Python list": [long(line="{},{},['{}']")],
     "full stop, wide and invisible letters": [
-        long(rows=[("t1.jpg", "r1", "\uff4fak"), ("t1.jpg", "r2", "elm."), ("t2.jpg", "r1", "elm\u200b"), *ROWS])
+        long(
+            rows=[
+                ("t1.jpg", "r1", "\uff4fak"),
+                ("t1.jpg", "r2", "elm."),
+                ("t2.jpg", "r1", "elm\u200b"),
+                *ROWS,
+            ]
+        )
     ],
-    "metadata beside annotators": [long("image,r1,r2,batch,width,height", "{},1,64,64", zip(WIDE.split("\n")[1:4]))],
+    "metadata beside annotators": [
+        long("image,r1,r2,batch,width,height", "{},{},{},1,64,64", WIDE_ROWS)
+    ],
     "mturk, answers as JSON": [
         long("Input.url,WorkerId,Answer.taskAnswers", '{},{},"[{{""tree"":{{""label"":""{}""}}}}]"')
     ],
     "pandas records with NaN": [
         json.dumps(
-            [dict(zip(["image", "r1", "r2"], line.split(","), strict=True)) for line in WIDE.split("\n")[1:4]]
+            [{"image": image, "r1": first, "r2": second} for image, first, second in WIDE_ROWS]
         ).replace('""', "NaN")
     ],
-    "a file each": ["file,species\nt1.jpg,oak\nt2.jpg,elm\n", "file,label\nt1.jpg,elm\nt2.jpg,elm\nt 3.JPG,oak\n"],
+    "a file each": [
+        "file,species\nt1.jpg,oak\nt2.jpg,elm\n",
+        "file,label\nt1.jpg,elm\nt2.jpg,elm\nt 3.JPG,oak\n",
+    ],
     "mturk": [
         long(
-            "HITId,WorkerId,AssignmentStatus,Input.set,Input.url,Answer.kind.label,Answer.comment,Approve,Reject",
+            "HITId,WorkerId,AssignmentStatus,Input.set,Input.url,"
+            "Answer.kind.label,Answer.comment,Approve,Reject",
             "H,{1},Approved,x,https://example.org/a/{0}?sig=1,{2},",
         ).replace("t 3", "t%203")
         + "H,r1,Rejected,x,https://example.org/a/t1.jpg,elm,\n"
@@ -91,27 +128,22 @@ FORMS = {
     "studio, a project each": [
         long(
             "annotator,choice,id,image",
-            f"1,{{2}},1,/data/upload/{m}/abcdef0{m}-{{0}}",
-            [r for r in ROWS if r[1] == f"r{m}"],
+            f"1,{{2}},1,/data/upload/{project}/abcdef0{project}-{{0}}",
+            [(item, who, label) for item, who, label in ROWS if who == f"r{project}"],
         )
-        for m in (1, 2)
+        for project in (1, 2)
     ],
     "studio json": [
         json.dumps(
             [
-                *(studio(i, {"id": int(m[1])}, c) for i, m, c in ROWS),
+                *(studio(item, {"id": int(who[1])}, label) for item, who, label in ROWS),
                 studio("t1.jpg", 3, cancelled=True),
                 studio("t2.jpg", 1),
             ]
         )
     ],
     "studio json-min": [
-        json.dumps(
-            [
-                {"image": f"/data/local-files/?d=x/{i}", "id": 1, "tree": c, "annotator": int(m[1]), "lead_time": 1.5}
-                for i, m, c in ROWS
-            ]
-        )
+        json.dumps([studio_min(item, int(who[1]), label) for item, who, label in ROWS])
     ],
 }
 
@@ -119,7 +151,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reads_alike(form):
     table = read(*FORMS[form])
-    assert table.answers.tolist() == EXPECTED and [name.lower() for name in table.classes] == ["elm", "oak"]
+    assert table.answers.tolist() == EXPECTED
+    assert [name.lower() for name in table.classes] == ["elm", "oak"]
     assert [name[-1] for name in table.annotators] == ["1", "2"]
 
 
@@ -142,27 +175,51 @@ def test_what_is_skipped_is_counted(form, note):
         (long() + "t9.jpg,r1,oak\n", "row 7: 't9.jpg' names no item"),
         (long(rows=[("t9.jpg", "r1", "oak"), *ROWS]), "row 2: 't9.jpg' names no item"),
         (long() + "shrubs/t1.jpg,r1,oak\n", "'shrubs/t1.jpg' names no item"),
-        (long() + "https://example.org/a/t1.jpg,r3,oak\nhttps://example.org/b/t1.jpg,r4,oak\n", "another URL"),
+        (
+            long() + "https://example.org/a/t1.jpg,r3,oak\nhttps://example.org/b/t1.jpg,r4,oak\n",
+            "another URL",
+        ),
         (long() + 't1.jpg,r3,"{""choices"": [""oak"", ""elm""]}"\n', "row 7: .* several choices"),
         (long() + "t1.jpg,r3,oak|elm\n", "row 7: .* several choices"),
-        (json.dumps([studio("t1.jpg", 1, "oak"), studio("t2.jpg", 1, "oak", "elm")]), "row 2: .* several choices"),
+        (
+            json.dumps([studio("t1.jpg", 1, "oak"), studio("t2.jpg", 1, "oak", "elm")]),
+            "row 2: .* several choices",
+        ),
         (long() + "t1.jpg,,oak\n", "row 7: .* no annotator"),
         (long() + "t1.jpg,r3,oak,elm\n", "header"),
         (long() + "t1.jpg,r3,-1\n", "could be a class or no answer"),
-        (WIDE.replace("oak", "1").replace("elm", "0").replace(",,", ",NA,"), "row 4: 'NA' could be a class"),
+        (
+            WIDE.replace("oak", "1").replace("elm", "0").replace(",,", ",NA,"),
+            "row 4: 'NA' could be a class",
+        ),
         (long().split("\n", 1)[1], "header"),
         (long("Bild,Wer,Art"), "cannot tell which column names the annotator .* --columns"),
         (long("item,person,label"), "cannot tell which column names the annotator"),
-        (long("item,annotator,label,answer", "{0},{1},{2},{2}"), r"holds the label among \['label', 'answer'\]"),
-        (long("left,annotator,label,right", "{},{},{},t1.jpg"), r"names the item among \['left', 'right'\]"),
+        (
+            long("item,annotator,label,answer", "{0},{1},{2},{2}"),
+            r"holds the label among \['label', 'answer'\]",
+        ),
+        (
+            long("left,annotator,label,right", "{},{},{},t1.jpg"),
+            r"names the item among \['left', 'right'\]",
+        ),
         (WIDE.replace("r2", "label"), "cannot tell"),
         (WIDE.replace("r2", "R1"), "two columns named"),
-        (WIDE.replace("r2\n", "r2,seen\n").replace("oak,elm", "oak,elm,in June"), "'seen' shares few labels"),
-        ("image,a,b,age\nt1.jpg,1,2,2\nt2.jpg,0,0,41\nt 3.JPG,2,1,35\nt1.jpg,1,1,60\n", "'age' shares few labels"),
+        (
+            WIDE.replace("r2\n", "r2,seen\n").replace("oak,elm", "oak,elm,in June"),
+            "'seen' shares few labels",
+        ),
+        (
+            "image,a,b,age\nt1.jpg,1,2,2\nt2.jpg,0,0,41\nt 3.JPG,2,1,35\nt1.jpg,1,1,60\n",
+            "'age' shares few labels",
+        ),
         (long("item,person_id,label"), r"names the annotator .* \['person_id', 'label'\]"),
         (long("item,label", "{0},{2}"), "names the annotator"),
         (WIDE.replace("r1", "Judge"), r"holds the label among \['r2', 'Judge'\]"),
-        (long("image,annotator,tree,label", "{},{},{},oak"), r"holds the label among \['label', 'tree'\]"),
+        (
+            long("image,annotator,tree,label", "{},{},{},oak"),
+            r"holds the label among \['label', 'tree'\]",
+        ),
         (long("Input.url,WorkerId,AssignmentStatus", "{},{},Submitted"), "holds the label"),
         (long() + "/a/t1.jpg,r3,oak\n/b/t1.jpg,r4,oak\n", "row 8: .* another URL or path"),
         (long().replace(",oak", ',"oak'), "quote in row 2 runs on"),
@@ -170,7 +227,10 @@ def test_what_is_skipped_is_counted(form, note):
         ('image,a,b\nt1.jpg,oak,elm\nt2.jpg,"a\nb",c,d\n', "Expected 3 fields"),
         (long("item,annotator,label,status", "{},{},{},rejected"), "only cancelled"),
         (long(rows=[("t1.jpg", f"r{i}", f"I think {i}") for i in range(30)]), "free text"),
-        (long(rows=[("t1.jpg", f"r{i}", f"c{i // 2}") for i in range(10_002)]), "limit is 5,000.*free text"),
+        (
+            long(rows=[("t1.jpg", f"r{i}", f"c{i // 2}") for i in range(10_002)]),
+            "limit is 5,000.*free text",
+        ),
         (long(rows=[("t1.jpg", f"r{i}", "oak") for i in range(100_001)]), "limit of 100,000"),
         (long().replace("oak", "érable").encode("cp1252"), "not UTF-8"),
         ("", "expected a header"),
@@ -187,13 +247,15 @@ def test_ambiguity_is_refused_with_its_cause(text, message):
 
 def test_columns_can_be_named():
     assert read(long("Bild,Wer,Art"), columns=["bild", "Wer", "Art"]).answers.tolist() == EXPECTED
-    assert read(WIDE.replace("r2", "label"), columns=["image", "", "r1", "label"]).answers.tolist() == EXPECTED
+    wide = WIDE.replace("r2", "label")
+    assert read(wide, columns=["image", "", "r1", "label"]).answers.tolist() == EXPECTED
     with pytest.raises(ValueError, match="no column 'who'"):
         read(long(), columns=["item", "who", "label"])
 
 
 def test_a_named_status_column_holds_labels():
-    table = read(long("item,who,status").replace("oak", "rejected"), columns=["item", "who", "status"])
+    text = long("item,who,status").replace("oak", "rejected")
+    table = read(text, columns=["item", "who", "status"])
     assert table.answers.tolist() == EXPECTED
 
 
@@ -207,7 +269,8 @@ def test_a_named_status_column_holds_labels():
     ],
 )
 def test_numbers_in_every_column(text, ids):
-    assert read(text, ids=list(ids)).answers.tolist() == [[1, 0, 0], [1, 1, 1], [2, 0, 1], [2, 1, 0]]
+    table = read(text, ids=list(ids))
+    assert table.answers.tolist() == [[1, 0, 0], [1, 1, 1], [2, 0, 1], [2, 1, 0]]
 
 
 @pytest.mark.parametrize("header", [",question,worker,label", "id,question_id,worker,label"])
@@ -234,28 +297,39 @@ def test_a_file_name_must_be_unique():
     ],
 )
 def test_labels_beside_numbered_items(first, second, classes, labels):
-    table = read(long("item,a,b", rows=zip("012", first.split(), second.split(), strict=True)), ids=list("012"))
-    assert table.classes == classes and table.answers[:, 2].tolist() == labels
+    rows = zip("012", first.split(), second.split(), strict=True)
+    table = read(long("item,a,b", rows=rows), ids=list("012"))
+    assert table.classes == classes
+    assert table.answers[:, 2].tolist() == labels
 
 
 def test_named_classes_keep_their_order_and_admit_no_other():
     table = read(long(), classes=["Oak", "ash", "Elm"])
-    assert table.classes == ["Oak", "ash", "Elm"] and table.answers[:, 2].tolist() == [0, 2, 2, 2, 0]
+    assert table.classes == ["Oak", "ash", "Elm"]
+    assert table.answers[:, 2].tolist() == [0, 2, 2, 2, 0]
     with pytest.raises(ValueError, match="row 3: 'elm' is not a class"):
         read(long(), classes=["oak", "ash"])
 
 
 @given(
     st.dictionaries(
-        st.tuples(st.integers(0, 2), st.integers(0, 3)), st.sampled_from(["a b", 'say "x"', "c,d;e", "=1"]), min_size=1
+        st.tuples(st.integers(0, 2), st.integers(0, 3)),
+        st.sampled_from(["a b", 'say "x"', "c,d;e", "=1"]),
+        min_size=1,
     ),
     st.sampled_from(",;\t"),
     st.permutations(range(3)),
 )
 def test_what_a_csv_writer_writes_comes_back(tmp_path_factory, given, separator, order):
     path = tmp_path_factory.mktemp("table") / "answers.csv"
-    rows = [("item", "annotator", "label"), *((IDS[i], f"r{m}", label) for (i, m), label in given.items())]
+    rows = [("item", "annotator", "label")]
+    for (item, annotator), label in given.items():
+        rows.append((IDS[item], f"r{annotator}", label))
     with path.open("w", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([row[k] for k in order] for row in rows)
     table = read_answers([path], IDS)
-    assert {(i, int(table.annotators[m][1])): table.classes[c] for i, m, c in table.answers.tolist()} == given
+    read_back = {}
+    for item, annotator, label in table.answers.tolist():
+        number = int(table.annotators[annotator].removeprefix("r"))
+        read_back[item, number] = table.classes[label]
+    assert read_back == given
