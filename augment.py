@@ -1,9 +1,11 @@
-"""Weak and strong views of a whole batch, on its device, with a draw per item. Works when copied alone.
+"""Weak and strong views of a whole batch, on its device, with a draw per item.
 
 Images are uint8, N x 3 x H x W. Anything else is taken for standardised feature vectors, N x D.
+Works when copied alone.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -11,81 +13,156 @@ from torch import Tensor
 from torchvision.transforms import AutoAugment, AutoAugmentPolicy
 from torchvision.transforms.v2 import functional as TF
 
-# 25 sub-policies of two steps, each step (operation, probability, level from 0 to 9 or None).
-POLICY = AutoAugment(AutoAugmentPolicy.CIFAR10).policies
-SIGNED = {"ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness", "Color", "Contrast", "Sharpness"}
+WEAK_DROPOUT = 0.1  # our choices: features have nothing to crop or mirror
+STRONG_DROPOUT = 0.3
+BYTE_VALUES = 256
+BYTES_PER_DRAW = 8  # an int64
+
+SIDE_PER_PADDING = 8  # 4 pixels of padding for a side of 32
+FLIP_PROBABILITY = 0.5
+
+Step = tuple[str, float, int | None]  # an operation's name, its probability and its level
+POLICY = AutoAugment(AutoAugmentPolicy.CIFAR10).policies  # 25 sub-policies of two steps
+SIGNED = {  # the operations that go either way, by a coin toss
+    "ShearY",
+    "TranslateX",
+    "TranslateY",
+    "Rotate",
+    "Brightness",
+    "Color",
+    "Contrast",
+    "Sharpness",
+}
 GREY = 128  # fills what a shear, shift or rotation uncovers, as in ANNE's code
+WHITE = 255
+PIXEL_BITS = 8
+
+# Levels run from 0 to MAX_LEVEL. These are torchvision's magnitudes at the top one.
+MAX_LEVEL = 9
+MAX_SHEAR = 0.3  # a slope
+MAX_SHIFT = 150 / 331  # of the side
+MAX_DEGREES = 30
+MAX_ENHANCEMENT = 0.9  # added to a factor of 1
+MAX_BITS_DROPPED = 4
 
 
 def weak(x: Tensor) -> Tensor:
-    return crop_and_flip(x) if x.ndim == 4 else dropout(x, 0.1)
+    """Crop and flip images, or drop a few features."""
+    if x.ndim == 4:
+        return crop_and_flip(x)
+    return dropout(x, WEAK_DROPOUT)
 
 
 def strong(x: Tensor) -> Tensor:
-    return auto_augment(crop_and_flip(x)) if x.ndim == 4 else dropout(x, 0.3)
+    """Crop, flip and AutoAugment images, or drop more features."""
+    if x.ndim == 4:
+        return auto_augment(crop_and_flip(x))
+    return dropout(x, STRONG_DROPOUT)
+
+
+# ---- Features
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    """Dropout, with `rate` rounded to 256ths: on a CPU the draws are the cost, and one draw holds eight bytes."""
-    words = torch.empty(math.ceil(x.numel() / 8), dtype=torch.int64, device=x.device).random_(-(2**63), None)
-    cut = round(256 * rate)
-    keep = words.view(torch.uint8)[: x.numel()].view(x.shape).to(x.dtype).sub_(cut - 1).clamp_(0, 1)
-    return keep.mul_(x).mul_(256 / (256 - cut))
+    """Dropout, with `rate` rounded to 256ths: a value is dropped if its random byte is low."""
+    cut = round(BYTE_VALUES * rate)
+    lots = random_bytes(x.numel(), x.device).view(x.shape).to(x.dtype)
+    keep = lots.sub_(cut - 1).clamp_(0, 1)  # lots >= cut, as ones and zeros, in place
+    return keep.mul_(x).mul_(BYTE_VALUES / (BYTE_VALUES - cut))
+
+
+def random_bytes(count: int, device: torch.device) -> Tensor:
+    """Uniform uint8 values, (count,). On a CPU the draws are the cost, so each yields eight."""
+    draws = torch.empty(math.ceil(count / BYTES_PER_DRAW), dtype=torch.int64, device=device)
+    draws.random_(torch.iinfo(torch.int64).min, None)  # the default range leaves the top bit at 0
+    return draws.view(torch.uint8)[:count]
+
+
+# ---- Images
 
 
 def crop_and_flip(images: Tensor) -> Tensor:
-    """Pad with black by an eighth of the side (4 pixels of 32), crop at random, and mirror half of the images."""
+    """Mirror half of the images, pad with black by an eighth of the side, and crop at random."""
     count, _, height, width = images.shape
-    pad, each = max(1, min(height, width) // 8), torch.arange(count, device=images.device)
-    flip = torch.rand(count, 1, 1, 1, device=images.device) < 0.5
-    top, left = torch.randint(2 * pad + 1, (2, count), device=images.device)
-    windows = F.pad(torch.where(flip, images.flip(3), images), [pad] * 4).unfold(2, height, 1).unfold(3, width, 1)
-    return windows[each, :, top, left]
+    pad = max(1, min(height, width) // SIDE_PER_PADDING)
+    offsets = 2 * pad + 1
+    flip = torch.rand(count, 1, 1, 1, device=images.device) < FLIP_PROBABILITY
+    top, left = torch.randint(offsets, (2, count), device=images.device)  # each (N,)
+
+    mirrored = torch.where(flip, images.flip(3), images)
+    padded = F.pad(mirrored, (pad, pad, pad, pad))
+    # Every possible crop, without a copy: (N, 3, offsets, offsets, H, W).
+    crops = padded.unfold(2, height, 1).unfold(3, width, 1)
+    each = torch.arange(count, device=images.device)
+    return crops[each, :, top, left]
 
 
 def auto_augment(images: Tensor) -> Tensor:
-    """AutoAugment's CIFAR policy (Cubuk et al. 2019). Images that drew the same operation are changed together.
+    """AutoAugment's CIFAR policy (Cubuk et al. 2019): each image draws a sub-policy of two steps.
 
-    The draws stay on the host, so the cost beyond the pixels is about 70 calls: pass thousands of images at once.
+    Images that drew the same operation are changed together, and the draws stay on the host. So
+    the cost beyond the pixels is about 70 calls: pass thousands of images at once.
     """
-    images, chosen = images.clone(), torch.randint(len(POLICY), (len(images),))
-    for steps in zip(*POLICY, strict=True):
-        operations = list(dict.fromkeys((name, level or 0) for name, _, level in steps))
-        table = torch.tensor([(operations.index((name, level or 0)), p, name in SIGNED) for name, p, level in steps])
-        operation, probability, signed = table[chosen].unbind(1)
-        applied = (torch.rand(len(images)) < probability).nonzero()[:, 0]
-        group, order = (2 * operation + signed * torch.randint(2, (len(images),))).long()[applied].sort(stable=True)
-        for code, rows in enumerate(applied[order].to(images.device).split(group.bincount().tolist())):
-            if len(rows):
-                name, level = operations[code // 2]
-                images.index_copy_(0, rows, operate(images.index_select(0, rows), name, -level if code % 2 else level))
+    images = images.clone()
+    chosen = torch.randint(len(POLICY), (len(images),))  # (N,), each image's sub-policy
+    for steps in zip(*POLICY, strict=True):  # every sub-policy's first step, then its second
+        for name, level, rows in draw_groups(steps, chosen, images.device):
+            changed = operate(images.index_select(0, rows), name, level)
+            images.index_copy_(0, rows, changed)
     return images
+
+
+def draw_groups(
+    steps: Sequence[Step], chosen: Tensor, device: torch.device
+) -> Iterator[tuple[str, int, Tensor]]:
+    """Draw whether image i takes `steps[chosen[i]]`, and which way. Yields (name, level, rows)."""
+    step_operations = [(name, level or 0) for name, _, level in steps]
+    operations = list(dict.fromkeys(step_operations))  # several sub-policies may share one
+    # Each of these is (N,).
+    operation = torch.tensor([operations.index(one) for one in step_operations])[chosen]
+    probability = torch.tensor([chance for _, chance, _ in steps])[chosen]
+    is_signed = torch.tensor([name in SIGNED for name, _, _ in steps])[chosen]
+    is_applied = torch.rand(len(chosen)) < probability
+    is_negated = is_signed & torch.randint(2, (len(chosen),)).bool()
+
+    # An operation has two groups, side by side: one at its level, and one at minus its level.
+    groups = [(name, sign * level) for name, level in operations for sign in (1, -1)]
+    applied = is_applied.nonzero()[:, 0]
+    group = (2 * operation + is_negated.long())[applied]
+    sizes = group.bincount(minlength=len(groups)).tolist()
+    sorted_rows = applied[group.argsort(stable=True)].to(device)  # one transfer for all groups
+    for (name, level), rows in zip(groups, sorted_rows.split(sizes), strict=True):
+        if len(rows):
+            yield name, level, rows
 
 
 def operate(images: Tensor, name: str, level: int) -> Tensor:
     """One operation of the policy, at torchvision's magnitude for a level from -9 to 9."""
-    amount, (height, width) = level / 9, images.shape[2:]
+    height, width = images.shape[2:]
+    amount = level / MAX_LEVEL
+    factor = 1 + MAX_ENHANCEMENT * amount
     match name:
         case "ShearY":
-            return TF.affine(images, 0, [0, 0], 1, [0, math.degrees(math.atan(0.3 * amount))], center=[0, 0], fill=[GREY])
+            return shear(images, MAX_SHEAR * amount)
         case "TranslateX":
-            return shift(images, int(150 / 331 * width * amount), dim=3)
+            return shift(images, int(MAX_SHIFT * width * amount), dim=3)
         case "TranslateY":
-            return shift(images, int(150 / 331 * height * amount), dim=2)
+            return shift(images, int(MAX_SHIFT * height * amount), dim=2)
         case "Rotate":
-            return TF.rotate(images, 30 * amount, fill=[GREY])
+            return TF.rotate(images, MAX_DEGREES * amount, fill=[GREY])
         case "Brightness":
-            return TF.adjust_brightness(images, 1 + 0.9 * amount)
+            return TF.adjust_brightness(images, factor)
         case "Color":
-            return TF.adjust_saturation(images, 1 + 0.9 * amount)
+            return TF.adjust_saturation(images, factor)
         case "Contrast":
-            return TF.adjust_contrast(images, 1 + 0.9 * amount)
+            return TF.adjust_contrast(images, factor)
         case "Sharpness":
-            return TF.adjust_sharpness(images, 1 + 0.9 * amount)
+            return TF.adjust_sharpness(images, factor)
         case "Posterize":
-            return TF.posterize(images, 8 - round(4 * amount))
+            return TF.posterize(images, PIXEL_BITS - round(MAX_BITS_DROPPED * amount))
         case "Solarize":
-            return TF.solarize(images, math.ceil(255 * (9 - level) / 9))
+            threshold = math.ceil(WHITE * (MAX_LEVEL - level) / MAX_LEVEL)
+            return TF.solarize(images, threshold)
         case "AutoContrast":
             return TF.autocontrast(images)
         case "Equalize":
@@ -93,6 +170,14 @@ def operate(images: Tensor, name: str, level: int) -> Tensor:
         case "Invert":
             return TF.invert(images)
     raise ValueError(f"{name!r} is not an operation of the CIFAR policy")
+
+
+def shear(images: Tensor, slope: float) -> Tensor:
+    """Shear the images vertically about their top left corner, and fill the gap with grey."""
+    degrees = math.degrees(math.atan(slope))
+    return TF.affine(
+        images, angle=0, translate=[0, 0], scale=1, shear=[0, degrees], center=[0, 0], fill=[GREY]
+    )
 
 
 def shift(images: Tensor, pixels: int, dim: int) -> Tensor:
