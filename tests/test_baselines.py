@@ -5,21 +5,30 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import tensor
 
+import aggregation
 import baselines
 import data
 import engine
 import flags
 import train
-from baselines import CROWD_MODELS, Pairs
+from crowd_models import CROWD_MODELS, CrowdModel, Pairs
 from tests.conftest import blobs, checkpoint, run
 
-T = torch.tensor
-PAIRS = Pairs(T([0, 0, 1, 2, 3, 3]), T([0, 1, 1, 2, 0, 2]), T([1, 1, 0, 3, 2, 0]))
+# Six answers to four items, from three annotators, in four classes.
+PAIRS = Pairs(
+    row=tensor([0, 0, 1, 2, 3, 3]),
+    who=tensor([0, 1, 1, 2, 0, 2]),
+    said=tensor([1, 1, 0, 3, 2, 0]),
+)
+ONE_PAIR = Pairs(row=tensor([0]), who=tensor([0]), said=tensor([1]))
+LOPSIDED = tensor([[0.9, 0.1], [0.3, 0.7]])  # a confusion matrix that differs from its transpose
 
 
 def model(name, classes=4):
-    return CROWD_MODELS[name](torch.stack(PAIRS, 1), classes, classes)
+    """A crowd model of the annotators in PAIRS, to go with the network `echo`."""
+    return CROWD_MODELS[name](torch.stack(PAIRS, 1), width=classes, classes=classes)
 
 
 def echo(x):
@@ -32,21 +41,33 @@ def x():
     return torch.randn(4, 4)
 
 
+def unscaled_inputs(x):
+    return engine.Inputs(x, tensor(0.0), tensor(1.0), torch.device("cpu"))
+
+
 def built(method):
     args = flags.parse(f"--dataset blobs.npz --method {method} --epochs 2".split())
     dataset = train.load(args)
     train.resolve(args, dataset)
-    return train.build(args, dataset, engine.Inputs(dataset.train.x, T(0.0), T(1.0), torch.device("cpu")))
+    return train.build(args, dataset, unscaled_inputs(dataset.train.x))
 
 
-def sparse(arrays):
-    arrays["labels"][::3, 0] = arrays["labels"][::5] = -1
+def ids(parameters):
+    return [id(parameter) for parameter in parameters]
+
+
+# ---- Whole runs
 
 
 @pytest.mark.parametrize("method", flags.METHODS[1:])
 def test_every_method_learns_from_sparse_answers(method):
-    blobs(edit=sparse)
-    assert run(f"--dataset blobs.npz --method {method} --epochs 12")["test_accuracy"] > 85
+    def remove_answers(arrays):
+        arrays["labels"][::3, 0] = -1
+        arrays["labels"][::5] = -1
+
+    blobs(edit=remove_answers)
+    summary = run(f"--dataset blobs.npz --method {method} --epochs 12")
+    assert summary["test_accuracy"] > 85
 
 
 @pytest.mark.parametrize("method", CROWD_MODELS)
@@ -54,111 +75,152 @@ def test_the_optimiser_holds_every_annotator_parameter_and_changes_it(method):
     blobs()
     (learner,), loop = built(method)
     classifier, annotator = learner.optimizer.param_groups
-    assert list(map(id, classifier["params"])) == list(map(id, learner.net.parameters()))
-    assert list(map(id, annotator["params"])) == list(map(id, learner.objective.parameters()))
-    before = {name: p.clone() for name, p in learner.objective.named_parameters()}
+    assert ids(classifier["params"]) == ids(learner.net.parameters())
+    assert ids(annotator["params"]) == ids(learner.objective.parameters())
+    assert annotator["weight_decay"] == 0
+
+    before = {name: value.clone() for name, value in learner.objective.named_parameters()}
+    assert before
     list(loop(range(2)))
-    assert before and annotator["weight_decay"] == 0
-    assert [name for name, p in learner.objective.named_parameters() if torch.equal(p, before[name])] == []
+    for name, value in learner.objective.named_parameters():
+        assert not torch.equal(value, before[name]), name
 
 
 def test_a_crowd_layer_holds_on_with_many_classes():
     blobs(n=1500, classes=40)
-    warm, cold = (run(f"--dataset blobs.npz --method crowdar --epochs 6 --warmup {n}", n) for n in (2, 0))
+    command = "--dataset blobs.npz --method crowdar --epochs 6"
+    warm = run(f"{command} --warmup 2", "warm")
+    cold = run(f"{command} --warmup 0", "cold")
     assert warm["test_accuracy"] > 90 > cold["test_accuracy"]
 
 
-def test_batches_pair_each_answer_with_its_own_item():
-    labels, seen = torch.randint(-1, 4, (50, 3)), []
-
-    class Recorder(baselines.CrowdModel):
-        def loss(self, net, x, pairs):
-            seen.extend(torch.stack([x[pairs.row, 0].long(), pairs.who, pairs.said], 1).tolist())
-
-    inputs = engine.Inputs(torch.arange(50.0)[:, None], T(0.0), T(1.0), torch.device("cpu"))
-    inputs.weak = inputs.plain
-    list(Recorder(data.to_answers(labels), 1, 4)(echo, inputs, 8, 0))
-    assert sorted(seen) == data.to_answers(labels).tolist()
-
-
 def test_an_ensemble_member_sees_only_its_own_column():
-    blobs("a.npz"), blobs("b.npz", edit=lambda arrays: arrays["labels"][:, 1].fill(0))
-    for name in "ab":
+    def trained_heads(name):
         run(f"--dataset {name}.npz --method ensemble --epochs 2", name)
-    pairs = zip(checkpoint("a")["learners"], checkpoint("b")["learners"], strict=True)
-    assert [torch.equal(a["net"]["head.weight"], b["net"]["head.weight"]) for a, b in pairs] == [True, False, True]
+        return [learner["net"]["head.weight"] for learner in checkpoint(name)["learners"]]
+
+    blobs("original.npz")
+    blobs("edited.npz", edit=lambda arrays: arrays["labels"][:, 1].fill(0))
+    heads = zip(trained_heads("original"), trained_heads("edited"), strict=True)
+    assert [torch.equal(original, edited) for original, edited in heads] == [True, False, True]
+
+
+def test_baselines_shares_its_table_of_methods_with_crowd_models():
+    assert baselines.CROWD_MODELS is CROWD_MODELS
+    assert baselines.CrowdModel is CrowdModel
+
+
+# ---- One label per item
+
+
+def test_majority_vote_skips_missing_answers():
+    answers = data.to_answers(tensor([[2, 2, 0, -1, -1, -1], [-1] * 6]))
+    assert aggregation.majority_vote(answers, items=2, classes=3).tolist() == [2, -1]
 
 
 def test_majority_vote_favours_no_class_in_a_tie():
-    assert baselines.majority_vote(data.to_answers(T([[2, 2, 0, -1, -1, -1], [-1] * 6])), 2, 3).tolist() == [2, -1]
-    tied = baselines.majority_vote(data.to_answers(T([[0, 1]] * 2000)), 2000, 3).bincount()
-    assert len(tied) == 2 and 920 < tied[0] < 1080
+    answers = data.to_answers(tensor([[0, 1]] * 2000))
+    wins = aggregation.majority_vote(answers, items=2000, classes=3).bincount()
+    assert len(wins) == 2
+    assert 920 < wins[0] < 1080
 
 
-def test_fds_keeps_unanimous_labels_and_sees_through_a_consistent_mix_up():
-    y = torch.arange(600) % 3
-    assert torch.equal(baselines.fast_dawid_skene(data.to_answers(y[:, None].repeat(1, 3)), 600, 4), y)
-    noisy = [y.where(torch.rand(600) < 0.7, torch.randint_like(y, 3)) for _ in range(3)]
-    answers = data.to_answers(torch.stack([*noisy, (y + 1) % 3], 1))
-    fds, vote = (
-        (f(answers, 600, 3) == y).float().mean() for f in (baselines.fast_dawid_skene, baselines.majority_vote)
-    )
-    assert fds > 0.97 > 0.9 > vote
+def test_fds_keeps_unanimous_labels():
+    truth = torch.arange(600) % 3
+    answers = data.to_answers(truth[:, None].repeat(1, 3))
+    assert torch.equal(aggregation.fast_dawid_skene(answers, items=600, classes=4), truth)
+
+
+def test_fds_sees_through_a_consistent_mix_up():
+    truth = torch.arange(600) % 3
+    noisy = [truth.where(torch.rand(600) < 0.7, torch.randint_like(truth, 3)) for _ in range(3)]
+    always_one_off = (truth + 1) % 3
+    answers = data.to_answers(torch.stack([*noisy, always_one_off], 1))
+    fds = aggregation.fast_dawid_skene(answers, items=600, classes=3)
+    vote = aggregation.majority_vote(answers, items=600, classes=3)
+    assert (fds == truth).float().mean() > 0.97
+    assert (vote == truth).float().mean() < 0.9
 
 
 def test_crowdlab_worked_example():
-    probs = T([[0.8, 0.2], [0.2, 0.8]])
-    assert baselines.crowdlab_consensus(data.to_answers(T([[0, 0], [1, 1]])), probs)[0, 0] == pytest.approx(
-        0.9172, abs=1e-4
-    )
-    assert baselines.crowdlab_consensus(data.to_answers(T([[1], [0]])), probs).argmax(1).tolist() == [1, 0]
+    answers = data.to_answers(tensor([[0, 0], [1, 1]]))
+    consensus = aggregation.crowdlab_consensus(answers, tensor([[0.8, 0.2], [0.2, 0.8]]))
+    assert consensus[0, 0] == pytest.approx(0.9172, abs=1e-4)
+
+
+def test_crowdlab_keeps_the_answers_if_no_item_has_two():
+    answers = data.to_answers(tensor([[1], [0]]))
+    consensus = aggregation.crowdlab_consensus(answers, tensor([[0.8, 0.2], [0.2, 0.8]]))
+    assert consensus.argmax(1).tolist() == [1, 0]
+
+
+# ---- Models of the annotators
+
+
+def test_batches_pair_each_answer_with_its_own_item():
+    answers = data.to_answers(torch.randint(-1, 4, (50, 3)))
+    seen = []
+
+    class Recorder(CrowdModel):
+        def loss(self, net, x, pairs):
+            item = x[pairs.row, 0].long()
+            seen.extend(torch.stack([item, pairs.who, pairs.said], 1).tolist())
+
+    inputs = unscaled_inputs(torch.arange(50.0)[:, None])  # an item's one feature is its number
+    inputs.weak = inputs.plain
+    recorder = Recorder(answers, width=1, classes=4)
+    list(recorder(echo, inputs, batch_size=8, epoch=0))
+    assert sorted(seen) == answers.tolist()
 
 
 def test_crowdlayer_starts_with_probabilities_as_logits(x):
-    assert torch.allclose(
-        model("crowdlayer").loss(echo, x, PAIRS)["clean"], F.cross_entropy(x.softmax(1)[PAIRS.row], PAIRS.said)
-    )
+    expected = F.cross_entropy(x.softmax(1)[PAIRS.row], PAIRS.said)
+    assert torch.allclose(model("crowdlayer").loss(echo, x, PAIRS)["clean"], expected)
+
+
+def test_crowdlayer_away_from_the_identity():
+    method = model("crowdlayer", classes=2)
+    method.matrices.data[0] = LOPSIDED
+    terms = method.loss(echo, torch.zeros(1, 2), ONE_PAIR)
+    assert terms["clean"].item() == pytest.approx(math.log(1 + math.exp(0.6 - 0.4)))
 
 
 def test_tracereg_starts_near_the_identity():
-    method = model("tracereg", 10)
+    method = model("tracereg", classes=10)
+    terms = method.loss(echo, torch.randn(4, 10), PAIRS)
     assert method.matrices.softmax(2)[1, 4, 4].item() == pytest.approx(0.9782, abs=1e-4)
-    assert method.loss(echo, torch.randn(4, 10), PAIRS)["reg"].item() == pytest.approx(0.09782, abs=1e-5)
+    assert terms["reg"].item() == pytest.approx(0.09782, abs=1e-5)
 
 
 def test_confusion_rows_are_the_true_class():
-    method = model("tracereg", 2)
-    method.matrices.data[0] = T([[0.9, 0.1], [0.3, 0.7]]).log()
-    loss = method.loss(echo, T([[0.5, 0.5]]).log(), Pairs(T([0]), T([0]), T([1])))["clean"]
-    assert loss.item() == pytest.approx(-math.log(0.4))
+    method = model("tracereg", classes=2)
+    method.matrices.data[0] = LOPSIDED.log()
+    terms = method.loss(echo, tensor([[0.5, 0.5]]).log(), ONE_PAIR)
+    assert terms["clean"].item() == pytest.approx(-math.log(0.4))
 
 
-def test_matrices_away_from_the_identity():
-    matrix, x, pair = T([[0.9, 0.1], [0.3, 0.7]]), torch.zeros(1, 2), Pairs(T([0]), T([0]), T([1]))
-    layer, conal, expected = model("crowdlayer", 2), model("conal", 2), math.log(1 + math.exp(0.6 - 0.4))
-    layer.matrices.data[0] = conal.matrices.data[:] = conal.shared.data[:] = matrix
-    conal.matrices.data[1] += 1
-    assert layer.loss(echo, x, pair)["clean"].item() == pytest.approx(expected)
-    assert [term.item() for term in conal.loss(echo, x, pair).values()] == pytest.approx([expected, -2e-5])
-    assert torch.allclose(model("geocrowd-w").scatter(x, matrix[None]), matrix @ matrix.T)
+def test_geocrowdnet_penalties_and_their_guard():
+    p = F.one_hot(tensor([0, 0, 1, 1, 1, 2, 3])).float()
+    identities = torch.eye(4).repeat(3, 1, 1)
+    variant_f = model("geocrowd-f")
+    variant_w = model("geocrowd-w")
+    assert torch.equal(variant_f.matrices, identities)
+    assert variant_f.penalty(p, identities) == pytest.approx(-1e-3 * math.log(6))
+    assert variant_w.penalty(p, identities) == pytest.approx(-1e-3 * 4 * math.log(3))
+    assert variant_f.penalty(p[:3], identities) == 0  # two classes are missing, so S is singular
 
 
-def test_madl_and_crowdar_worked_examples():
-    madl, crowdar, x = model("madl", 2), model("crowdar", 2), T([[0.75, 0.25]]).log()
-    pairs = Pairs(T([0, 0]), T([0, 1]), T([1, 1]))
-    for weight in (madl.confusion.weight, madl.annotator.weight, *crowdar.reliability.parameters()):
-        weight.data.zero_()
-    assert [term.item() for term in madl.loss(echo, x, pairs).values()] == pytest.approx([-math.log(0.35), 0.25])
-    assert crowdar.loss(echo, x, pairs)["reg"].item() == pytest.approx(0.1 * math.log(2))
+def test_geocrowdnet_w_multiplies_by_the_transpose_on_the_right():
+    scatter = model("geocrowd-w").scatter(torch.zeros(1, 2), LOPSIDED[None])
+    assert torch.allclose(scatter, LOPSIDED @ LOPSIDED.T)
 
 
 def test_unionnet_normalises_across_all_annotators(x):
     method = model("unionnet")
-    union = x.softmax(1) @ method.matrices.softmax(1)
-    assert torch.allclose(union.view(4, 3, 4).sum(2), T(1 / 3))
-    assert torch.allclose(
-        method.loss(echo, x, PAIRS)["clean"], -union[PAIRS.row, 4 * PAIRS.who + PAIRS.said].log().sum() / 4
-    )
+    union = x.softmax(1) @ method.matrices.softmax(1)  # (4 items, 3 annotators x 4 classes)
+    assert torch.allclose(union.view(4, 3, 4).sum(2), tensor(1 / 3))
+    likelihoods = union[PAIRS.row, 4 * PAIRS.who + PAIRS.said]
+    assert torch.allclose(method.loss(echo, x, PAIRS)["clean"], -likelihoods.log().sum() / 4)
 
 
 def test_conal_starts_at_twice_the_probabilities_with_finite_gradients(x):
@@ -166,29 +228,56 @@ def test_conal_starts_at_twice_the_probabilities_with_finite_gradients(x):
     loss = sum(method.loss(echo, x, PAIRS).values())
     loss.backward()
     assert torch.allclose(loss, F.cross_entropy(2 * x.softmax(1)[PAIRS.row], PAIRS.said))
-    assert all(p.grad.isfinite().all() for p in method.parameters()) and not method.item.weight.grad.any()
-    assert (method.gate(100 * x, PAIRS) - 0.5).abs().max() <= 0.232
+    assert all(parameter.grad.isfinite().all() for parameter in method.parameters())
+    assert not method.item.weight.grad.any()  # the gate chooses between equal matrices
+    assert (method.gate(100 * x, PAIRS) - 0.5).abs().max() <= 0.232  # sigmoid(1) - 0.5
+
+
+def test_conal_away_from_the_identity():
+    method = model("conal", classes=2)
+    method.shared.data[:] = LOPSIDED
+    method.matrices.data[:] = LOPSIDED
+    method.matrices.data[1] += 1  # a distance of 2, for an annotator outside the batch
+    terms = method.loss(echo, torch.zeros(1, 2), ONE_PAIR)
+    assert terms["clean"].item() == pytest.approx(math.log(1 + math.exp(0.6 - 0.4)))
+    assert terms["reg"].item() == pytest.approx(-2e-5)
+
+
+def test_madl_and_crowdar_worked_examples():
+    x = tensor([[0.75, 0.25]]).log()
+    pairs = Pairs(row=tensor([0, 0]), who=tensor([0, 1]), said=tensor([1, 1]))
+
+    madl = model("madl", classes=2)
+    madl.confusion.weight.data.zero_()  # every diagonal is 0.8
+    madl.annotator.weight.data.zero_()  # every annotator's weight is 1
+    terms = madl.loss(echo, x, pairs)
+    assert terms["clean"].item() == pytest.approx(-math.log(0.75 * 0.2 + 0.25 * 0.8))
+    assert terms["reg"].item() == pytest.approx(0.25)
+
+    crowdar = model("crowdar", classes=2)
+    for parameter in crowdar.reliability.parameters():
+        parameter.data.zero_()  # every reliability is a half
+    assert crowdar.loss(echo, x, pairs)["reg"].item() == pytest.approx(0.1 * math.log(2))
 
 
 def test_madl_gives_twins_less_weight():
-    assert model("madl").weights(T([[0.0], [0.0], [9.0]])).tolist() == pytest.approx([0.75, 0.75, 1.5])
+    embeddings = tensor([[0.0], [0.0], [9.0]])
+    assert model("madl").weights(embeddings).tolist() == pytest.approx([0.75, 0.75, 1.5])
 
 
 def test_crowdar_with_full_reliability_is_crowdlayer(x):
     method = model("crowdar")
-    method.share, method.reliability.bias.data[0] = 1, 50
-    assert torch.allclose(sum(method.loss(echo, x, PAIRS).values()), model("crowdlayer").loss(echo, x, PAIRS)["clean"])
+    method.share = 1
+    method.reliability.bias.data[0] = 50
+    loss = sum(method.loss(echo, x, PAIRS).values())
+    assert torch.allclose(loss, model("crowdlayer").loss(echo, x, PAIRS)["clean"])
+
+
+def test_crowdar_keeps_its_reliability_weights_from_going_negative():
     blobs()
     run("--dataset blobs.npz --method crowdar --epochs 1")
-    assert checkpoint()["learners"][0]["objective"]["reliability.weight"].min() >= 0
-
-
-def test_geocrowdnet_penalties_and_their_guard():
-    p, identities = F.one_hot(T([0, 0, 1, 1, 1, 2, 3])).float(), torch.eye(4).repeat(3, 1, 1)
-    assert model("geocrowd-f").penalty(p, identities) == pytest.approx(-1e-3 * math.log(6))
-    assert model("geocrowd-w").penalty(p, identities) == pytest.approx(-1e-3 * 4 * math.log(3))
-    assert model("geocrowd-f").penalty(p[:3], identities) == 0
-    assert torch.equal(model("geocrowd-f").matrices, identities)
+    (learner,) = checkpoint()["learners"]
+    assert learner["objective"]["reliability.weight"].min() >= 0
 
 
 def test_annotmix_without_mixing_is_the_likelihood(x):
@@ -196,8 +285,10 @@ def test_annotmix_without_mixing_is_the_likelihood(x):
     method.alpha = 0
     method.confusion.weight.data.zero_()
     confusions = method.confusions(x[PAIRS.row], F.one_hot(PAIRS.who).float())
-    assert torch.allclose(confusions.diagonal(dim1=1, dim2=2), T(0.9))
-    expected = F.nll_loss((x.softmax(1)[PAIRS.row] @ confusions[0]).log(), PAIRS.said)
+    assert torch.allclose(confusions.diagonal(dim1=1, dim2=2), tensor(0.9))
+
+    answer_probs = x.softmax(1)[PAIRS.row] @ confusions[0]
+    expected = F.nll_loss(answer_probs.log(), PAIRS.said)
     assert torch.allclose(method.loss(echo, x, PAIRS)["clean"], expected)
     method.alpha = 1
     assert not torch.allclose(method.loss(echo, x, PAIRS)["clean"], expected)
