@@ -1,4 +1,5 @@
-"""Compare finished runs' audits, and our FDS and CROWDLAB, with crowd-kit and cleanlab. Needs the bench extra.
+"""Compare finished runs' audits, and our FDS and CROWDLAB, with crowd-kit and cleanlab. Needs the
+bench extra.
 
 The runs need feature vectors with true labels, which are used for scoring only.
 """
@@ -9,6 +10,7 @@ import json
 import sys
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,78 +28,187 @@ import baselines
 import flags
 import selection
 import train
+from data import Dataset
+
+DAWID_SKENE_ROUNDS = 100
+FOLDS = 5
+INVERSE_PENALTIES = (0.01, 0.1, 1)  # the values of logistic regression's C that are tried
+
+AUDIT_HEADER = ["Data", "Method", "Labels right (%)", "AUROC", "Rank correlation"]
+AGGREGATION_HEADER = [
+    "Data (%)",
+    "FDS right",
+    "Same as crowd-kit",
+    "Kept by its hard round",
+    "CROWDLAB right",
+    "Same as cleanlab",
+]
+
+
+class Verdict(NamedTuple):
+    """What one method makes of N items, K answers and M annotators."""
+
+    labels: np.ndarray  # (N,)
+    p_correct: np.ndarray  # (K,) higher for an answer that is more likely right
+    quality: np.ndarray  # (M,) higher for a better annotator
+
+
+def mean_by_annotator(annotator: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.bincount(annotator, values) / np.bincount(annotator)
+
+
+# ---- Our audit
+
+
+def load_dataset(config: dict) -> Dataset:
+    """A run's data set, from its config.json."""
+    settings = vars(flags.parse([])) | config
+    settings["data_dir"] = Path(config["data_dir"])
+    with contextlib.redirect_stdout(sys.stderr):  # stdout is for the tables alone
+        return train.load(argparse.Namespace(**settings))
+
+
+def read_table(path: Path, *keys: str) -> pd.DataFrame:
+    """Read as text, so that names such as 007 and NA stay as they are."""
+    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    return table.set_index(list(keys))
+
+
+def read_audit(folder: Path, dataset: Dataset) -> Verdict:
+    """A run's three tables, in the data set's order."""
+    ids = dataset.train.ids
+    names = dataset.annotators
+    pairs = [(ids[item], names[annotator]) for item, annotator, _ in dataset.answers.tolist()]
+    labels = read_table(folder / "labels.csv", "item").label[ids]
+    p_correct = read_table(folder / "answers.csv", "item", "annotator").p_correct[pairs]
+    quality = read_table(folder / "annotators.csv", "annotator").accuracy[names]
+    return Verdict(
+        labels=labels.map(dataset.classes.index).to_numpy(),
+        p_correct=p_correct.astype(float).to_numpy(),
+        quality=quality.astype(float).to_numpy(),
+    )
+
+
+# ---- crowd-kit
+
+
+def crowd_table(dataset: Dataset) -> pd.DataFrame:
+    return pd.DataFrame(dataset.answers.numpy(), columns=["task", "worker", "label"])
+
+
+def dawid_skene(dataset: Dataset) -> Verdict:
+    item, annotator, label = dataset.answers.numpy().T
+    fitted = DawidSkene(DAWID_SKENE_ROUNDS).fit_predict_proba(crowd_table(dataset))
+    posterior = fitted.sort_index().sort_index(axis=1).to_numpy()  # (N, C)
+    p_correct = posterior[item, label]
+    return Verdict(posterior.argmax(1), p_correct, mean_by_annotator(annotator, p_correct))
+
+
+def dawid_skene_round(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
+    """The labels after one round of crowd-kit's own steps, started from these hard labels."""
+    crowd = crowd_table(dataset)
+    one_hot = np.eye(len(dataset.classes))[labels]  # (N, C)
+    start = pd.DataFrame(one_hot).rename_axis("task")
+    confusions = DawidSkene._m_step(crowd, start)
+    posterior = DawidSkene._e_step(crowd, start.mean(), confusions)
+    return posterior.sort_index().to_numpy().argmax(1)
+
+
+# ---- cleanlab
+
+
+def held_out_probs(dataset: Dataset) -> np.ndarray:
+    """Cross-validated logistic regression on the majority vote: N x C probabilities."""
+    vote = baselines.majority_vote(dataset.answers, len(dataset.train), len(dataset.classes))
+    labels = vote.numpy()
+    x = scale(dataset.train.x)
+    folds = KFold(FOLDS, shuffle=True, random_state=0)
+    tries = []
+    for inverse_penalty in INVERSE_PENALTIES:
+        model = LogisticRegression(C=inverse_penalty)
+        tries.append(cross_val_predict(model, x, labels, cv=folds, method="predict_proba"))
+    # The vote chooses among them, not the truth.
+    return max(tries, key=lambda probs: np.mean(probs.argmax(1) == labels))
+
+
+def cleanlab_crowdlab(dataset: Dataset, probs: np.ndarray) -> Verdict:
+    item, annotator, _ = dataset.answers.numpy().T
+    matrix = selection.columns(dataset.answers, len(dataset.train))  # (N, M)
+    table = pd.DataFrame(matrix.numpy()).replace(-1, np.nan)
+    found = get_label_quality_multiannotator(table, probs, verbose=False)
+    return Verdict(
+        labels=found["label_quality"].consensus_label.to_numpy(),
+        p_correct=found["detailed_label_quality"].to_numpy()[item, annotator],
+        quality=found["annotator_stats"].annotator_quality.sort_index().to_numpy(),
+    )
+
+
+# ---- The comparison
+
+
+def score(verdict: Verdict, dataset: Dataset) -> list[str]:
+    """The last three columns of AUDIT_HEADER."""
+    truth = dataset.train.y.numpy()
+    item, annotator, label = dataset.answers.numpy().T
+    is_right = label == truth[item]  # (K,)
+    percent_right = 100 * np.mean(verdict.labels == truth)
+    auroc = roc_auc_score(is_right, verdict.p_correct)
+    correlation = spearmanr(verdict.quality, mean_by_annotator(annotator, is_right)).statistic
+    return [f"{percent_right:.1f}", f"{auroc:.3f}", f"{correlation:.2f}"]
+
+
+def percent_same(first: np.ndarray, second: np.ndarray) -> str:
+    return f"{100 * np.mean(first == second):.2f}"
 
 
 def compare(folder: Path) -> tuple[list[list[str]], list[str]]:
+    """One run's rows under AUDIT_HEADER, and its row under AGGREGATION_HEADER."""
     config = json.loads((folder / "config.json").read_text())
-    with contextlib.redirect_stdout(sys.stderr):
-        dataset = train.load(
-            argparse.Namespace(**vars(flags.parse([])) | config | {"data_dir": Path(config["data_dir"])})
-        )
-    torch.manual_seed(0)
-    answers, y, classes, name = (
-        dataset.answers,
-        dataset.train.y.numpy(),
-        len(dataset.classes),
-        Path(config["dataset"]).stem,
-    )
-    item, worker, label = answers.numpy().T
-    crowd, right = pd.DataFrame({"task": item, "worker": worker, "label": label}), label == y[item]
+    name = Path(config["dataset"]).stem
+    dataset = load_dataset(config)
+    torch.manual_seed(0)  # ties are broken at random
 
-    def scores(method: str, labels: np.ndarray, p_correct: np.ndarray, quality: np.ndarray) -> list[str]:
-        rank = spearmanr(quality, np.bincount(worker, right) / np.bincount(worker)).statistic
-        return [
-            name,
-            method,
-            f"{100 * np.mean(labels == y):.1f}",
-            f"{roc_auc_score(right, p_correct):.3f}",
-            f"{rank:.2f}",
-        ]
+    ours = read_audit(folder, dataset)
+    crowdkit = dawid_skene(dataset)
+    probs = held_out_probs(dataset)
+    cleanlab = cleanlab_crowdlab(dataset, probs)
+    audits = [
+        [name, "RETINA's audit", *score(ours, dataset)],
+        [name, "Dawid-Skene", *score(crowdkit, dataset)],
+        [name, "CROWDLAB", *score(cleanlab, dataset)],
+    ]
 
-    def ours(file: str, *keys: str) -> pd.DataFrame:
-        return pd.read_csv(folder / file, dtype=str, keep_default_na=False).set_index(list(keys))
-
-    pairs = [(dataset.train.ids[i], dataset.annotators[m]) for i, m in zip(item, worker, strict=True)]
-    audited = (
-        ours("labels.csv", "item").label[dataset.train.ids].map(dataset.classes.index).to_numpy(),
-        ours("answers.csv", "item", "annotator").p_correct[pairs].astype(float).to_numpy(),
-        ours("annotators.csv", "annotator").accuracy[dataset.annotators].astype(float).to_numpy(),
-    )
-
-    soft = DawidSkene(100).fit_predict_proba(crowd).sort_index().sort_index(axis=1).to_numpy()
-    skene = soft.argmax(1), soft[item, label], np.bincount(worker, soft[item, label]) / np.bincount(worker)
-
-    vote = baselines.majority_vote(answers, len(y), classes).numpy()
-    models, x = [LogisticRegression(C=strength) for strength in (0.01, 0.1, 1)], scale(dataset.train.x)
-    folds = KFold(5, shuffle=True, random_state=0)
-    tries = [cross_val_predict(model, x, vote, cv=folds, method="predict_proba") for model in models]
-    probs = max(tries, key=lambda p: np.mean(p.argmax(1) == vote))  # five folds; the vote chooses, not the truth
-    matrix = pd.DataFrame(selection.columns(answers, len(y)).numpy()).replace(-1, np.nan)
-    found = get_label_quality_multiannotator(matrix, probs, verbose=False)
-    consensus = found["label_quality"].consensus_label.to_numpy()
-    quality = found["annotator_stats"].annotator_quality.sort_index().to_numpy()
-    lab = consensus, found["detailed_label_quality"].to_numpy()[item, worker], quality
-
-    # FDS is Dawid-Skene with hard labels, so one round of crowd-kit's own steps should hand its labels back.
-    fds = baselines.fast_dawid_skene(answers, len(y), classes).numpy()
-    hard = pd.DataFrame(np.eye(classes)[fds]).rename_axis("task")
-    again = DawidSkene._e_step(crowd, hard.mean(), DawidSkene._m_step(crowd, hard)).sort_index().to_numpy().argmax(1)
-    crowdlab = baselines.crowdlab_consensus(answers, torch.tensor(probs).float()).argmax(1).numpy()
-    same = [fds == y, fds == skene[0], fds == again, crowdlab == y, crowdlab == consensus]
-    audits = [scores("RETINA's audit", *audited), scores("Dawid-Skene", *skene), scores("CROWDLAB", *lab)]
-    return audits, [name, *(f"{100 * hits.mean():.2f}" for hits in same)]
+    truth = dataset.train.y.numpy()
+    fds = baselines.fast_dawid_skene(dataset.answers, len(truth), len(dataset.classes)).numpy()
+    consensus = baselines.crowdlab_consensus(dataset.answers, torch.tensor(probs).float())
+    crowdlab = consensus.argmax(1).numpy()
+    aggregation = [
+        name,
+        percent_same(fds, truth),
+        percent_same(fds, crowdkit.labels),
+        # FDS is Dawid-Skene with hard labels, so a round should hand its labels back.
+        percent_same(fds, dawid_skene_round(dataset, fds)),
+        percent_same(crowdlab, truth),
+        percent_same(crowdlab, cleanlab.labels),
+    ]
+    return audits, aggregation
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path, help="run folders; start from where they were trained")
-    with warnings.catch_warnings(action="ignore"):
-        audits, aggregations = zip(*map(compare, parser.parse_args().runs), strict=True)
-    markdown(
-        ["Data", "Method", "Labels right (%)", "AUROC", "Rank correlation"], [row for rows in audits for row in rows]
+    parser.add_argument(
+        "runs", nargs="+", type=Path, help="run folders; start from where they were trained"
     )
-    header = ["FDS right", "Same as crowd-kit", "Kept by its hard round", "CROWDLAB right", "Same as cleanlab"]
-    markdown(["Data (%)", *header], list(aggregations))
+    audit_rows = []
+    aggregation_rows = []
+    for folder in parser.parse_args().runs:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            audits, aggregation = compare(folder)
+        audit_rows += audits
+        aggregation_rows.append(aggregation)
+    markdown(AUDIT_HEADER, audit_rows)
+    markdown(AGGREGATION_HEADER, aggregation_rows)
 
 
 if __name__ == "__main__":
