@@ -1,0 +1,89 @@
+"""The walkthrough runs from a clone, and its outputs bear out its prose."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def read_walkthrough():
+    return nbformat.read(ROOT / "examples/walkthrough.ipynb", as_version=4)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def execute(notebook, folder):
+    resources = {"metadata": {"path": str(folder)}}
+    return NotebookClient(notebook, timeout=600, resources=resources).execute()
+
+
+def outputs(notebook):
+    return [output for cell in code_cells(notebook) for output in cell.outputs]
+
+
+def printed(notebook):
+    return "".join(output.text for output in outputs(notebook) if output.get("name") == "stdout")
+
+
+def numbers(notebook, start):
+    """The numbers after `start`, on the one printed line that begins with it."""
+    (line,) = [line for line in printed(notebook).splitlines() if line.startswith(start)]
+    return [float(number) for number in re.findall(r"\d+\.?\d*", line.removeprefix(start))]
+
+
+@pytest.fixture(scope="module", params=["as saved", "run again"])
+def walkthrough(request):
+    notebook = read_walkthrough()
+    if request.param == "run again":
+        return execute(notebook, ROOT / "examples")
+    return notebook
+
+
+def test_each_point_has_a_picture(walkthrough):
+    pictures = [output for output in outputs(walkthrough) if "image/png" in output.get("data", {})]
+    assert len(pictures) >= 5
+
+
+def test_only_another_network_sees_the_errors(walkthrough):
+    right, wrong = numbers(walkthrough, "judged by its own network")
+    assert abs(wrong - right) < 0.5
+    right, wrong = numbers(walkthrough, "judged by annotator 1's network")
+    assert wrong > right + 3
+
+
+def test_every_split_is_cleaner_than_the_labels(walkthrough):
+    (unsplit,) = numbers(walkthrough, "no split:")
+    for base in ("DivideMix", "ProMix", "ANNE"):
+        _, right = numbers(walkthrough, f"{base}:")
+        assert unsplit + 15 < right < 100
+
+
+def test_the_loop_beats_the_vote(walkthrough):
+    (retina,) = numbers(walkthrough, "RETINA:")
+    (self_teaching,) = numbers(walkthrough, "self-teaching:")
+    (vote,) = numbers(walkthrough, "majority vote:")
+    assert retina > vote + 5
+    assert retina > self_teaching > vote
+
+
+def test_the_saved_outputs_are_one_clean_run():
+    notebook = read_walkthrough()
+    counts = [cell.execution_count for cell in code_cells(notebook)]
+    assert counts == list(range(1, len(counts) + 1))
+    for output in outputs(notebook):
+        assert output.output_type != "error"
+        assert output.get("name") != "stderr"  # warnings hold a machine's paths
+
+
+@pytest.mark.parametrize("folder", [".", "examples"])
+def test_the_first_cell_finds_the_clone(folder):
+    # An installed copy would make the imports succeed anyway, so look at the path itself.
+    cells = [code_cells(read_walkthrough())[0], nbformat.v4.new_code_cell("print(sys.path[0])")]
+    notebook = execute(nbformat.v4.new_notebook(cells=cells), ROOT / folder)
+    assert Path(printed(notebook).strip()) == ROOT
