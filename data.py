@@ -1,5 +1,9 @@
 """Instance-dependent noise, and the data set loaders. Works when copied alone.
 
+This is where the input of Algorithm 1 comes from: the noisy data set D^(m) of each annotator m.
+All of them share one `Dataset`, whose answers are rows of (item, annotator, class).
+
+Shapes: N items of D features (or H x W pixels), C classes, M annotators, K answers.
 A loader raises ValueError, with the cause and the remedy, for anything wrong in the files.
 """
 
@@ -14,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import sklearn.datasets
@@ -23,37 +28,70 @@ from PIL import Image, ImageOps
 from scipy.stats import truncnorm
 from torch import Tensor
 
-MAX_CLASSES, MAX_ANNOTATORS, MAX_IMAGE_SIZE = 5_000, 100_000, 2_048
-IMAGE_NAME = re.compile(r"[^.].*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[pg]m)", re.IGNORECASE | re.DOTALL)
+# ---- Synthetic annotators
+
+FLIP_RATE_DEVIATION = 0.1  # Xia et al. 2020
 
 
-def instance_dependent_noise(x: Tensor, y: Tensor, num_classes: int, rate: float, seed: int) -> Tensor:
-    """One synthetic annotator's labels (Xia et al. 2020). `rate` is a fraction; `x` is raw, not standardised.
+def instance_dependent_noise(
+    x: Tensor, y: Tensor, num_classes: int, rate: float, seed: int
+) -> Tensor:
+    """One synthetic annotator's labels (N,), for inputs x and true classes y (Xia et al. 2020).
 
-    An item of class c is flipped with probability q ~ N(rate, 0.1^2), truncated to [0, 1], to a class drawn from
-    softmax(x W_c) with c excluded. Each W_c is a standard normal matrix.
+    Each item has its own flip rate q ~ Normal(rate, 0.1^2), truncated to [0, 1]. With probability
+    q, an item of class c gets another label, drawn from softmax(x W_c) with c excluded. W_c is a
+    standard normal D x C matrix, so items that look alike are mistaken for the same class.
+
+    `rate` is a fraction. Give x raw, not standardised: centring it spreads the errors over many
+    more classes, which is another benchmark.
     """
     if not 0 <= rate <= 1:
         raise ValueError(f"the noise rate is a fraction from 0 to 1, not {rate}")
-    labels, flat = y.cpu().numpy().astype(np.int64), x.flatten(1).cpu().numpy()
-    if rate > 0:
-        rng, truth = np.random.default_rng(seed), labels.copy()
-        q = truncnorm.rvs(-rate / 0.1, (1 - rate) / 0.1, rate, 0.1, size=len(y), random_state=rng)
-        flipped = rng.random(len(y)) < q
-        for c in range(num_classes):
-            rows, weights = flipped & (truth == c), rng.standard_normal((flat.shape[1], num_classes), np.float32)
-            logits = flat[rows].astype(np.float32) @ weights
-            logits[:, c] = -np.inf
-            labels[rows] = (logits + rng.gumbel(size=logits.shape)).argmax(1)  # a draw from the softmax
+    truth = y.cpu().numpy().astype(np.int64)  # (N,)
+    inputs = x.flatten(1).cpu().numpy()  # (N, D)
+    if rate == 0:
+        return torch.from_numpy(truth).to(y.device)
+
+    rng = np.random.default_rng(seed)
+    q = draw_flip_rates(rate, len(truth), rng)  # (N,)
+    is_flipped = rng.random(len(truth)) < q
+
+    labels = truth.copy()
+    for c in range(num_classes):
+        rows = is_flipped & (truth == c)
+        w_c = rng.standard_normal((inputs.shape[1], num_classes), np.float32)  # (D, C)
+        logits = inputs[rows].astype(np.float32) @ w_c  # (flipped items of class c, C)
+        logits[:, c] = -np.inf
+        labels[rows] = draw_from_softmax(logits, rng)
     return torch.from_numpy(labels).to(y.device)
+
+
+def draw_flip_rates(mean: float, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Normal draws, truncated to [0, 1]. SciPy takes the bounds in deviations from the mean."""
+    low = (0 - mean) / FLIP_RATE_DEVIATION
+    high = (1 - mean) / FLIP_RATE_DEVIATION
+    return truncnorm.rvs(low, high, mean, FLIP_RATE_DEVIATION, size=count, random_state=rng)
+
+
+def draw_from_softmax(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One class per row. The largest logit after Gumbel noise is a draw from the softmax."""
+    return (logits + rng.gumbel(size=logits.shape)).argmax(1)
+
+
+# ---- What every loader returns
+
+MAX_CLASSES = 5_000
+MAX_ANNOTATORS = 100_000
+MAX_IMAGE_SIZE = 2_048  # pixels a side
+NO_LABEL = -1  # an unknown true class, or no answer
 
 
 @dataclass
 class Items:
-    """Inputs with their names and true classes (-1 where unknown). Image `files` stand in for `x` until read."""
+    """Inputs with their names and true classes. Image `files` stand in for `x` until read."""
 
-    x: Tensor  # float32 features N x D, or uint8 images N x 3 x H x W
-    y: Tensor
+    x: Tensor  # float32 features (N, D), or uint8 images (N, 3, H, W); beside files, (N, 0)
+    y: Tensor  # (N,), NO_LABEL where unknown
     ids: list[str]
     files: list[Path] = field(default_factory=list)
 
@@ -65,248 +103,58 @@ class Items:
         return bool(self.files) or self.x.ndim == 4
 
     def __getitem__(self, index: Tensor) -> "Items":
+        """The items at these row numbers, or under this boolean mask."""
         rows = torch.arange(len(self))[index].tolist()
-        files = [self.files[i] for i in rows] if self.files else []
-        return Items(self.x[index], self.y[index], [self.ids[i] for i in rows], files)
+        ids = [self.ids[row] for row in rows]
+        files = [self.files[row] for row in rows] if self.files else []
+        return Items(self.x[index], self.y[index], ids, files)
 
 
 @dataclass
 class Dataset:
+    """Items, and the annotators' answers about those in `train`."""
+
     train: Items
     test: Items  # may be empty
     classes: list[str]  # empty until a label table names them
-    answers: Tensor = field(default_factory=lambda: torch.zeros(0, 3, dtype=torch.long))  # (item, annotator, class)
+    # (K, 3): rows of (item, annotator, class), which index train, annotators and classes
+    answers: Tensor = field(default_factory=lambda: torch.zeros(0, 3, dtype=torch.long))
     annotators: list[str] = field(default_factory=list)
 
     def keep(self, mask: Tensor) -> "Dataset":
         """Only the training items under a boolean mask, with their answers."""
-        answers = self.answers[mask[self.answers[:, 0]]]
-        answers[:, 0] = (mask.cumsum(0) - 1)[answers[:, 0]]
+        is_about_kept_item = mask[self.answers[:, 0]]  # (K,)
+        answers = self.answers[is_about_kept_item]
+        new_row = mask.cumsum(0) - 1  # (N,): each kept item's place among the kept
+        answers[:, 0] = new_row[answers[:, 0]]
         return replace(self, train=self.train[mask], answers=answers)
 
 
 def to_answers(labels: Tensor) -> Tensor:
-    """An N x M matrix, with -1 for no answer, as K x 3 rows of (item, annotator, class)."""
-    return torch.cat([(labels >= 0).nonzero(), labels[labels >= 0][:, None]], 1)
+    """An N x M matrix, with NO_LABEL for no answer, as K x 3 rows of (item, annotator, class)."""
+    item, annotator = (labels >= 0).nonzero(as_tuple=True)  # (K,) each
+    return torch.stack([item, annotator, labels[item, annotator]], dim=1)
 
 
 def numbered(x: Tensor, y: Tensor) -> Items:
-    return Items(x, y, [str(i) for i in range(len(x))])
+    """Items that are named by their row numbers."""
+    return Items(x, y, ids=[str(row) for row in range(len(x))])
 
 
 def from_files(root: Path, names: Sequence[str], y: Sequence[int]) -> Items:
-    return Items(torch.zeros(len(names), 0), torch.tensor(y, dtype=torch.long), list(names), [root / n for n in names])
-
-
-# ---- Images
-
-
-def read_image(path: Path, size: int) -> np.ndarray:
-    """One file as upright RGB, size x size x 3. Transparent parts become white."""
-    try:
-        with Image.open(path) as file:
-            file.draft("RGB", (2 * size, 2 * size))  # lets JPEG skip detail that the resize would drop
-            image = ImageOps.exif_transpose(file)
-        if image.mode == "F" or (image.mode == "I" and file.format == "TIFF"):
-            raise ValueError("32-bit pixels have no fixed range")
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255, not scale it
-            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"{path} cannot be read as an image ({error}); convert it to PNG or remove it") from None
-
-
-def read_images(files: Sequence[Path], size: int) -> Tensor:
-    """Image files as uint8, N x 3 x size x size."""
-    images = np.empty((len(files), 3, size, size), np.uint8)
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for i, image in enumerate(pool.map(lambda path: read_image(path, size), files)):
-            images[i] = image.transpose(2, 0, 1)
-    return torch.from_numpy(images)
-
-
-def list_images(root: Path) -> list[str]:
-    """Relative paths of the images at any depth, leaving out hidden files and a run's own pictures."""
-    names = []
-    for folder, folders, files in os.walk(root, followlinks=True, onerror=lambda error: print(error, file=sys.stderr)):
-        above = {path.resolve() for path in (Path(folder), *Path(folder).parents)}  # a link back up would loop
-        folders[:] = [n for n in folders if not re.match(r"\.|__MACOSX", n) and Path(folder, n).resolve() not in above]
-        ours = {"curves.png", "review.png"} if "checkpoint.pt" in files else set()
-        names += [Path(folder, n).relative_to(root).as_posix() for n in set(files) - ours if IMAGE_NAME.fullmatch(n)]
-    if odd := [name for name in names if re.search("[\ud800-\udfff]", name)]:
-        raise ValueError(f"the file name {odd[0]!a} is not UTF-8; rename it")
-    if not names:
-        raise ValueError(f"{root} holds no images; expected files such as .jpg or .png, at any depth")
-    return sorted(names)
-
-
-# ---- Users' own data
-
-
-def load_folder(root: Path) -> Dataset:
-    """Every image under `root`. train/<class>/ gives true labels, and test/<class>/ a test set."""
-    names = list_images(root)
-    parts = [name.split("/") for name in names]
-    found = [p[1] if len(p) > 2 and p[0].lower() in ("train", "test") else None for p in parts]
-    if len(set(found) - {None}) == 1:  # such as train/images/: one folder is no classification
-        found = [None] * len(names)
-    spelling = {name.casefold(): name for name in found if name}
-    number = {key: i for i, key in enumerate(sorted(spelling))}
-    items = from_files(root, names, [number[name.casefold()] if name else -1 for name in found])
-    is_test = torch.tensor([p[0].lower() == "test" for p in parts]) & (items.y >= 0)
-    return Dataset(items[~is_test], items[is_test], [spelling[key] for key in number])
-
-
-def read_npz(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of the layout that an .npz file holds. Nothing is unpickled."""
-    known = ("x_train", "y_train", "x_test", "y_test", "labels", "ids", "classes")
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is not an .npz file or a folder of images; write one with numpy.savez")
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            if ignored := sorted(set(file) - set(known)):
-                print(f"note: ignored {', '.join(ignored)}; the arrays read are {', '.join(known)}", file=sys.stderr)
-            return {key: file[key] for key in known if key in file}
-    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} cannot be read ({error}); save plain arrays, and text with dtype=str") from None
-
-
-def to_inputs(x: np.ndarray, name: str) -> Tensor:
-    """Check an array of features or images, and give it the layout of `Items.x`."""
-    if x.ndim == 4 and x.shape[3] == 3 and x.dtype == np.uint8 and x.size:
-        if max(x.shape[1:3]) > MAX_IMAGE_SIZE:
-            raise ValueError(f"{name} has images of {x.shape[1:3]} pixels; the limit is {MAX_IMAGE_SIZE} a side")
-        return torch.from_numpy(x).permute(0, 3, 1, 2).contiguous()
-    if x.ndim != 2 or x.dtype.kind not in "biuf" or not x.size:
-        raise ValueError(f"{name} is {x.dtype} {x.shape}; expected numbers N x D, or uint8 images N x H x W x 3")
-    features = torch.from_numpy(np.ascontiguousarray(x, np.float64)).float()
-    if len(bad := (~features.isfinite().all(1)).nonzero()):
-        raise ValueError(f"{name} has NaN or infinity in row {int(bad[0])} (counted from 0); fill or drop that row")
-    return features
-
-
-def to_names(values: np.ndarray, name: str, count: int | None = None) -> list[str]:
-    names = [value.decode() if isinstance(value, bytes) else str(value) for value in values.ravel().tolist()]
-    if len(set(names)) < len(names) or count not in (None, len(names)):
-        raise ValueError(f"{name} holds a name twice, or not one for each row; each must have its own")
-    return names
-
-
-def load_npz(path: Path) -> Dataset:
-    """x_train, and optionally labels (N x M, -1 for none), ids, classes, y_train, and x_test with y_test."""
-    arrays = read_npz(path)
-    if "x_train" not in arrays:
-        raise ValueError(f"{path} has no array named x_train; save it as numpy.savez(file, x_train=...)")
-    x = to_inputs(arrays["x_train"], f"{path}: x_train")
-    x_test = to_inputs(arrays["x_test"], f"{path}: x_test") if {"x_test", "y_test"} <= set(arrays) else x[:0]
-    if x_test.shape[1:] != x.shape[1:]:
-        raise ValueError(f"{path}: x_test is {arrays['x_test'].shape}, unlike x_train, {arrays['x_train'].shape}")
-
-    def class_numbers(key: str, rows: int) -> Tensor:
-        values = arrays.get(key, np.full(rows, -1))
-        if values.shape[:1] != (rows,) or values.ndim > 2 or (key != "labels" and values.size != rows):
-            raise ValueError(f"{path}: {key} has shape {values.shape}; expected a row for each of {rows} inputs")
-        numbers = np.nan_to_num(values.astype(float), nan=-1) if values.dtype.kind in "biuf" else np.array([-2])
-        if ((numbers != numbers.round()) | (numbers < -1) | (numbers > MAX_CLASSES)).any():
-            raise ValueError(f"{path}: {key} must hold whole class numbers up to {MAX_CLASSES}, or -1 for none")
-        return torch.from_numpy(numbers).long()
-
-    y, y_test = class_numbers("y_train", len(x)).flatten(), class_numbers("y_test", len(x_test)).flatten()
-    labels = class_numbers("labels", len(x)).reshape(len(x), -1)
-    used = torch.cat([values[values >= 0] for values in (y, y_test, labels)]).unique()
-    said, true = ({*values[values >= 0].tolist()} for values in (labels, torch.cat([y, y_test])))
-    if len(said) > 1 and true in ({c + 1 for c in said}, {c - 1 for c in said}):
-        raise ValueError(f"{path}: labels and the true classes are numbered one apart; start both from 0")
-    if labels.shape[1] > 2 and said == {0, 1} and (labels.sum(1) == 1).all() and (labels >= 0).all():
-        raise ValueError(f"{path}: labels looks one-hot; give class numbers, with a column per annotator")
-    classes = to_names(arrays.get("classes", np.array([])), f"{path}: classes")
-    if classes and len(used) and used.max() >= len(classes):
-        raise ValueError(f"{path} uses class {int(used.max())} but names {len(classes)} classes; number them from 0")
-    if not classes and len(used):  # the numbers are the names, wherever they start
-        classes = [str(c) for c in range(used[0], used[-1] + 1)]
-        if len(classes) > 2 * len(used):
-            raise ValueError(f"{path}: the class numbers jump to {classes[-1]}; close the gaps, and use -1 for none")
-        y, y_test, labels = ((values - used[0]).clamp_min(-1) for values in (y, y_test, labels))
-    ids = to_names(arrays.get("ids", np.arange(len(x))), f"{path}: ids", len(x))
-    annotators = [f"a{m + 1}" for m in range(labels.shape[1])] if "labels" in arrays else []
-    return Dataset(Items(x, y, ids), numbered(x_test, y_test)[y_test >= 0], classes, to_answers(labels), annotators)
+    """Items that are named by their paths under `root`. No file is read yet."""
+    return Items(
+        x=torch.zeros(len(names), 0),
+        y=torch.tensor(y, dtype=torch.long),
+        ids=list(names),
+        files=[root / name for name in names],
+    )
 
 
 # ---- Named data sets
 
-
-def load_digits() -> Dataset:
-    """scikit-learn's 1,797 handwritten digits as 64 features; every fourth is a test item."""
-    pixels, digits = sklearn.datasets.load_digits(return_X_y=True)
-    x, y, is_test = torch.tensor(pixels).float(), torch.tensor(digits).long(), torch.arange(len(digits)) % 4 == 3
-    return Dataset(numbered(x[~is_test], y[~is_test]), numbered(x[is_test], y[is_test]), list("0123456789"))
-
-
-def load_cifar(name: str, data_dir: Path) -> Dataset:
-    """cifar10 or cifar100: class folders under data_dir/name if present, else torchvision's download."""
-    root = data_dir / name
-    with expect(root, "class folders train/<class>/ and test/<class>/", "https://www.cs.toronto.edu/~kriz/cifar.html"):
-        if (root / "train").is_dir():
-            dataset = load_folder(root)
-            train, test = (Items(read_images(p.files, 32), p.y, p.ids) for p in (dataset.train, dataset.test))
-            return Dataset(train, test, dataset.classes)
-        source = torchvision.datasets.CIFAR100 if name == "cifar100" else torchvision.datasets.CIFAR10
-        parts = [source(data_dir, train=train, download=True) for train in (True, False)]
-        train, test = (numbered(to_inputs(part.data, name), torch.tensor(part.targets)) for part in parts)
-        return Dataset(train, test, parts[0].classes)
-
-
-def load_chaoyang(root: Path) -> Dataset:
-    """Colon slides, each read by three pathologists (Zhu et al. 2022)."""
-    with expect(root, "train_label.json, test.json, train/ and test/", "https://github.com/bupt-ai-cz/HSA-NRL"):
-        lists = [json.loads((root / name).read_bytes()) for name in ("train_label.json", "test.json")]
-        train, test = (from_files(root, [r["name"] for r in rows], [r["label"] for r in rows]) for rows in lists)
-        answers = to_answers(torch.tensor([[row[f"label_{who}"] for who in "ABC"] for row in lists[0]]))
-    return Dataset(train, test, ["normal", "serrated", "adenocarcinoma", "adenoma"], answers, list("ABC"))
-
-
-def load_dopanim(root: Path, per_image: int | None = None, variant: str = "worst", seed: int = 0) -> Dataset:
-    """Look-alike animals (Herde et al. 2024). Keeps `per_image` answers: wrong ones first (worst), or any (rand)."""
-    layout = "task_data.json, annotation_data.json and <split>/<class>/<id>.jpeg"
-    with expect(root, layout, "https://zenodo.org/records/11479589"):
-        tasks, notes = (json.loads((root / f"{name}_data.json").read_bytes()) for name in ("task", "annotation"))
-        classes, rng = sorted({task["taxon_name"] for task in tasks.values()}), np.random.default_rng(seed)
-        parts = []
-        for split in ("train", "test"):
-            taxa = {key: task["taxon_name"] for key, task in tasks.items() if task["split"] == split}
-            names = [f"{split}/{taxon}/{key}.jpeg" for key, taxon in taxa.items()]
-            parts.append(from_files(root, names, [classes.index(taxon) for taxon in taxa.values()]))
-        row = {path.stem: i for i, path in enumerate(parts[0].files)}
-        annotators = list(dict.fromkeys(str(note["annotator_id"]) for note in notes.values()))
-        labels = np.full((len(row), len(annotators)), -1)
-        for note in notes.values():
-            if (i := row.get(str(note["observation_id"]))) is not None:
-                top = max(note["likelihoods"].values())
-                tied = [classes.index(name) for name, value in note["likelihoods"].items() if value == top]
-                labels[i, annotators.index(str(note["annotator_id"]))] = rng.choice(tied)
-    last = rng.random(labels.shape) + 2 * (labels < 0) + (variant == "worst") * (labels == parts[0].y[:, None].numpy())
-    labels[last.argsort(1).argsort(1) >= (per_image or len(annotators))] = -1
-    return Dataset(parts[0], parts[1], classes, to_answers(torch.from_numpy(labels)), annotators)
-
-
-def load_flickr_ldl(root: Path, per_image: int = 3, seed: int = 0) -> Dataset:
-    """Emotion votes without voters (Yang et al. 2017): `per_image` are drawn, and the plurality of all is the truth."""
-    with expect(root, "images/ and ground_truth.txt", "the authors of Flickr_LDL (Yang, Sun and Sun, AAAI 2017)"):
-        lines = (root / "ground_truth.txt").read_text("utf-8-sig").splitlines()
-        header, *rows = (line.split() for line in lines if line.strip())
-        counts = np.array([[int(count) for count in row[1:]] for row in rows])
-        if counts.shape[1] != 8 or len(header) < 8 or header[-1].isdigit():
-            raise ValueError("not a header, then a file name and eight counts per line")
-    if per_image > counts.sum(1).min():
-        raise ValueError(f"an image has only {counts.sum(1).min()} votes; lower --annotators")
-    fixed, rng = np.random.default_rng(0), np.random.default_rng([seed, 1])  # truth and split ignore the run's seed
-    items = from_files(root / "images", [r[0] for r in rows], (counts + fixed.random(counts.shape)).argmax(1).tolist())
-    is_test = torch.from_numpy(fixed.permutation(len(rows)) < len(rows) // 5)
-    votes = torch.tensor(np.array([rng.permutation(np.arange(8).repeat(row))[:per_image] for row in counts]))
-    voters = [f"vote{m + 1}" for m in range(per_image)]
-    return Dataset(items[~is_test], items[is_test], header[-8:], to_answers(votes[~is_test]), voters)
+CIFAR_SIZE = 32  # pixels a side
+FLICKR_EMOTIONS = 8
 
 
 @contextmanager
@@ -316,4 +164,448 @@ def expect(root: Path, layout: str, source: str) -> Iterator[None]:
         yield
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         cause = f"{type(error).__name__}: {error}"
-        raise ValueError(f"cannot load {root} ({cause}); it should hold {layout}, from {source}") from None
+        remedy = f"it should hold {layout}, from {source}"
+        raise ValueError(f"cannot load {root} ({cause}); {remedy}") from None
+
+
+def load_digits() -> Dataset:
+    """scikit-learn's 1,797 handwritten digits as 64 features; every fourth is a test item."""
+    pixels, digits = sklearn.datasets.load_digits(return_X_y=True)
+    x = torch.tensor(pixels).float()  # (1797, 64)
+    y = torch.tensor(digits).long()  # (1797,)
+    is_test = torch.arange(len(y)) % 4 == 3
+    train = numbered(x[~is_test], y[~is_test])
+    test = numbered(x[is_test], y[is_test])
+    return Dataset(train, test, classes=list("0123456789"))
+
+
+def load_cifar(name: str, data_dir: Path) -> Dataset:
+    """cifar10 or cifar100: class folders under data_dir/name, or else torchvision's download."""
+    root = data_dir / name
+    layout = "class folders train/<class>/ and test/<class>/"
+    with expect(root, layout, "https://www.cs.toronto.edu/~kriz/cifar.html"):
+        if (root / "train").is_dir():
+            folder = load_folder(root)
+            train = in_memory(folder.train, CIFAR_SIZE)
+            test = in_memory(folder.test, CIFAR_SIZE)
+            return Dataset(train, test, folder.classes)
+
+        if name == "cifar100":
+            archive = torchvision.datasets.CIFAR100
+        else:
+            archive = torchvision.datasets.CIFAR10
+        train_part = archive(data_dir, train=True, download=True)
+        test_part = archive(data_dir, train=False, download=True)
+        train = numbered(to_inputs(train_part.data, name), torch.tensor(train_part.targets))
+        test = numbered(to_inputs(test_part.data, name), torch.tensor(test_part.targets))
+        return Dataset(train, test, train_part.classes)
+
+
+def load_chaoyang(root: Path) -> Dataset:
+    """Colon slides, each read by three pathologists (Zhu et al. 2022)."""
+    classes = ["normal", "serrated", "adenocarcinoma", "adenoma"]
+    pathologists = ["A", "B", "C"]
+
+    def slides(rows: list[dict[str, Any]]) -> Items:
+        names = [row["name"] for row in rows]
+        truth = [row["label"] for row in rows]
+        return from_files(root, names, truth)
+
+    layout = "train_label.json, test.json, train/ and test/"
+    with expect(root, layout, "https://github.com/bupt-ai-cz/HSA-NRL"):
+        train_rows = json.loads((root / "train_label.json").read_bytes())
+        test_rows = json.loads((root / "test.json").read_bytes())
+        train = slides(train_rows)
+        test = slides(test_rows)
+        labels = [[row[f"label_{who}"] for who in pathologists] for row in train_rows]  # (N, 3)
+        answers = to_answers(torch.tensor(labels))
+    return Dataset(train, test, classes, answers, pathologists)
+
+
+def load_dopanim(
+    root: Path, per_image: int | None = None, variant: str = "worst", seed: int = 0
+) -> Dataset:
+    """Look-alike animals (Herde et al. 2024).
+
+    Each image keeps `per_image` of its answers, or all. Its authors' variant "worst" keeps wrong
+    answers first, and "rand" keeps any.
+    """
+    layout = "task_data.json, annotation_data.json and <split>/<class>/<id>.jpeg"
+    with expect(root, layout, "https://zenodo.org/records/11479589"):
+        tasks = json.loads((root / "task_data.json").read_bytes())
+        annotations = json.loads((root / "annotation_data.json").read_bytes())
+        classes = sorted({task["taxon_name"] for task in tasks.values()})
+        train = dopanim_items(root, tasks, "train", classes)
+        test = dopanim_items(root, tasks, "test", classes)
+        rng = np.random.default_rng(seed)
+        labels, annotators = dopanim_labels(annotations, train, classes, rng)  # (N, M), M names
+
+    # Each image's answers queue at random, in [0, 1). Adding a whole number moves a group back.
+    queue = rng.random(labels.shape)  # (N, M)
+    queue[labels == NO_LABEL] += 2
+    if variant == "worst":
+        is_right = labels == train.y.numpy()[:, None]
+        queue[is_right] += 1
+    place = queue.argsort(1).argsort(1)  # (N, M): 0 for the first in each image's queue
+    if per_image:
+        labels[place >= per_image] = NO_LABEL
+    return Dataset(train, test, classes, to_answers(torch.from_numpy(labels)), annotators)
+
+
+def dopanim_items(root: Path, tasks: dict[str, Any], split: str, classes: list[str]) -> Items:
+    names = []
+    truth = []
+    for observation, task in tasks.items():
+        if task["split"] == split:
+            names.append(f"{split}/{task['taxon_name']}/{observation}.jpeg")
+            truth.append(classes.index(task["taxon_name"]))
+    return from_files(root, names, truth)
+
+
+def dopanim_labels(
+    annotations: dict[str, Any], train: Items, classes: list[str], rng: np.random.Generator
+) -> tuple[np.ndarray, list[str]]:
+    """An N x M matrix of answers, and the annotators' names.
+
+    An annotator gives each class a likelihood. The answer is the likeliest, with ties broken at
+    random, and a second answer about one image replaces the first.
+    """
+    row_of = {path.stem: row for row, path in enumerate(train.files)}
+    authors = [str(annotation["annotator_id"]) for annotation in annotations.values()]
+    annotators = list(dict.fromkeys(authors))  # each once, in order of appearance
+
+    labels = np.full((len(row_of), len(annotators)), NO_LABEL)  # (N, M)
+    for annotation, author in zip(annotations.values(), authors, strict=True):
+        observation = str(annotation["observation_id"])
+        if observation not in row_of:  # a validation or test image
+            continue
+        likelihoods = annotation["likelihoods"]
+        highest = max(likelihoods.values())
+        tied = [classes.index(name) for name, value in likelihoods.items() if value == highest]
+        labels[row_of[observation], annotators.index(author)] = rng.choice(tied)
+    return labels, annotators
+
+
+def load_flickr_ldl(root: Path, per_image: int = 3, seed: int = 0) -> Dataset:
+    """Emotion votes without voters (Yang et al. 2017).
+
+    `per_image` votes are drawn without replacement, and stand in for as many annotators. The
+    plurality of all votes is the truth, and a fifth of the images are the test set.
+    """
+    source = "the authors of Flickr_LDL (Yang, Sun and Sun, AAAI 2017)"
+    with expect(root, "images/ and ground_truth.txt", source):
+        names, counts, classes = read_vote_counts(root / "ground_truth.txt")
+    fewest_votes = counts.sum(1).min()
+    if per_image > fewest_votes:
+        raise ValueError(f"an image has only {fewest_votes} votes; lower --annotators")
+
+    fixed_rng = np.random.default_rng(0)  # the truth and the split are the same in every run
+    tie_breaker = fixed_rng.random(counts.shape)  # less than one vote
+    truth = (counts + tie_breaker).argmax(1)  # (N,)
+    is_test = torch.from_numpy(fixed_rng.permutation(len(names)) < len(names) // 5)
+    items = from_files(root / "images", names, truth.tolist())
+
+    rng = np.random.default_rng([seed, 1])  # a stream apart from fixed_rng's, even for seed 0
+    drawn = []
+    for image_counts in counts:
+        votes = np.arange(FLICKR_EMOTIONS).repeat(image_counts)  # counts 2, 0, 1 -> votes 0, 0, 2
+        drawn.append(rng.permutation(votes)[:per_image])
+    labels = torch.tensor(np.array(drawn))  # (N, per_image)
+    voters = [f"vote{number}" for number in range(1, per_image + 1)]
+    return Dataset(items[~is_test], items[is_test], classes, to_answers(labels[~is_test]), voters)
+
+
+def read_vote_counts(path: Path) -> tuple[list[str], np.ndarray, list[str]]:
+    """Flickr_LDL's file names, their N x 8 counts of votes, and the names of the emotions."""
+    lines = path.read_text("utf-8-sig").splitlines()
+    header, *rows = [line.split() for line in lines if line.strip()]
+    names = [row[0] for row in rows]
+    counts = np.array([[int(count) for count in row[1:]] for row in rows])
+    has_header = len(header) >= FLICKR_EMOTIONS and not header[-1].isdigit()
+    if counts.shape[1] != FLICKR_EMOTIONS or not has_header:
+        raise ValueError("not a header, then a file name and eight counts per line")
+    return names, counts, header[-FLICKR_EMOTIONS:]
+
+
+# ---- A user's folder of images
+
+IMAGE_NAME = re.compile(
+    r"[^.].*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[pg]m)", re.IGNORECASE | re.DOTALL
+)
+NOT_UTF8 = re.compile("[\ud800-\udfff]")  # Python's stand-ins for bytes that it could not decode
+RUN_PICTURES = {"curves.png", "review.png"}
+LEVELS_16_BIT_PER_8_BIT = 257  # 65,535 / 255
+
+
+def load_folder(root: Path) -> Dataset:
+    """Every image under `root`. train/<class>/ gives true labels, and test/<class>/ a test set."""
+    names = list_images(root)
+    folders = [class_folder(name) for name in names]
+    if len(set(folders) - {None}) == 1:  # such as train/images/: one folder is no classification
+        folders = [None] * len(names)
+
+    # Letter case does not separate classes.
+    spelling = {folder.casefold(): folder for folder in folders if folder}
+    number = {key: index for index, key in enumerate(sorted(spelling))}
+    classes = [spelling[key] for key in number]
+    truth = [number[folder.casefold()] if folder else NO_LABEL for folder in folders]
+
+    items = from_files(root, names, truth)
+    is_under_test = torch.tensor([name.lower().startswith("test/") for name in names])
+    is_test = is_under_test & (items.y != NO_LABEL)
+    return Dataset(items[~is_test], items[is_test], classes)
+
+
+def class_folder(name: str) -> str | None:
+    """The <class> of a path that starts with train/<class>/ or test/<class>/."""
+    parts = name.split("/")
+    if len(parts) > 2 and parts[0].lower() in ("train", "test"):
+        return parts[1]
+    return None
+
+
+def list_images(root: Path) -> list[str]:
+    """Relative paths of the images at any depth, without hidden files or a run's own pictures."""
+
+    def warn(error: OSError) -> None:
+        print(error, file=sys.stderr)
+
+    names = []
+    for folder, subfolders, files in os.walk(root, followlinks=True, onerror=warn):
+        subfolders[:] = folders_to_enter(Path(folder), subfolders)  # os.walk reads this list back
+        is_run_folder = "checkpoint.pt" in files
+        for file in files:
+            is_run_picture = is_run_folder and file in RUN_PICTURES
+            if IMAGE_NAME.fullmatch(file) and not is_run_picture:
+                names.append(Path(folder, file).relative_to(root).as_posix())
+
+    for name in names:
+        if NOT_UTF8.search(name):
+            raise ValueError(f"the file name {name!a} is not UTF-8; rename it")
+    if not names:
+        expected = "files such as .jpg or .png, at any depth"
+        raise ValueError(f"{root} holds no images; expected {expected}")
+    return sorted(names)
+
+
+def folders_to_enter(folder: Path, subfolders: list[str]) -> list[str]:
+    """All but hidden folders, and links back up the tree, which would loop."""
+    above = {path.resolve() for path in (folder, *folder.parents)}
+    visible = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
+    return [name for name in visible if (folder / name).resolve() not in above]
+
+
+def in_memory(items: Items, size: int) -> Items:
+    """The same items, with pixels in place of their files."""
+    return Items(read_images(items.files, size), items.y, items.ids)
+
+
+def read_images(files: Sequence[Path], size: int) -> Tensor:
+    """Image files as uint8, N x 3 x size x size."""
+    images = np.empty((len(files), 3, size, size), np.uint8)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        decoded = pool.map(lambda path: read_image(path, size), files)
+        for row, image in enumerate(decoded):
+            images[row] = image.transpose(2, 0, 1)
+    return torch.from_numpy(images)
+
+
+def read_image(path: Path, size: int) -> np.ndarray:
+    """One file as upright RGB, size x size x 3. Transparent parts become white."""
+    try:
+        with Image.open(path) as file:
+            file.draft("RGB", (2 * size, 2 * size))  # lets JPEG skip detail that resizing drops
+            upright = ImageOps.exif_transpose(file)
+        image = to_rgb(upright, file.format)
+        return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        remedy = "convert it to PNG or remove it"
+        raise ValueError(f"{path} cannot be read as an image ({error}); {remedy}") from None
+
+
+def to_rgb(image: Image.Image, file_format: str | None) -> Image.Image:
+    """Eight-bit RGB from any of Pillow's modes. F holds floats; I and I;16 hold wide integers."""
+    if image.mode == "F" or (image.mode == "I" and file_format == "TIFF"):
+        raise ValueError("32-bit pixels have no fixed range")
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255, not scale it
+        grey = np.asarray(image) / LEVELS_16_BIT_PER_8_BIT
+        image = Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+# ---- A user's .npz file
+
+NPZ_ARRAYS = ("x_train", "y_train", "x_test", "y_test", "labels", "ids", "classes")
+NUMERIC_KINDS = "biuf"  # numpy's codes for booleans, integers, unsigned integers and floats
+
+
+def load_npz(path: Path) -> Dataset:
+    """x_train, and optionally labels (N x M), ids, classes, y_train, and x_test with y_test."""
+    arrays = read_npz(path)
+    x, x_test = npz_inputs(path, arrays)
+    y = class_numbers(path, arrays, "y_train", len(x)).flatten()  # (N,)
+    y_test = class_numbers(path, arrays, "y_test", len(x_test)).flatten()
+    labels = class_numbers(path, arrays, "labels", len(x)).reshape(len(x), -1)  # (N, M)
+
+    answered_classes = classes_in(labels)
+    true_classes = classes_in(y) | classes_in(y_test)
+    refuse_shifted_numbers(path, answered_classes, true_classes)
+    refuse_one_hot(path, labels)
+
+    classes, first_number = npz_classes(path, arrays, answered_classes | true_classes)
+    y = count_from_zero(y, first_number)
+    y_test = count_from_zero(y_test, first_number)
+    labels = count_from_zero(labels, first_number)
+
+    ids = to_names(arrays.get("ids", np.arange(len(x))), f"{path}: ids", len(x))
+    train = Items(x, y, ids)
+    test = numbered(x_test, y_test)[y_test != NO_LABEL]
+    if "labels" not in arrays:
+        return Dataset(train, test, classes)
+    annotators = [f"a{number}" for number in range(1, labels.shape[1] + 1)]
+    return Dataset(train, test, classes, to_answers(labels), annotators)
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Those of NPZ_ARRAYS that the file holds. Nothing is unpickled."""
+    if not zipfile.is_zipfile(path):
+        remedy = "write one with numpy.savez"
+        raise ValueError(f"{path} is not an .npz file or a folder of images; {remedy}")
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            ignored = sorted(set(file) - set(NPZ_ARRAYS))
+            if ignored:
+                known = f"the arrays read are {', '.join(NPZ_ARRAYS)}"
+                print(f"note: ignored {', '.join(ignored)}; {known}", file=sys.stderr)
+            return {key: file[key] for key in NPZ_ARRAYS if key in file}
+    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+        remedy = "save plain arrays, and text with dtype=str"
+        raise ValueError(f"{path} cannot be read ({error}); {remedy}") from None
+
+
+def npz_inputs(path: Path, arrays: dict[str, np.ndarray]) -> tuple[Tensor, Tensor]:
+    """The training and the test inputs. Without y_test there is nothing to test on."""
+    if "x_train" not in arrays:
+        remedy = "save it as numpy.savez(file, x_train=...)"
+        raise ValueError(f"{path} has no array named x_train; {remedy}")
+    x = to_inputs(arrays["x_train"], f"{path}: x_train")
+    if "x_test" not in arrays or "y_test" not in arrays:
+        return x, x[:0]
+
+    x_test = to_inputs(arrays["x_test"], f"{path}: x_test")
+    if x_test.shape[1:] != x.shape[1:]:
+        test_shape = arrays["x_test"].shape
+        train_shape = arrays["x_train"].shape
+        raise ValueError(f"{path}: x_test is {test_shape}, unlike x_train, {train_shape}")
+    return x, x_test
+
+
+def to_inputs(x: np.ndarray, name: str) -> Tensor:
+    """Check an array of features or images, and give it the layout of `Items.x`."""
+    is_images = x.ndim == 4 and x.shape[3] == 3 and x.dtype == np.uint8
+    is_features = x.ndim == 2 and x.dtype.kind in NUMERIC_KINDS
+    if x.size == 0 or not (is_images or is_features):
+        expected = "numbers N x D, or uint8 images N x H x W x 3"
+        raise ValueError(f"{name} is {x.dtype} {x.shape}; expected {expected}")
+
+    if is_images:
+        sides = x.shape[1:3]
+        if max(sides) > MAX_IMAGE_SIZE:
+            limit = f"the limit is {MAX_IMAGE_SIZE} a side"
+            raise ValueError(f"{name} has images of {sides} pixels; {limit}")
+        return torch.from_numpy(x).permute(0, 3, 1, 2).contiguous()  # (N, 3, H, W)
+
+    features = torch.from_numpy(np.ascontiguousarray(x, np.float64)).float()  # (N, D)
+    is_finite = features.isfinite().all(1)  # (N,)
+    if not is_finite.all():
+        row = int((~is_finite).nonzero()[0])
+        raise ValueError(
+            f"{name} has NaN or infinity in row {row} (counted from 0); fill or drop that row"
+        )
+    return features
+
+
+def class_numbers(path: Path, arrays: dict[str, np.ndarray], key: str, rows: int) -> Tensor:
+    """The array `key` as whole numbers. NaN, or no such array, means NO_LABEL."""
+    values = arrays.get(key, np.full(rows, NO_LABEL))
+    has_every_row = values.ndim in (1, 2) and len(values) == rows
+    has_right_columns = key == "labels" or values.size == rows  # only labels may have several
+    if not (has_every_row and has_right_columns):
+        expected = f"a row for each of {rows} inputs"
+        raise ValueError(f"{path}: {key} has shape {values.shape}; expected {expected}")
+
+    if values.dtype.kind in NUMERIC_KINDS:
+        numbers = np.nan_to_num(values.astype(float), nan=NO_LABEL)
+        is_whole = numbers == numbers.round()
+        is_in_range = (numbers >= NO_LABEL) & (numbers <= MAX_CLASSES)
+        if is_whole.all() and is_in_range.all():
+            return torch.from_numpy(numbers).long()
+    raise ValueError(
+        f"{path}: {key} must hold whole class numbers up to {MAX_CLASSES}, or -1 for none"
+    )
+
+
+def classes_in(labels: Tensor) -> set[int]:
+    return set(labels.unique().tolist()) - {NO_LABEL}
+
+
+def refuse_shifted_numbers(path: Path, answered_classes: set[int], true_classes: set[int]) -> None:
+    """Answers counted from 1 beside a truth counted from 0, or the reverse, would train quietly."""
+    one_up = {number + 1 for number in answered_classes}
+    one_down = {number - 1 for number in answered_classes}
+    if len(answered_classes) > 1 and true_classes in (one_up, one_down):
+        remedy = "start both from 0"
+        raise ValueError(f"{path}: labels and the true classes are numbered one apart; {remedy}")
+
+
+def refuse_one_hot(path: Path, labels: Tensor) -> None:
+    """One-hot rows would pass for C annotators' answers. Two columns may well be just that."""
+    is_binary = ((labels == 0) | (labels == 1)).all()
+    has_one_per_row = (labels.sum(1) == 1).all()
+    if labels.shape[1] > 2 and is_binary and has_one_per_row:
+        remedy = "give class numbers, with a column per annotator"
+        raise ValueError(f"{path}: labels looks one-hot; {remedy}")
+
+
+def npz_classes(path: Path, arrays: dict[str, np.ndarray], used: set[int]) -> tuple[list[str], int]:
+    """The names of the classes, and the number that the file gives to the first of them."""
+    names = to_names(arrays.get("classes", np.array([])), f"{path}: classes")
+    if not used:
+        return names, 0
+    lowest = min(used)
+    highest = max(used)
+
+    if names:
+        if highest >= len(names):
+            raise ValueError(
+                f"{path} uses class {highest} but names {len(names)} classes; number them from 0"
+            )
+        return names, 0
+
+    # The numbers are the names, wherever they start.
+    names = [str(number) for number in range(lowest, highest + 1)]
+    if len(names) > 2 * len(used):  # most are unused: likely a code, such as 255, for no answer
+        remedy = "close the gaps, and use -1 for none"
+        raise ValueError(f"{path}: the class numbers jump to {highest}; {remedy}")
+    return names, lowest
+
+
+def count_from_zero(labels: Tensor, first_number: int) -> Tensor:
+    return torch.where(labels == NO_LABEL, NO_LABEL, labels - first_number)
+
+
+def to_names(values: np.ndarray, name: str, count: int | None = None) -> list[str]:
+    """An array as distinct strings: `count` of them, if that is given."""
+    names = [
+        value.decode() if isinstance(value, bytes) else str(value)
+        for value in values.ravel().tolist()
+    ]
+    has_repeats = len(set(names)) < len(names)
+    has_wrong_count = count is not None and len(names) != count
+    if has_repeats or has_wrong_count:
+        remedy = "each must have its own"
+        raise ValueError(f"{name} holds a name twice, or not one for each row; {remedy}")
+    return names
