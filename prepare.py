@@ -1,4 +1,4 @@
-"""The data of one run: load it, read or synthesise its answers, set items aside, and say what was read."""
+"""A run's data: load it, read or synthesise its answers, set items aside, and say what was read."""
 
 import re
 from collections.abc import Sequence
@@ -15,9 +15,13 @@ from data import Dataset
 from encode import pixels
 
 NAMED = ("digits", "cifar100", "cifar10", "dopanim", "flickr_ldl", "chaoyang")
+DEFAULT_ANNOTATORS = 3  # where they are synthesised or drawn
+NOISE_IMAGE_SIZE = data.CIFAR_SIZE  # at which the noise generator sees image files
+LISTED_NAMES = 10
 
 
 def load(name: str, data_dir: Path, annotators: int | None, variant: str, seed: int) -> Dataset:
+    """The data set that --dataset names: one of NAMED, a folder of images, or an .npz file."""
     match name:
         case "digits":
             return data.load_digits()
@@ -28,124 +32,214 @@ def load(name: str, data_dir: Path, annotators: int | None, variant: str, seed: 
         case "dopanim":
             return data.load_dopanim(data_dir / name, annotators, variant, seed)
         case "flickr_ldl":
-            return data.load_flickr_ldl(data_dir / name, annotators or 3, seed)
-    if not Path(name).exists():
-        raise ValueError(f"--dataset {name} does not exist; give an .npz file, a folder, or one of {', '.join(NAMED)}")
-    return data.load_folder(Path(name)) if Path(name).is_dir() else data.load_npz(Path(name))
+            return data.load_flickr_ldl(data_dir / name, annotators or DEFAULT_ANNOTATORS, seed)
+
+    path = Path(name)
+    if not path.exists():
+        remedy = f"give an .npz file, a folder, or one of {', '.join(NAMED)}"
+        raise ValueError(f"--dataset {name} does not exist; {remedy}")
+    if path.is_dir():
+        return data.load_folder(path)
+    return data.load_npz(path)
+
+
+# ---- Where the answers come from
 
 
 def noise_rates(noise: str, annotators: int | None) -> list[float]:
     """'idn50' or 'idn30,idn50,idn70' as one fraction per synthetic annotator."""
-    matches = [re.fullmatch(r"idn(\d\d?)", part.strip().lower()) for part in noise.split(",")]
-    rates = [int(match[1]) / 100 for match in matches if match]
-    if len(rates) < len(matches):
-        raise ValueError(f"--noise {noise} is not understood; write idn0 to idn99, or a list such as idn30,idn50")
-    if len(rates) > 1 and annotators not in (None, len(rates)):
-        raise ValueError(f"--noise lists {len(rates)} rates but --annotators is {annotators}; drop --annotators")
-    return rates if len(rates) > 1 else rates * (annotators or 3)
+    rates = []
+    for part in noise.split(","):
+        match = re.fullmatch(r"idn(\d\d?)", part.strip().lower())
+        if match is None:
+            remedy = "write idn0 to idn99, or a list such as idn30,idn50"
+            raise ValueError(f"--noise {noise} is not understood; {remedy}")
+        rates.append(int(match[1]) / 100)
+
+    if len(rates) == 1:
+        return rates * (annotators or DEFAULT_ANNOTATORS)
+    if annotators is not None and annotators != len(rates):
+        raise ValueError(
+            f"--noise lists {len(rates)} rates but --annotators is {annotators}; drop --annotators"
+        )
+    return rates
 
 
 def synthesise(dataset: Dataset, rates: Sequence[float], seed: int) -> Dataset:
-    """Replace the answers by synthetic annotators'. The first ones stay the same when more are added."""
-    known = dataset.train.y >= 0
-    if not known.any():
-        raise ValueError("--noise needs true labels (y_train, or train/<class>/ folders); use --labels instead")
-    x = pixels(dataset.train, 32) if dataset.train.files else dataset.train.x
-    x, y, labels = x[known], dataset.train.y[known], torch.full((len(known), len(rates)), -1)
-    for m, rate in enumerate(rates):
-        own_seed = seed * data.MAX_ANNOTATORS + m
-        labels[known, m] = data.instance_dependent_noise(x, y, len(dataset.classes), rate, own_seed)
-    names = [f"synthetic{m + 1}" for m in range(len(rates))]
+    """Replace the answers by synthetic annotators'. Adding more leaves the first ones the same."""
+    train = dataset.train
+    is_known = train.y >= 0  # (N,)
+    if not is_known.any():
+        raise ValueError(
+            "--noise needs true labels (y_train, or train/<class>/ folders); use --labels instead"
+        )
+    inputs = pixels(train, NOISE_IMAGE_SIZE) if train.files else train.x
+    x = inputs[is_known]
+    y = train.y[is_known]
+
+    labels = torch.full((len(is_known), len(rates)), data.NO_LABEL)  # (N, M)
+    for annotator, rate in enumerate(rates):
+        own_seed = seed * data.MAX_ANNOTATORS + annotator  # shared with no other run's annotator
+        noisy = data.instance_dependent_noise(x, y, len(dataset.classes), rate, own_seed)
+        labels[is_known, annotator] = noisy
+    names = [f"synthetic{number}" for number in range(1, len(rates) + 1)]
     return replace(dataset, answers=data.to_answers(labels), annotators=names)
 
 
 def read_tables(dataset: Dataset, paths: Sequence[Path], columns: Sequence[str]) -> Dataset:
     """Replace the answers by those in label tables."""
-    ids = dataset.train.ids + (dataset.test.ids if dataset.test.files else [])
-    answers, annotators, classes, notes = read_answers(paths, ids, dataset.classes, columns)
-    about_test = answers[:, 0] >= len(dataset.train)
-    for note in notes + [f"left out {int(about_test.sum()):,} answers about test items"] * bool(about_test.any()):
+    ids = dataset.train.ids
+    if dataset.test.files:  # an export may cover the whole folder
+        ids = ids + dataset.test.ids
+    table = read_answers(paths, ids, dataset.classes, columns)
+    for note in table.notes:
         print("note:", note)
-    return replace(dataset, answers=answers[~about_test], annotators=annotators, classes=classes)
+
+    is_about_test = table.answers[:, 0] >= len(dataset.train)  # (K,)
+    if is_about_test.any():
+        print(f"note: left out {int(is_about_test.sum()):,} answers about test items")
+    answers = table.answers[~is_about_test]
+    return replace(dataset, answers=answers, annotators=table.annotators, classes=table.classes)
+
+
+# ---- Setting items and annotators aside
 
 
 def hold_out_test(dataset: Dataset, path: Path) -> Dataset:
     """Make the items of an item,label table the test set. Their answers are not used."""
     if len(dataset.test):
         raise ValueError("the data set has its own test set; drop --test-labels")
-    answers, annotators, _, notes = read_answers([path], dataset.train.ids, dataset.classes)
-    if len(annotators) > 1:
-        raise ValueError(f"{path} holds several annotators; --test-labels takes two columns, item and label")
-    test = replace(dataset.train[answers[:, 0]], y=answers[:, 2])
-    for note in [*notes, f"held out the {len(test):,} items of {path.name}, and any answers about them, for testing"]:
+    table = read_answers([path], dataset.train.ids, dataset.classes)
+    if len(table.annotators) > 1:
+        remedy = "--test-labels takes two columns, item and label"
+        raise ValueError(f"{path} holds several annotators; {remedy}")
+    item, _, label = table.answers.unbind(1)
+    test = replace(dataset.train[item], y=label)
+
+    for note in table.notes:
         print("note:", note)
-    return replace(dataset.keep(~torch.isin(torch.arange(len(dataset.train)), answers[:, 0])), test=test)
+    held = f"the {len(test):,} items of {path.name}"
+    print(f"note: held out {held}, and any answers about them, for testing")
+
+    is_test = torch.isin(torch.arange(len(dataset.train)), item)  # (N,)
+    return replace(dataset.keep(~is_test), test=test)
 
 
 def sample(size: int, count: int, seed: int) -> Tensor:
     """A seeded boolean mask with `count` of `size` true."""
-    return torch.randperm(size, generator=torch.Generator().manual_seed(seed)) < count
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randperm(size, generator=generator) < count
 
 
 def limit(dataset: Dataset, count: int, seed: int) -> Dataset:
-    kept = dataset.keep(sample(len(dataset.train), count, seed))
-    return replace(kept, test=dataset.test[sample(len(dataset.test), count, seed)])
+    """At most `count` training items and as many test items, chosen at random."""
+    train_mask = sample(len(dataset.train), count, seed)
+    test_mask = sample(len(dataset.test), count, seed)
+    return replace(dataset.keep(train_mask), test=dataset.test[test_mask])
 
 
 def first_annotators(dataset: Dataset, count: int) -> Dataset:
-    if count > len(dataset.annotators):
-        raise ValueError(f"--annotators is {count}, but the data has {len(dataset.annotators)}; lower it")
-    answers = dataset.answers[dataset.answers[:, 1] < count]
+    present = len(dataset.annotators)
+    if count > present:
+        raise ValueError(f"--annotators is {count}, but the data has {present}; lower it")
+    _, annotator, _ = dataset.answers.unbind(1)
+    answers = dataset.answers[annotator < count]
     return replace(dataset, answers=answers, annotators=dataset.annotators[:count])
 
 
 def tidy(dataset: Dataset) -> Dataset:
     """Drop annotators who have no answers left, and refuse what cannot be trained on."""
-    if len(dataset.answers[:, 0].unique()) < 2:
-        raise ValueError("fewer than two training items have answers; give --labels, or --noise for synthetic ones")
-    if not 2 <= len(dataset.classes) <= data.MAX_CLASSES:
-        raise ValueError(f"there are {len(dataset.classes):,} classes; a classifier needs 2 to {data.MAX_CLASSES:,}")
-    if len(dataset.annotators) > data.MAX_ANNOTATORS:
-        raise ValueError(f"{len(dataset.annotators):,} annotators are past the limit of {data.MAX_ANNOTATORS:,}")
-    answers = dataset.answers.clone()
-    active, answers[:, 1] = dataset.answers[:, 1].unique(return_inverse=True)
-    names = [dataset.annotators[m] for m in active.tolist()]
-    if idle := sorted(set(dataset.annotators) - set(names)):
+    check_trainable(dataset)
+    item, annotator, label = dataset.answers.unbind(1)
+    active, renumbered = annotator.unique(return_inverse=True)
+    answers = torch.stack([item, renumbered, label], dim=1)  # (K, 3)
+    names = [dataset.annotators[number] for number in active.tolist()]
+
+    idle = sorted(set(dataset.annotators) - set(names))
+    if idle:
         print(f"note: dropped {len(idle):,} annotators without answers: {listing(idle)}")
     return replace(dataset, answers=answers, annotators=names)
 
 
+def check_trainable(dataset: Dataset) -> None:
+    if len(answered_items(dataset)) < 2:
+        remedy = "give --labels, or --noise for synthetic ones"
+        raise ValueError(f"fewer than two training items have answers; {remedy}")
+    classes = len(dataset.classes)
+    if not 2 <= classes <= data.MAX_CLASSES:
+        raise ValueError(
+            f"there are {classes:,} classes; a classifier needs 2 to {data.MAX_CLASSES:,}"
+        )
+    annotators = len(dataset.annotators)
+    if annotators > data.MAX_ANNOTATORS:
+        raise ValueError(f"{annotators:,} annotators are past the limit of {data.MAX_ANNOTATORS:,}")
+
+
+def answered_items(dataset: Dataset) -> Tensor:
+    """The row numbers of the training items that have an answer."""
+    return dataset.answers[:, 0].unique()
+
+
 def holdout_mask(dataset: Dataset, fraction: float, seed: int) -> Tensor:
-    """Which answered items to set aside."""
-    answered = dataset.answers[:, 0].unique()
+    """Which answered items to set aside, as a boolean mask (N,)."""
+    answered = answered_items(dataset)
     count = round(fraction * len(answered))
-    if fraction and not 1 <= count <= len(answered) - 2:
-        raise ValueError(f"--holdout {fraction} would set aside {count} of {len(answered)} answered items; change it")
+    if fraction and not 1 <= count <= len(answered) - 2:  # training needs two items
+        share = f"{count} of {len(answered)} answered items"
+        raise ValueError(f"--holdout {fraction} would set aside {share}; change it")
     if count:
         print(f"note: {count:,} of the items are held out")
-    return torch.isin(torch.arange(len(dataset.train)), answered[sample(len(answered), count, seed + 1)])
+    held = answered[sample(len(answered), count, seed + 1)]  # a draw apart from `limit`'s
+    return torch.isin(torch.arange(len(dataset.train)), held)
+
+
+# ---- Saying what was read
 
 
 def true_noise(dataset: Dataset) -> dict[str, float]:
     """Each annotator's error in per cent, where true labels are known. For reports only."""
-    item, annotator, label = dataset.answers[dataset.train.y[dataset.answers[:, 0]] >= 0].unbind(1)
-    wrong, total = annotator.bincount(label != dataset.train.y[item]), annotator.bincount()
-    return {dataset.annotators[m]: round(100 * int(wrong[m]) / n, 2) for m, n in enumerate(total.tolist()) if n}
+    item, annotator, label = dataset.answers.unbind(1)
+    truth = dataset.train.y[item]  # (K,)
+    is_known = truth >= 0
+    is_wrong = is_known & (label != truth)
+    judged = annotator[is_known].bincount(minlength=len(dataset.annotators)).tolist()  # (M,)
+    wrong = annotator[is_wrong].bincount(minlength=len(dataset.annotators)).tolist()  # (M,)
+
+    errors = {}
+    for number, name in enumerate(dataset.annotators):
+        if judged[number]:
+            errors[name] = round(100 * wrong[number] / judged[number], 2)
+    return errors
 
 
 def describe(dataset: Dataset, rates: Sequence[float]) -> None:
-    items, agreement = len(dataset.train), selection.agreement(dataset.answers)
-    print(f"items       {items:,}, and {len(dataset.test):,} more to test on")
+    """Print what was read. `rates` are those asked of synthetic annotators, if any."""
+    agreement = selection.agreement(dataset.answers)
+    if agreement is None:
+        overlap = "no item has two"
+    else:
+        overlap = f"two about one item agree {agreement:.1%} of the time"
+    print(f"items       {len(dataset.train):,}, and {len(dataset.test):,} more to test on")
     print(f"classes     {len(dataset.classes):,}: {listing(dataset.classes)}")
     print(f"annotators  {len(dataset.annotators):,}: {listing(dataset.annotators)}")
-    overlap = "no item has two" if agreement is None else f"two about one item agree {agreement:.1%} of the time"
     print(f"answers     {len(dataset.answers):,}; {overlap}")
-    if noise := true_noise(dataset):
-        requested = f" (requested {listing([f'{rate:.0%}' for rate in rates])})" if rates else ""
-        print(f"true noise  {listing([f'{rate:.1f}%' for rate in noise.values()])}{requested}")
-    if unanswered := items - len(dataset.answers[:, 0].unique()):
+
+    errors = true_noise(dataset)
+    if errors:
+        noise = listing([f"{percent:.1f}%" for percent in errors.values()])
+        if rates:
+            requested = listing([f"{rate:.0%}" for rate in rates])
+            noise += f" (requested {requested})"
+        print(f"true noise  {noise}")
+
+    unanswered = len(dataset.train) - len(answered_items(dataset))
+    if unanswered:
         print(f"note: {unanswered:,} items have no answer; RETINA trains on them as unlabelled")
 
 
 def listing(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+    """The first few names, for a line of output."""
+    shown = ", ".join(names[:LISTED_NAMES])
+    if len(names) > LISTED_NAMES:
+        return f"{shown}, ..."
+    return shown
