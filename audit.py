@@ -1,4 +1,7 @@
-"""Corrected labels, suspect answers and annotator quality, from the answers and a classifier. Ours, not the paper's."""
+"""Corrected labels, suspect answers and annotator quality. Ours, not the paper's.
+
+Shapes: N items, C classes, M annotators, K answers, and U columns of confusion matrices in use.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -9,69 +12,113 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from data import Dataset
-from runs import write_csv
+
+SMALLEST_PROBABILITY = 1e-12  # keeps the logarithm finite
+
+# Every annotator is credited with a few answers of the crowd's accuracy, held within these bounds,
+# so that three right answers do not make anyone infallible.
+CREDITED_ANSWERS = 2
+CROWD_ACCURACY_BOUNDS = (0.05, 0.95)
 
 
 class Audit(NamedTuple):
-    posterior: Tensor  # N x C
+    posterior: Tensor  # (N, C)
     p_correct: Tensor  # (K,) for each answer
     accuracy: Tensor  # (M,) for each annotator
 
 
-def audit(probs: Tensor, answers: Tensor, *, trust: float = 1.5, prior: float = 0.2, rounds: int = 10) -> Audit:
-    """posterior[i, c] is proportional to probs[i, c]^trust times the product of A_m[c, answer] over i's answers.
+def audit(
+    probs: Tensor, answers: Tensor, *, trust: float = 1.5, prior: float = 0.2, rounds: int = 10
+) -> Audit:
+    """Weigh a classifier's probabilities (N, C) against the annotators' answers (K, 3).
 
-    A_m, annotator m's confusion matrix, is re-estimated from the posteriors. Each row is shrunk, with the weight of
-    prior * C answers, towards m's overall accuracy on the diagonal and even errors. Only the columns that m has used
-    are stored, so memory follows the number of answers.
+        posterior[i, c]  is proportional to  probs[i, c]^trust * product of A_m[c, answer]
+
+    The product runs over the answers about item i, and A_m is the confusion matrix of the
+    annotator m who gave each. Every round estimates the matrices from the posterior, and then the
+    posterior from the matrices. `prior` steadies the matrices: see `confusion_columns`.
     """
-    (items, classes), (item, annotator, label) = probs.shape, answers.unbind(1)
-    codes, column = (annotator * classes + label).unique(return_inverse=True)
-    owner, said, given = codes // classes, codes % classes, annotator.bincount()
-    uses = csr_array((np.ones(len(item), np.float32), (column.numpy(), item.numpy())), (len(codes), items))
-    evidence = trust * probs.float().clamp_min(1e-12).log()
+    items, classes = probs.shape
+    item, _, label = answers.unbind(1)  # (K,) each
+    columns = used_columns(answers, items, classes)
+    from_classifier = trust * probs.float().clamp_min(SMALLEST_PROBABILITY).log()  # (N, C)
 
-    def rate(posterior: Tensor) -> Tensor:  # smoothed, so that three right answers do not make a worker infallible
-        right = posterior[item, label]
-        return (annotator.bincount(right) + 2 * right.mean().clamp(0.05, 0.95)) / (given + 2)
+    # Until there are matrices, each answer adds 1 to the logit of its class.
+    votes = torch.zeros_like(from_classifier)  # (N, C)
+    votes.index_put_((item, label), torch.tensor(1.0), accumulate=True)
+    posterior = (from_classifier + votes).softmax(1)
 
-    votes = torch.zeros_like(evidence).index_put_((item, label), torch.tensor(1.0), accumulate=True)
-    posterior = (evidence + votes).softmax(1)
     for _ in range(rounds):
-        counts, accuracy = torch.from_numpy(uses @ posterior.numpy()), rate(posterior)[owner, None]
-        totals = torch.zeros(len(given), classes).index_add_(0, owner, counts) + prior * classes
-        counts += prior * classes * (error := (1 - accuracy) / (classes - 1))
-        counts.scatter_add_(1, said[:, None], prior * classes * (accuracy - error))
-        log_confusion = counts.div_(totals[owner]).log_()
-        posterior = (evidence + torch.from_numpy(uses.T @ log_confusion.numpy())).softmax(1)
-    return Audit(posterior, posterior[item, label], rate(posterior))
+        accuracy = annotator_accuracy(posterior, answers)  # (M,)
+        log_confusion = confusion_columns(posterior, accuracy, columns, prior).log_()  # (U, C)
+        from_answers = torch.from_numpy(columns.uses.T @ log_confusion.numpy())  # (N, C)
+        posterior = (from_classifier + from_answers).softmax(1)
+
+    p_correct = posterior[item, label]
+    return Audit(posterior, p_correct, annotator_accuracy(posterior, answers))
+
+
+class Columns(NamedTuple):
+    """The columns A_m[:, label] for which annotator m has ever given that label.
+
+    No other column enters a posterior. Storing only these makes memory follow the number of
+    answers, where whole matrices would take M x C x C.
+    """
+
+    annotator: Tensor  # (U,)
+    label: Tensor  # (U,)
+    uses: csr_array  # (U, N): 1 where this annotator gave this label to the item
+
+
+def used_columns(answers: Tensor, items: int, classes: int) -> Columns:
+    item, annotator, label = answers.unbind(1)
+    pairs = annotator * classes + label  # (K,): one number for each (annotator, label)
+    used, column = pairs.unique(return_inverse=True)  # (U,) and (K,)
+    ones = np.ones(len(answers), np.float32)
+    uses = csr_array((ones, (column.numpy(), item.numpy())), shape=(len(used), items))
+    return Columns(annotator=used // classes, label=used % classes, uses=uses)
+
+
+def annotator_accuracy(posterior: Tensor, answers: Tensor) -> Tensor:
+    """The expected share of right answers, for each annotator (M,)."""
+    item, annotator, label = answers.unbind(1)
+    p_correct = posterior[item, label]  # (K,)
+    crowd_accuracy = p_correct.mean().clamp(*CROWD_ACCURACY_BOUNDS)
+    right = annotator.bincount(weights=p_correct) + CREDITED_ANSWERS * crowd_accuracy
+    given = annotator.bincount() + CREDITED_ANSWERS
+    return right / given
+
+
+def confusion_columns(
+    posterior: Tensor, accuracy: Tensor, columns: Columns, prior: float
+) -> Tensor:
+    """A_m[c, label], the chance that m gives this label to an item of class c, as U x C.
+
+    It is the expected count of such answers over that of all m's answers about class c. Each row
+    of A_m also gets prior * C imagined answers: right with m's overall accuracy, and otherwise
+    spread evenly over the wrong labels.
+    """
+    classes = posterior.shape[1]
+    imagined = prior * classes
+    counts = torch.from_numpy(columns.uses @ posterior.numpy())  # (U, C)
+    totals = torch.zeros(len(accuracy), classes)  # (M, C)
+    totals.index_add_(0, columns.annotator, counts)
+    totals += imagined
+
+    # In place from here on: with a large crowd, `counts` is the audit's largest tensor.
+    p_right = accuracy[columns.annotator, None]  # (U, 1)
+    p_each_wrong = (1 - p_right) / (classes - 1)
+    counts += imagined * p_each_wrong
+    extra_on_diagonal = imagined * (p_right - p_each_wrong)
+    counts.scatter_add_(1, columns.label[:, None], extra_on_diagonal)
+    return counts.div_(totals[columns.annotator])
+
+
+# ---- Kept for released callers
 
 
 def write_tables(folder: Path, dataset: Dataset, result: Audit) -> None:
-    """labels.csv, answers.csv and annotators.csv, each with the most doubtful row first."""
-    ids, classes, people = dataset.train.ids, dataset.classes, dataset.annotators
-    (confidence, best), (item, annotator, label) = result.posterior.max(1), dataset.answers.unbind(1)
+    """See audit_tables.write_tables."""
+    import audit_tables  # here, because it imports this module
 
-    def ranked(score: Tensor, *columns: Tensor) -> zip:
-        order = score.argsort(stable=True)
-        return zip(score[order].double().round(decimals=4).tolist(), *(c[order].tolist() for c in columns), strict=True)
-
-    votes: list[list[str]] = [[] for _ in ids]
-    codes, counts = (item * len(classes) + label).unique(return_counts=True)
-    for minus_count, code in ranked(-counts, codes):
-        votes[code // len(classes)].append(f"{classes[code % len(classes)]}: {-minus_count:.0f}")
-    doubts = ranked(confidence, torch.arange(len(ids)), best)
-    rows = ((ids[i], classes[c], p, ", ".join(votes[i])) for p, i, c in doubts)
-    write_csv(folder / "labels.csv", ["item", "label", "confidence", "votes"], rows)
-
-    suspects = ranked(result.p_correct, item, annotator, label, best[item])
-    answers = ((ids[i], people[m], classes[said], p, classes[c]) for p, i, m, said, c in suspects)
-    write_csv(folder / "answers.csv", ["item", "annotator", "label", "p_correct", "suggested"], answers)
-
-    shape, wrong = (len(people), len(classes), len(classes)), label != best[item]
-    codes, counts = ((annotator * len(classes) + best[item]) * len(classes) + label)[wrong].unique(return_counts=True)
-    mistakes = ranked(counts, *torch.unravel_index(codes, shape))  # the commonest comes last, and so stays
-    confusion = {m: f"{classes[c]} as {classes[said]} ({n:.0f})" for n, m, c, said in mistakes}
-    worst = ranked(result.accuracy, torch.arange(len(people)), annotator.bincount())
-    annotators = ((people[m], n, accuracy, confusion.get(m, "")) for accuracy, m, n in worst)
-    write_csv(folder / "annotators.csv", ["annotator", "answers", "accuracy", "confusion"], annotators)
+    audit_tables.write_tables(folder, dataset, result)

@@ -1,0 +1,116 @@
+"""An audit as three CSV tables, each with its most doubtful row first.
+
+There may be a million answers. So whole columns are sorted as tensors and then turned into lists,
+and no tensor is indexed row by row.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from audit import Audit
+from data import Dataset
+from files import write_csv
+
+DECIMALS = 4
+
+
+def write_tables(folder: Path, dataset: Dataset, result: Audit) -> None:
+    write_labels(folder / "labels.csv", dataset, result)
+    write_answers(folder / "answers.csv", dataset, result)
+    write_annotators(folder / "annotators.csv", dataset, result)
+
+
+def write_labels(path: Path, dataset: Dataset, result: Audit) -> None:
+    """A row per item, with its corrected label."""
+    confidence, suggested = result.posterior.max(1)  # (N,) each
+    order = confidence.argsort(stable=True)
+    columns: dict[str, list] = {
+        "item": look_up(dataset.train.ids, order),
+        "label": look_up(dataset.classes, suggested[order]),
+        "confidence": rounded(confidence[order]),
+        "votes": look_up(vote_tallies(dataset), order),
+    }
+    write_columns(path, columns)
+
+
+def write_answers(path: Path, dataset: Dataset, result: Audit) -> None:
+    """A row per answer, with the chance that it is right."""
+    suggested = result.posterior.argmax(1)  # (N,)
+    order = result.p_correct.argsort(stable=True)
+    item, annotator, label = dataset.answers[order].unbind(1)  # (K,) each
+    columns: dict[str, list] = {
+        "item": look_up(dataset.train.ids, item),
+        "annotator": look_up(dataset.annotators, annotator),
+        "label": look_up(dataset.classes, label),
+        "p_correct": rounded(result.p_correct[order]),
+        "suggested": look_up(dataset.classes, suggested[item]),
+    }
+    write_columns(path, columns)
+
+
+def write_annotators(path: Path, dataset: Dataset, result: Audit) -> None:
+    """A row per annotator, with their estimated accuracy and commonest mistake."""
+    _, annotator, _ = dataset.answers.unbind(1)
+    order = result.accuracy.argsort(stable=True)
+    columns: dict[str, list] = {
+        "annotator": look_up(dataset.annotators, order),
+        "answers": annotator.bincount()[order].tolist(),
+        "accuracy": rounded(result.accuracy[order]),
+        "confusion": look_up(commonest_mistakes(dataset, result), order),
+    }
+    write_columns(path, columns)
+
+
+# ---- The columns that count answers
+
+
+def vote_tallies(dataset: Dataset) -> list[str]:
+    """For each item, such as "cat: 2, dog: 1": its answers, the commonest first."""
+    classes = dataset.classes
+    item, _, label = dataset.answers.unbind(1)
+    pairs = item * len(classes) + label  # (K,): one number for each (item, label)
+    pairs, counts = pairs.unique(return_counts=True)
+    order = counts.argsort(descending=True, stable=True)
+
+    tallies: list[list[str]] = [[] for _ in dataset.train.ids]
+    for pair, count in zip(pairs[order].tolist(), counts[order].tolist(), strict=True):
+        row, given = divmod(pair, len(classes))
+        tallies[row].append(f"{classes[given]}: {count}")
+    return [", ".join(tally) for tally in tallies]
+
+
+def commonest_mistakes(dataset: Dataset, result: Audit) -> list[str]:
+    """For each annotator, such as "cat as dog (6)"; empty if the audit finds no mistake."""
+    classes = dataset.classes
+    item, annotator, label = dataset.answers.unbind(1)
+    suggested = result.posterior.argmax(1)[item]  # (K,)
+    # One number for each (annotator, suggested, label): unique() is far slower on rows.
+    triples = (annotator * len(classes) + suggested) * len(classes) + label
+    triples, counts = triples[label != suggested].unique(return_counts=True)
+    order = counts.argsort(stable=True)  # the commonest comes last, and so overwrites the others
+
+    mistakes = [""] * len(dataset.annotators)
+    for triple, count in zip(triples[order].tolist(), counts[order].tolist(), strict=True):
+        pair, given = divmod(triple, len(classes))
+        who, actual = divmod(pair, len(classes))
+        mistakes[who] = f"{classes[actual]} as {classes[given]} ({count})"
+    return mistakes
+
+
+# ---- From tensors to cells
+
+
+def look_up(texts: Sequence[str], numbers: Tensor) -> list[str]:
+    return [texts[number] for number in numbers.tolist()]
+
+
+def rounded(probabilities: Tensor) -> list[float]:
+    """In float64, because a rounded float32 prints with a tail of stray digits."""
+    return probabilities.double().round(decimals=DECIMALS).tolist()
+
+
+def write_columns(path: Path, columns: dict[str, list]) -> None:
+    rows = zip(*columns.values(), strict=True)
+    write_csv(path, list(columns), rows)
