@@ -3,53 +3,99 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 import data
 import engine
+import files
 import flags
+import hardware
 import runs
-from encode import encode
+from encode import encode, takes_images
 from models import Network
+
+HEADER = ["item", "label", "confidence"]
+DECIMALS = 4
 
 
 def read_items(path: Path, split: str | None) -> data.Items:
     """The images of a folder; or an .npz file's x_test if it has one, else its x_train."""
     if path.is_dir():
         names = data.list_images(path)
-        return data.from_files(path, names, [-1] * len(names))
+        return data.from_files(path, names, [data.NO_LABEL] * len(names))
+
     arrays = data.read_npz(path)
-    key = f"x_{split or ('test' if 'x_test' in arrays else 'train')}"
+    if not split:
+        split = "test" if "x_test" in arrays else "train"
+    key = f"x_{split}"
     if key not in arrays:
         raise ValueError(f"{path} has no array named {key}; save the inputs as x_test or x_train")
     x = data.to_inputs(arrays[key], f"{path}: {key}")
-    ids, others = arrays.get("ids"), len(arrays.get("x_train", ())) if key == "x_test" else 0
-    if ids is None or len(ids) == others:  # beside x_train, the ids are that array's
-        ids = np.arange(len(x))
-    return data.Items(x, torch.full((len(x),), -1), data.to_names(ids, f"{path}: ids", len(x)))
+    y = torch.full((len(x),), data.NO_LABEL)
+    if not has_own_ids(arrays, split):
+        return data.numbered(x, y)
+    return data.Items(x, y, data.to_names(arrays["ids"], f"{path}: ids", len(x)))
+
+
+def has_own_ids(arrays: dict[str, np.ndarray], split: str) -> bool:
+    """Whether the array `ids` names this split's rows. If it fits x_train, it names those."""
+    if "ids" not in arrays:
+        return False
+    if split == "test" and "x_train" in arrays:
+        return len(arrays["ids"]) != len(arrays["x_train"])
+    return len(arrays["ids"]) > 0
 
 
 def predict(run: Path, items: data.Items, device: torch.device) -> list[tuple[str, str, float]]:
     """(item, label, confidence) for each item, from the run's checkpoint alone."""
     checkpoint = runs.load_checkpoint(run)
-    saved, classes = checkpoint["preprocessing"], checkpoint["classes"]
-    backbone, mean = saved["backbone"], saved["mean"]
-    given = "images" if items.is_image else f"{items.x.shape[1]} features"
-    if given != (expected := f"{mean.shape[1]} features" if backbone == "mlp" else "images"):
-        raise ValueError(f"the run was trained on {expected}, but the input holds {given}; give it the same kind")
-    if (done := len(checkpoint["history"])) < checkpoint["epochs"]:
-        print(f"note: the run stopped after epoch {done} of {checkpoint['epochs']}", file=sys.stderr)
+    preprocessing = checkpoint["preprocessing"]
+    nets = load_networks(checkpoint, device)
+    check_same_kind(items, preprocessing)
+
+    done = len(checkpoint["history"])
+    planned = checkpoint["epochs"]
+    if done < planned:
+        print(f"note: the run stopped after epoch {done} of {planned}", file=sys.stderr)
+
+    x = encode(items, preprocessing["backbone"], preprocessing["size"], device)
+    inputs = engine.Inputs(x, preprocessing["mean"], preprocessing["deviation"], device)
+    probs = engine.predict(nets, inputs)  # (N, C)
+    confidence, label = probs.max(1)
+
+    labels = [checkpoint["classes"][number] for number in label.tolist()]
+    confidences = [round(value, DECIMALS) for value in confidence.tolist()]
+    return list(zip(items.ids, labels, confidences, strict=True))
+
+
+def load_networks(checkpoint: dict[str, Any], device: torch.device) -> list[Network]:
+    backbone = checkpoint["preprocessing"]["backbone"]
+    if backbone == "dinov2":  # it is frozen, and what was trained is the mlp on its features
+        backbone = "mlp"
+    input_size = checkpoint["preprocessing"]["mean"].shape[1]
 
     nets = []
-    for state in checkpoint["learners"]:
-        net = Network("mlp" if backbone == "dinov2" else backbone, len(classes), mean.shape[1])
-        net.load_state_dict(state["net"])
+    for learner in checkpoint["learners"]:
+        net = Network(backbone, len(checkpoint["classes"]), input_size)
+        net.load_state_dict(learner["net"])
         nets.append(engine.place(net, device))
-    inputs = engine.Inputs(encode(items, backbone, saved["size"], device), mean, saved["deviation"], device)
-    confidence, label = (column.tolist() for column in engine.predict(nets, inputs).max(1))
-    return [(name, classes[c], round(p, 4)) for name, c, p in zip(items.ids, label, confidence, strict=True)]
+    return nets
+
+
+def check_same_kind(items: data.Items, preprocessing: dict[str, Any]) -> None:
+    """Refuse features for a run on images, images for one on features, or another width."""
+    given = "images" if items.is_image else f"{items.x.shape[1]} features"
+    if takes_images(preprocessing["backbone"]):
+        expected = "images"
+    else:
+        expected = f"{preprocessing['mean'].shape[1]} features"
+    if given != expected:
+        raise ValueError(
+            f"the run was trained on {expected}, but the input holds {given}; give it the same kind"
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -57,17 +103,22 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("run", type=Path, help="a run folder")
     parser.add_argument("input", type=Path, help="an image folder or an .npz file")
     parser.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
-    parser.add_argument("--split", choices=["train", "test"], help="of an .npz (default: test if it has one)")
+    parser.add_argument(
+        "--split", choices=["train", "test"], help="of an .npz (default: test if it has one)"
+    )
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if present)")
-    args, header = parser.parse_args(argv), ["item", "label", "confidence"]
+    args = parser.parse_args(argv)
+
     try:
         if args.out and (args.out.exists() or not args.out.parent.is_dir()):
             raise ValueError(f"--out {args.out} already exists or has no folder; choose another")
-        rows = predict(args.run, read_items(args.input, args.split), engine.choose_device(args.device))
+        items = read_items(args.input, args.split)
+        device = hardware.choose_device(args.device)
+        rows = predict(args.run, items, device)
         if args.out:
-            runs.write_csv(args.out, header, rows)
-        else:
-            sys.stdout.buffer.write(runs.to_csv(header, rows).encode())
+            files.write_csv(args.out, HEADER, rows)
+        else:  # as bytes, so that the output is UTF-8 whatever the terminal's encoding
+            sys.stdout.buffer.write(files.to_csv(HEADER, rows).encode())
     except (ValueError, OSError) as error:
         flags.refuse(str(error))
 
