@@ -1,77 +1,162 @@
 """A run's two pictures: curves.png and review.png."""
 
 import io
+import math
 import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
+from torch import Tensor
 
 from audit import Audit
 from data import Dataset
 from encode import pixels
-from runs import replace_file
+from files import replace_file
+
+DOTS_PER_INCH = 110
+
+REVIEW_COLUMNS = 6
+REVIEW_IMAGE_SIZE = 192  # pixels a side
+CAPTION_WIDTH = 28  # characters
+CAPTION_LABELS = 3
+
+History = list[dict[str, Any]]  # a record per epoch, as in metrics.jsonl
 
 
 def save(figure: Figure, path: Path) -> None:
+    buffer = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # a script that the font lacks shows as boxes
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+        # Letters that the font lacks show as boxes, which is no reason to warn.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
+        figure.savefig(buffer, format="png", dpi=DOTS_PER_INCH)
     replace_file(path, buffer.getvalue())
 
 
-def curves(path: Path, history: list[dict[str, Any]], histogram: dict[str, Any]) -> None:
-    """Accuracy by epoch (the loss, without test labels); after teaching, also the splits' quality and the last one."""
-    figure = Figure((12 if histogram else 5, 3.4), layout="constrained")
-    axes = figure.subplots(1, 3 if histogram else 1, squeeze=False)[0]
-    epochs, taught = [e["epoch"] for e in history], [e for e in history if "kept" in e["students"][0]]
-    if history[-1]["test_accuracy"] is None:
-        axes[0].plot(epochs, [np.mean([s["loss"]["clean"] for s in e["students"]]) for e in history], ".-")
-        axes[0].set_title("Training loss (no test labels)")
-    else:
-        axes[0].plot(epochs, [e["test_accuracy"] for e in history], ".-")
-        axes[0].set_title(f"Test accuracy: {history[-1]['test_accuracy']:.1f}% at the end")
-    for plot in axes[:2]:
-        plot.set_xlabel("epoch")
-        plot.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if histogram:
-        axes[0].axvline(taught[0]["epoch"] - 0.5, color="grey", linestyle=":", label="teaching starts")
-        for key in ("kept", "precision", "recall"):
-            values = [[100 * s[key] for s in e["students"] if key in s] for e in taught]
-            if all(values):
-                axes[1].plot([e["epoch"] for e in taught], [np.mean(v) for v in values], ".-", label=key)
-        axes[1].set(title="Labels selected as clean (%)", ylim=(0, 102))
-        edges, clean = np.linspace(0, histogram["top"], 41), histogram["clean"].numpy()
-        axes[2].stairs(clean, edges, fill=True, label="clean")
-        axes[2].stairs(clean + histogram["noisy"].numpy(), edges, baseline=clean, fill=True, label="noisy")
-        title = f"Last split: network {histogram['teacher']} teaches {histogram['student']}"
-        axes[2].set(title=title, xlabel="teacher's loss on the given label", ylabel="answers")
-        for plot in axes:
-            plot.legend(frameon=False)
+# ---- curves.png
+
+
+def curves(path: Path, history: History, histogram: dict[str, Any]) -> None:
+    """Progress by epoch. After teaching, also the quality of the splits, and the last split."""
+    if not histogram:  # nothing was taught
+        figure = Figure(figsize=(5, 3.4), layout="constrained")
+        plot_progress(figure.subplots(), history)
+        save(figure, path)
+        return
+
+    figure = Figure(figsize=(12, 3.4), layout="constrained")
+    left, middle, right = figure.subplots(1, 3)
+    taught = [record for record in history if "kept" in record["students"][0]]
+    plot_progress(left, history)
+    left.axvline(taught[0]["epoch"] - 0.5, color="grey", linestyle=":", label="teaching starts")
+    plot_selection(middle, taught)
+    plot_last_split(right, histogram)
+    for plot in (left, middle, right):
+        plot.legend(frameon=False)
     save(figure, path)
+
+
+def plot_progress(plot: Axes, history: History) -> None:
+    """Test accuracy; without test labels, the students' mean loss."""
+    final_accuracy = history[-1]["test_accuracy"]
+    if final_accuracy is None:
+        values = []
+        for record in history:
+            losses = [student["loss"]["clean"] for student in record["students"]]
+            values.append(np.mean(losses))
+        plot.set_title("Training loss (no test labels)")
+    else:
+        values = [record["test_accuracy"] for record in history]
+        plot.set_title(f"Test accuracy: {final_accuracy:.1f}% at the end")
+    epochs = [record["epoch"] for record in history]
+    plot.plot(epochs, values, ".-")
+    label_epochs(plot)
+
+
+def plot_selection(plot: Axes, taught: History) -> None:
+    """The share of labels kept; with true labels, also their precision and recall."""
+    epochs = [record["epoch"] for record in taught]
+    for measure in ("kept", "precision", "recall"):
+        by_epoch = [students_percentages(record, measure) for record in taught]
+        if all(by_epoch):
+            means = [np.mean(percentages) for percentages in by_epoch]
+            plot.plot(epochs, means, ".-", label=measure)
+    plot.set(title="Labels selected as clean (%)", ylim=(0, 102))
+    label_epochs(plot)
+
+
+def students_percentages(record: dict[str, Any], measure: str) -> list[float]:
+    return [100 * student[measure] for student in record["students"] if measure in student]
+
+
+def label_epochs(plot: Axes) -> None:
+    plot.set_xlabel("epoch")
+    plot.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def plot_last_split(plot: Axes, histogram: dict[str, Any]) -> None:
+    """The teacher's losses, with the noisy answers stacked on the clean ones."""
+    clean = histogram["clean"].numpy()  # (bins,)
+    noisy = histogram["noisy"].numpy()
+    edges = np.linspace(0, histogram["top"], len(clean) + 1)
+    plot.stairs(clean, edges, fill=True, label="clean")
+    plot.stairs(clean + noisy, edges, baseline=clean, fill=True, label="noisy")
+    plot.set_title(f"Last split: network {histogram['teacher']} teaches {histogram['student']}")
+    plot.set_xlabel("teacher's loss on the given label")
+    plot.set_ylabel("answers")
+
+
+# ---- review.png
 
 
 def review(path: Path, dataset: Dataset, result: Audit, count: int = 24) -> None:
     """The images whose answers are, on average, least likely to be right."""
-    item, _, label = dataset.answers.unbind(1)
-    support = (item.bincount(result.p_correct) / item.bincount()).nan_to_num(2.0)
-    chosen = support.argsort(stable=True)[: min(count, len(item.unique()))]
-    rows = -(-len(chosen) // 6)
-    figure = Figure((13, 3 * rows + 0.3), layout=ConstrainedLayoutEngine(h_pad=0.12))
+    suspects = most_suspect_items(dataset, result, count)
+    images = pixels(dataset.train[suspects], REVIEW_IMAGE_SIZE)  # (count, 3, size, size)
+    rows = math.ceil(len(suspects) / REVIEW_COLUMNS)
+    figure = Figure(figsize=(13, 3 * rows + 0.3), layout=ConstrainedLayoutEngine(h_pad=0.12))
     figure.suptitle("The most suspect answers: suggested label above, answers below")
 
-    def short(text: str) -> str:
-        return text if len(text) <= 28 else f"…{text[-27:]}"
-
-    for place, (i, image) in enumerate(zip(chosen.tolist(), pixels(dataset.train[chosen], 192), strict=True), 1):
-        plot, (confidence, best) = figure.add_subplot(rows, 6, place, xticks=[], yticks=[]), result.posterior[i].max(0)
-        votes = [short(f"{dataset.classes[c]}: {n}") for c, n in Counter(label[item == i].tolist()).most_common()]
-        caption = [*votes[:3], *[f"and {len(votes) - 3} more"] * (len(votes) > 3), short(dataset.train.ids[i])]
-        plot.imshow(image.permute(1, 2, 0).numpy())
-        plot.set_title(short(f"{dataset.classes[best]} ({confidence:.0%})"), fontsize=10, parse_math=False)
-        plot.set_xlabel("\n".join(caption), fontsize=8, parse_math=False)
+    for place, item in enumerate(suspects.tolist()):
+        confidence, suggested = result.posterior[item].max(0)
+        title = shorten(f"{dataset.classes[suggested]} ({confidence:.0%})")
+        plot = figure.add_subplot(rows, REVIEW_COLUMNS, place + 1, xticks=[], yticks=[])
+        plot.imshow(images[place].permute(1, 2, 0).numpy())
+        # Without parse_math=False, a name with dollar signs would be read as a formula.
+        plot.set_title(title, fontsize=10, parse_math=False)
+        plot.set_xlabel(caption(dataset, item), fontsize=8, parse_math=False)
     save(figure, path)
+
+
+def most_suspect_items(dataset: Dataset, result: Audit, count: int) -> Tensor:
+    """Up to `count` answered items, by the mean chance that their answers are right."""
+    item, _, _ = dataset.answers.unbind(1)
+    support = item.bincount(weights=result.p_correct) / item.bincount()
+    support = support.nan_to_num(math.inf)  # an item without answers comes last
+    answered = len(item.unique())
+    return support.argsort(stable=True)[: min(count, answered)]
+
+
+def caption(dataset: Dataset, item: int) -> str:
+    """An item's commonest answers with their counts, and then its name."""
+    about, _, label = dataset.answers.unbind(1)
+    votes = Counter(label[about == item].tolist())
+    lines = []
+    for given, count in votes.most_common(CAPTION_LABELS):
+        lines.append(shorten(f"{dataset.classes[given]}: {count}"))
+    if len(votes) > CAPTION_LABELS:
+        lines.append(f"and {len(votes) - CAPTION_LABELS} more")
+    lines.append(shorten(dataset.train.ids[item]))
+    return "\n".join(lines)
+
+
+def shorten(text: str) -> str:
+    """Keep the end, which holds the count or the file's own name."""
+    if len(text) <= CAPTION_WIDTH:
+        return text
+    return "…" + text[-(CAPTION_WIDTH - 1) :]
