@@ -18,6 +18,7 @@ from selection import Split
 SGD_MOMENTUM = 0.9  # as in all three base learners' code
 SGD_WEIGHT_DECAY = 5e-4
 ADAMW_WEIGHT_DECAY = 1e-2  # torch's default
+LR_FLOOR = 1 / 50  # where the cosine ends, as a share of the first rate; from ANNE's code
 
 # How many input values are handled at once.
 STATISTICS_SAMPLE = 2**25  # plenty for a mean, where a float copy of all images may not fit
@@ -142,7 +143,7 @@ class Recipe:
     epochs: int
     batch_size: int
     warmup: int = 0
-    lr_floor: float = 1 / 50  # where the cosine ends, as a share of lr
+    lr_floor: float = LR_FLOOR
     annotator_lr: float | None = None  # if set, the objective's own rate, without weight decay
     precision: str = "auto"
     compile: bool = False
@@ -183,6 +184,8 @@ class Learner:
         """The full pass over the training items, reused until this network next learns."""
         if self._scores is None:
             self._scores = full_pass(self.net, self.inputs)
+            if not self._scores.probs.sum().isfinite():
+                raise FloatingPointError("a network's predictions stopped being finite")
         return self._scores
 
     def fit(self, steps: Steps, epoch: int) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The flags of train.py: a line for each. One that is left unset takes its value from the presets there."""
+"""The command line of train.py. A flag that is left unset takes its value from presets.py."""
 
 import argparse
 import sys
@@ -7,14 +7,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from baselines import CROWD_MODELS
+import selection
+from crowd_models import CROWD_MODELS
 from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE
+from hardware import PRECISIONS
+from models import BACKBONES
 from prepare import NAMED
+from presets import BASES
 
-METHODS = ["retina", "ensemble", "majority", "majority-mix", "fds", "crowdlab", *CROWD_MODELS, "truth"]
+PLAIN_BASELINES = ["ensemble", "majority", "majority-mix", "fds", "crowdlab"]
+METHODS = ["retina", *PLAIN_BASELINES, *CROWD_MODELS, "truth"]
+
+
+# ---- Parsing
 
 
 def refuse(message: str) -> NoReturn:
+    """End in one line, with exit status 2."""
     print("error:", *message.split(), file=sys.stderr)
     sys.exit(2)
 
@@ -25,6 +34,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def within(kind: type, low: float, high: float = 1e9) -> Callable[[str], Any]:
+    """An argparse type: an int or a float from `low` to `high`."""
+
     def number(text: str) -> Any:
         if not low <= kind(text) <= high:
             raise argparse.ArgumentTypeError(f"{text} is out of range; give {low:g} to {high:g}")
@@ -34,82 +45,202 @@ def within(kind: type, low: float, high: float = 1e9) -> Callable[[str], Any]:
     return number
 
 
-def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
+SHARE = within(float, 0, 1)
+RATE = within(float, 1e-12)
+SEED = within(int, 0, 2**32)
+
+
+class Group:
+    """A titled part of --help, with a line for each flag."""
+
+    def __init__(self, parser: Parser, title: str) -> None:
+        self.group = parser.add_argument_group(title)
+
+    def value(self, name: str, kind: Any, text: str, default: Any = None, **more: Any) -> None:
+        if default is not None:
+            text += f" (default {default})"
+        self.group.add_argument(name, type=kind, default=default, help=text, metavar="X", **more)
+
+    def choice(self, name: str, choices: Sequence[str], text: str, default: Any = None) -> None:
+        self.value(name, str, f"{text}: {', '.join(choices)}", default, choices=choices)
+
+    def switch(self, name: str, text: str, action: Any = "store_true") -> None:
+        self.group.add_argument(name, action=action, default=False, help=text)
+
+
+def add_data_flags(add: Group) -> None:
+    add.value("--dataset", str, f"{', '.join(NAMED)}, an .npz or a folder", "digits")
+    add.value("--data-dir", Path, "where the named data sets live", "datasets")
+    add.value("--labels", Path, "tables of real answers", nargs="+", action="extend")
+    layouts = "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... for a wide table"
+    add.value("--columns", lambda text: text.split(","), layouts)
+    add.value("--noise", str, "synthetic answers: idn50, or a rate per annotator as in idn30,idn50")
+    count = within(int, 1, MAX_ANNOTATORS)
+    add.value("--annotators", count, "how many to synthesise (3), or real ones to use, in order")
+    add.value("--test-labels", Path, "an item,label table of trusted items, held out to test on")
+    add.value("--holdout", SHARE, "share of the items on which to compare model and answers", 0.0)
+    add.value("--limit", within(int, 2), "keep a seeded sample of this many items, and test items")
+    side = within(int, 16, MAX_IMAGE_SIZE)
+    add.value("--image-size", side, "side in pixels (224 for dinov2 and resnet18)")
+    add.choice("--variant", ["worst", "rand"], "which of dopanim's answers to keep", "worst")
+    add.value("--variant-seed", SEED, "for that choice of answers", 0)
+
+
+def add_method_flags(add: Group) -> None:
+    add.choice("--method", METHODS, "what to train", "retina")
+    add.choice("--base", list(BASES), "RETINA's base learner", "anne")
+    add.switch("--published", "use the base authors' rules and values, and none of our adaptations")
+    add.choice("--selection", ["random", "biased", "self"], "how teachers are drawn", "random")
+    networks = within(int, 2, 64)
+    add.value("--models", networks, "deal the answers to this many networks (3 for a crowd)")
+
+
+def add_base_flags(add: Group) -> None:
+    add.value("--lambda-u", within(float, 0), "weight of the noisy term")
+    add.value("--noise-rate", within(float, 0, 0.99), "share of wrong answers, if you know it")
+    add.choice("--class-prior", ["uniform", "answers"], "DivideMix and ProMix: the class shares")
+    add.value("--rho", within(float, 1e-6, 1), "ProMix: share of labels that small loss selects")
+    add.value("--tau", SHARE, "ProMix: confidence that selects or guesses a label")
+    add.choice("--anne-rule", ["published", "teacher"], "ANNE: the rule of its split")
+    add.value("--gamma-r", SHARE, "ANNE: confidence that relabels")
+    add.value("--gamma-e", SHARE, "ANNE: eigenvector posterior that is clean", selection.GAMMA_E)
+    fewest = within(int, 1, selection.MOST_NEIGHBOURS // 2)
+    add.value("--k-min", fewest, "ANNE: fewest neighbours that vote; doubled for the least sure")
+
+
+def add_training_flags(add: Group) -> None:
+    add.choice("--backbone", [*BACKBONES, "dinov2"], "the network")
+    add.value("--epochs", within(int, 1), "in all; given alone, it scales the warm-up too")
+    add.value("--warmup", within(int, 0), "epochs of plain cross-entropy")
+    add.value("--batch-size", within(int, 2), "items per step")
+    add.choice("--optimizer", ["sgd", "adam", "adamw"], "the optimiser")
+    add.value("--lr", RATE, "initial learning rate")
+    add.value("--annotator-lr", RATE, "the same for a baseline's annotator model")
+    add.value("--seed", SEED, "for noise, dealing and training", 0)
+    add.value("--device", str, "cpu, cuda or cuda:N (default cuda if present)")
+    add.choice("--precision", ["auto", *PRECISIONS], "of the backbone", "auto")
+    add.switch("--compile", "compile the backbone", argparse.BooleanOptionalAction)
+    add.value("--out", Path, "the run folder (default: a new one under results/)")
+    add.switch("--resume", "continue a run; it keeps every setting that no flag gives")
+
+
+def make_parser() -> Parser:
     parser = Parser(
-        description="Train a classifier from several annotators' noisy labels. Alone, a demonstration on digits.",
+        description="Train a classifier from several annotators' noisy labels. "
+        "Alone, a demonstration on digits.",
         usage="%(prog)s [flags]",
         formatter_class=partial(argparse.HelpFormatter, width=120),
         allow_abbrev=False,
     )
-    share, rate = within(float, 0, 1), within(float, 1e-12)
+    add_data_flags(Group(parser, "data"))
+    add_method_flags(Group(parser, "method"))
+    add_base_flags(Group(parser, "base learners (unset: from the preset and the noise estimate)"))
+    add_training_flags(Group(parser, "training (unset: from the preset)"))
+    return parser
 
-    def flag(name: str, kind: Any, text: str, default: Any = None, **more: Any) -> None:
-        if isinstance(kind, list):
-            text, kind, more = f"{text}: {', '.join(kind)}", str, {"choices": kind}
-        text += f" (default {default})" * (default is not None)
-        group.add_argument(name, type=kind, default=default, help=text, metavar="X", **more)
 
-    group = parser.add_argument_group("data")
-    flag("--dataset", str, f"{', '.join(NAMED)}, an .npz or a folder", "digits")
-    flag("--data-dir", Path, "where the named data sets live", "datasets")
-    flag("--labels", Path, "tables of real answers", nargs="+", action="extend")
-    flag("--columns", lambda text: text.split(","), "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... for a wide table")
-    flag("--noise", str, "synthetic answers: idn50, or a rate per annotator as in idn30,idn50")
-    flag("--annotators", within(int, 1, MAX_ANNOTATORS), "how many to synthesise (3), or real ones to use, in order")
-    flag("--test-labels", Path, "an item,label table of trusted items to hold out as the test set")
-    flag("--holdout", share, "share of the items set aside to compare the model with their answers", 0.0)
-    flag("--limit", within(int, 2), "keep a seeded sample of this many training items, and of test items")
-    flag("--image-size", within(int, 16, MAX_IMAGE_SIZE), "side in pixels (224 for dinov2 and resnet18)")
-    flag("--variant", ["worst", "rand"], "which of dopanim's answers to keep", "worst")
+class Parsed(argparse.Namespace):
+    """The settings. `typed` names those that were on the command line, and is not in vars()."""
 
-    group = parser.add_argument_group("method")
-    flag("--method", METHODS, "what to train", "retina")
-    flag("--base", ["anne", "dividemix", "promix"], "RETINA's base learner", "anne")
-    flag("--selection", ["random", "biased", "self"], "how teachers are drawn", "random")
-    flag("--models", within(int, 2, 64), "deal the answers to this many networks (3 for a crowd)")
+    __slots__ = ("typed",)
+    typed: set[str]
 
-    group = parser.add_argument_group("base learners (unset: from the preset and the noise estimate)")
-    flag("--lambda-u", within(float, 0), "weight of the noisy term")
-    flag("--noise-rate", within(float, 0, 0.99), "share of the answers that are wrong, in place of the estimate")
-    flag("--class-prior", ["uniform", "answers"], "DivideMix and ProMix: the class shares to assume")
-    flag("--rho", within(float, 1e-6, 1), "ProMix: share of the labels that small loss selects")
-    flag("--tau", share, "ProMix: confidence that selects or guesses a label")
-    flag("--anne-rule", ["published", "teacher"], "ANNE: the rule of its split")
-    flag("--gamma-r", share, "ANNE: confidence that relabels")
-    flag("--gamma-e", share, "ANNE: eigenvector posterior that counts as clean", 0.5)
-    flag("--k-min", within(int, 1, 100), "ANNE: fewest neighbours that vote; twice as many for the least sure")
 
-    group = parser.add_argument_group("training (unset: from the preset)")
-    flag("--backbone", ["preact18-signed", "preact18", "resnet18", "dinov2", "cnn", "mlp"], "the network")
-    flag("--epochs", within(int, 1), "all epochs, warm-up included; given alone, it scales warm-up too")
-    flag("--warmup", within(int, 0), "epochs of plain cross-entropy")
-    flag("--batch-size", within(int, 2), "items per step")
-    flag("--optimizer", ["sgd", "adam", "adamw"], "the optimiser")
-    flag("--lr", rate, "initial learning rate")
-    flag("--annotator-lr", rate, "the same for a baseline's annotator model")
-    flag("--seed", within(int, 0, 2**32), "for noise, dealing and training", 0)
-    flag("--device", str, "cpu, cuda or cuda:N (default cuda if present)")
-    flag("--precision", ["auto", "float32", "bfloat16", "float16"], "of the backbone", "auto")
-    group.add_argument("--compile", action="store_true", help="compile the backbone")
-    flag("--out", Path, "the run folder (default: a new one under results/)")
-    group.add_argument("--resume", action="store_true", help="continue the run that this same command began")
+def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = make_parser()
+    args = parser.parse_args(argv, Parsed())
+    blank = argparse.Namespace(**dict.fromkeys(vars(args)))  # argparse gives these no default
+    typed = vars(parser.parse_args(argv, blank))
+    args.typed = {name for name, value in typed.items() if value is not None}
 
-    args = parser.parse_args(argv)
     if args.noise and args.labels:
         refuse("--noise makes synthetic answers and --labels reads real ones; give one of them")
-    if args.columns and (not args.labels or len(args.columns) < 3 or (args.columns[1] and len(args.columns) > 3)):
+    if args.columns and not (args.labels and is_a_layout(args.columns)):
         refuse("--columns goes with --labels, as ITEM,ANNOTATOR,LABEL or ITEM,,LABEL,LABEL...")
-    if args.annotator_lr and args.method not in CROWD_MODELS:
-        refuse(f"--method {args.method} has no annotator model; drop --annotator-lr")
     return args
 
 
-def note_unused(args: argparse.Namespace) -> None:
-    """Say which flags this run ignores. It is no error, so that one command can serve many methods."""
-    own = {"dividemix": "noise_rate class_prior", "promix": "noise_rate class_prior rho tau"}
-    own |= {"anne": "anne_rule gamma_r gamma_e k_min", "retina": "base selection lambda_u warmup models"}
-    used = f"{own['retina']} {own[args.base]}" if args.method == "retina" else "models" * (args.method == "ensemble")
-    used += " warmup" * (args.method in CROWD_MODELS)
-    unused, unset = set(" ".join(own.values()).split()) - set(used.split()), parse([])
-    if given := [f"--{name}" for name in sorted(unused) if getattr(args, name) != getattr(unset, name)]:
-        print("note: this method ignores", ", ".join(given).replace("_", "-"))
+def is_a_layout(columns: Sequence[str]) -> bool:
+    is_long = len(columns) == 3
+    is_wide = len(columns) >= 3 and not columns[1]
+    return is_long or is_wide
+
+
+# ---- Which settings the user gave, and where the others come from
+
+PATHS = ("data_dir", "test_labels")
+NOT_INHERITED = ("device", "out", "resume")
+
+
+def unset() -> dict[str, Any]:
+    """Each setting as it is when its flag is not given."""
+    return vars(make_parser().parse_args([]))
+
+
+def given(args: argparse.Namespace) -> set[str]:
+    """The settings that were typed, or that a program has changed since."""
+    changed = {name for name, value in unset().items() if vars(args).get(name, value) != value}
+    return changed | args.typed if isinstance(args, Parsed) else changed
+
+
+def complete(args: argparse.Namespace) -> argparse.Namespace:
+    """A copy with every setting. A program may have made `args` before some flag existed."""
+    return argparse.Namespace(**unset() | vars(args))
+
+
+def add_missing(args: argparse.Namespace) -> None:
+    """`complete`, in place."""
+    vars(args).update(vars(complete(args)))
+
+
+def inherit(args: argparse.Namespace, config: dict[str, Any], given: set[str]) -> None:
+    """Take from a run's `config` every setting that is not `given`, as defaults may have moved."""
+    kept = given | set(NOT_INHERITED)
+    if "labels" in given:  # real answers and synthetic ones exclude each other
+        kept |= {"noise"}
+    if "noise" in given:
+        kept |= {"labels", "columns"}
+
+    for name in unset().keys() & config.keys() - kept:
+        value = config[name]
+        if value is not None and name in PATHS:
+            value = Path(value)
+        if value is not None and name == "labels":
+            value = [Path(path) for path in value]
+        setattr(args, name, value)
+
+
+def check_annotator_lr(args: argparse.Namespace) -> None:
+    if args.annotator_lr and args.method not in CROWD_MODELS:
+        raise ValueError(f"--method {args.method} has no annotator model; drop --annotator-lr")
+
+
+def note_unused(args: argparse.Namespace, names: set[str] | None = None) -> None:
+    """Say which given flags this run ignores, or lets stand in place of a published value.
+
+    Neither is an error, so that one command can serve many methods.
+    """
+    args = complete(args)
+    if names is None:
+        names = given(args)
+    of_retina = {"base", "published", "selection", "lambda_u", "warmup", "models"}
+    of_any_base = {name for base in BASES.values() for name in base.flags}
+
+    used = set()
+    if args.method == "retina":
+        used = of_retina | set(BASES[args.base].flags)
+    elif args.method == "ensemble":
+        used = {"models"}
+    elif args.method in CROWD_MODELS:
+        used = {"warmup"}
+
+    ignored = names & (of_retina | of_any_base) - used
+    if ignored:
+        print("note: this method ignores", spelled(ignored))
+    overriding = names & used & (of_any_base | {"lambda_u"})
+    if args.published and overriding:
+        print("note: --published leaves your own value of", spelled(overriding))
+
+
+def spelled(names: set[str]) -> str:
+    return ", ".join("--" + name.replace("_", "-") for name in sorted(names))

@@ -24,6 +24,7 @@ class Network(nn.Module):
         kind = BACKBONES[backbone]
         self.backbone = kind.build() if kind.takes_images else kind.build(input_size)
         self.width = kind.width
+        self.classes = classes
         self.dropout = nn.Dropout(kind.dropout)
         self.head = nn.Linear(kind.width, classes)
 

@@ -7,20 +7,27 @@ import torch
 from torch import Tensor
 
 import audit
+import audit_tables
 import figures
+import hardware
 import selection
 from data import Dataset
+from files import write_json
 from prepare import listing, true_noise
-from runs import Run, fingerprint, write_json
+from runs import Run, fingerprint
 
 
 def percent(hits: Tensor) -> float:
     return round(100 * int(hits.sum()) / len(hits), 2)
 
 
+# ---- Before training
+
+
 def fingerprints(dataset: Dataset) -> dict[str, str]:
     """What a resumed run must find unchanged, by the name that a refusal gives it."""
-    train, test = dataset.train, dataset.test
+    train = dataset.train
+    test = dataset.test
     return {
         "training items": fingerprint(train.x, train.files, train.ids),
         "answers": fingerprint(dataset.answers, dataset.annotators),
@@ -31,29 +38,59 @@ def fingerprints(dataset: Dataset) -> dict[str, str]:
 
 
 def warn_if_slow(config: dict[str, Any], device: torch.device) -> None:
-    full_size = config["backbone"] in (None, "preact18-signed", "preact18") and not config["limit"]
-    if device.type == "cpu" and config["dataset"] in ("cifar100", "cifar10") and full_size:
+    is_cifar = config["dataset"] in ("cifar100", "cifar10")
+    is_preset = config["backbone"] in (None, "preact18-signed", "preact18") and not config["limit"]
+    if device.type == "cpu" and is_cifar and is_preset:
+        cost = "this preset needs a GPU; a CPU would take weeks or months"
         source = shlex.join(["--dataset", config["dataset"], "--data-dir", str(config["data_dir"])])
-        print("note: this preset needs a GPU; a CPU would take weeks or months. This finishes here in minutes:")
+        print(f"note: {cost}. This finishes here in minutes:")
         print(f"  python train.py {source} --backbone cnn --limit 5000 --epochs 10", flush=True)
 
 
 def settings(config: dict[str, Any], annotators: int, device: torch.device) -> None:
-    estimate, method = config["noise_estimate"], config["method"]
-    guess = f"{listing([f'{rate:.1%}' for rate in estimate])}, from agreement" if estimate else "none: no overlap"
-    print(f"est. noise  {guess}" + (f"; using {config['noise_rate']:.1%}" if config["noise_rate"] is not None else ""))
-    if method in ("retina", "ensemble"):
-        networks = f"{config['models']} networks on dealt answers" if config["models"] else f"{annotators} networks"
-        method += f" with {config['base']}, warm-up {config['warmup']}" * (method == "retina") + f", {networks}"
-    print(f"training    {method}, {config['epochs']} epochs, {config['backbone']} on {device}", flush=True)
+    print(f"est. noise  {noise_in_words(config)}")
+    method = method_in_words(config, annotators)
+    network = f"{config['backbone']} on {device}"
+    precision = hardware.choose_precision(config.get("precision", "auto"), device)
+    if precision != "float32":
+        network += f" in {precision}"
+    print(f"training    {method}, {config['epochs']} epochs, {network}", flush=True)
+    if config.get("compile"):
+        print("note: compiling may hold up the first epochs for a minute or two", flush=True)
     if config["method"] == "retina" and config["warmup"] == config["epochs"]:
         print("note: every epoch is warm-up, so nothing is taught; raise --epochs")
 
 
+def noise_in_words(config: dict[str, Any]) -> str:
+    text = "none: no overlap"
+    if config["noise_estimate"]:
+        rates = [f"{rate:.1%}" for rate in config["noise_estimate"]]
+        text = f"{listing(rates)}, from agreement"
+    if config["noise_rate"] is not None:
+        text += f"; using {config['noise_rate']:.1%}"
+    elif config.get("published"):
+        text += "; not used under --published"
+    return text
+
+
+def method_in_words(config: dict[str, Any], annotators: int) -> str:
+    networks = f"{annotators} networks"
+    if config["models"]:
+        networks = f"{config['models']} networks on dealt answers"
+    if config["method"] == "retina":
+        return f"retina with {config['base']}, warm-up {config['warmup']}, {networks}"
+    if config["method"] == "ensemble":
+        return f"ensemble, {networks}"
+    return config["method"]
+
+
+# ---- After training
+
+
 def finish(run: Run, dataset: Dataset, probs: Tensor, held: Tensor) -> dict[str, Any]:
-    """Audit the answers, those of `held`-out items too, and complete the folder. summary.json comes last."""
+    """Audit the answers, those of the `held`-out items too, and complete the run folder."""
     result = audit.audit(probs, dataset.answers)
-    audit.write_tables(run.folder, dataset, result)
+    audit_tables.write_tables(run.folder, dataset, result)
     figures.curves(run.folder / "curves.png", run.history, run.histogram)
     if dataset.train.is_image:
         figures.review(run.folder / "review.png", dataset, result)
@@ -67,20 +104,47 @@ def finish(run: Run, dataset: Dataset, probs: Tensor, held: Tensor) -> dict[str,
         "noise_rates": true_noise(dataset),
         "seconds": run.seconds(),
     }
+    if held.any():
+        summary["holdout"] = holdout_agreement(probs, dataset.answers, held)
+    print_accuracy(summary)
+    print_audit(dataset, result)
+
+    write_json(run.folder / "summary.json", summary)  # last, since it marks a finished run
+    tables = "labels.csv, answers.csv and annotators.csv"
+    print(f"finished    in {summary['seconds']:.0f} s; {tables} are in {run.folder}")
+    return summary
+
+
+def holdout_agreement(probs: Tensor, answers: Tensor, held: Tensor) -> dict[str, Any]:
+    """How often the answers about held-out items agree with the model, and with each other."""
+    answers = answers[held[answers[:, 0]]]
+    item, _, label = answers.unbind(1)
+    mutual = selection.agreement(answers)
+    return {
+        "items": int(held.sum()),
+        "model_agreement": percent(probs.argmax(1)[item] == label),
+        "annotator_agreement": None if mutual is None else round(100 * mutual, 2),
+    }
+
+
+def print_accuracy(summary: dict[str, Any]) -> None:
+    holdout = summary.get("holdout")
     if summary["test_accuracy"] is not None:
         print(f"test        {summary['test_accuracy']:.2f}% accuracy at the last epoch")
-    elif not held.any():
+    elif holdout is None:
         print("test        no test labels; --test-labels or --holdout gives a measure")
-    if held.any():
-        answers = dataset.answers[held[dataset.answers[:, 0]]]
-        model, people = percent(probs.argmax(1)[answers[:, 0]] == answers[:, 2]), selection.agreement(answers)
-        people = None if people is None else round(100 * people, 2)
-        summary["holdout"] = {"items": int(held.sum()), "model_agreement": model, "annotator_agreement": people}
-        others = "no item has two" if people is None else f"annotators agree with each other on {people:.1f}%"
-        print(f"holdout     on {int(held.sum()):,} items the model agrees with {model:.1f}% of the answers; {others}")
+    if holdout is None:
+        return
+    model = f"the model agrees with {holdout['model_agreement']:.1f}% of the answers"
+    people = "no item has two"
+    if holdout["annotator_agreement"] is not None:
+        people = f"annotators agree with each other on {holdout['annotator_agreement']:.1f}%"
+    print(f"holdout     on {holdout['items']:,} items {model}; {people}")
+
+
+def print_audit(dataset: Dataset, result: audit.Audit) -> None:
+    wrong = int((result.p_correct < 0.5).sum())
     worst = int(result.accuracy.argmin())
-    suspect = f"{int((result.p_correct < 0.5).sum()):,} of {len(dataset.answers):,} answers look wrong"
-    print(f"audit       {suspect}; least accurate: {dataset.annotators[worst]} ({result.accuracy[worst]:.0%})")
-    write_json(run.folder / "summary.json", summary)
-    print(f"finished    in {summary['seconds']:.0f} s; labels.csv, answers.csv and annotators.csv are in {run.folder}")
-    return summary
+    suspect = f"{wrong:,} of {len(dataset.answers):,} answers look wrong"
+    culprit = f"{dataset.annotators[worst]} ({result.accuracy[worst]:.0%})"
+    print(f"audit       {suspect}; least accurate: {culprit}")

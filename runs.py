@@ -1,57 +1,53 @@
-"""The run folder: its settings, checkpoint, log and tables. docs/run-folder.md describes each file."""
+"""The run folder: its settings, log and checkpoint. docs/run-folder.md describes each file."""
 
 import contextlib
+import copy
 import hashlib
 import io
-import itertools
 import json
+import math
 import pickle
 import re
+import signal
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+import files
 from engine import Learner, Lesson
-from files import replace_file, write_json
-from files import to_csv as to_csv  # released under this module's name
-from files import write_csv as write_csv  # likewise
-from selection import label_loss
+from selection import Split, label_loss
 
 FORMAT = 1
-FILES = ["config.json", "metrics.jsonl", "summary.json", "checkpoint.pt", "curves.png", "review.png"]
-FILES += ["labels.csv", "answers.csv", "annotators.csv"]
-MAY_CHANGE = {"dataset", "labels", "test_labels", "columns", "data_dir", "device", "out", "resume", "versions"}
+FILES = [
+    "config.json",
+    "synthetic.npy",
+    "metrics.jsonl",
+    "summary.json",
+    "checkpoint.pt",
+    "curves.png",
+    "review.png",
+    "labels.csv",
+    "answers.csv",
+    "annotators.csv",
+]
+RESULTS = Path("results")
+LIBRARIES = ("torch", "torchvision", "numpy", "scikit-learn")
+CHECKPOINT_SECONDS = 120  # between two writes, at least
+HISTOGRAM_BINS = 40
+
+# What a resumed run may change: where its files lie, and what it runs on.
+MAY_CHANGE = {"dataset", "labels", "test_labels", "columns", "data_dir", "out", "resume"}
+MAY_CHANGE |= {"device", "precision", "compile", "versions"}
 
 
-def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
-    """A short hash of tensors, lists of names, and the contents of lists of files."""
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, Tensor):
-            digest.update(part.contiguous().numpy().ravel().data)
-        else:
-            for entry in part:
-                digest.update(entry.read_bytes() if isinstance(entry, Path) else ascii(entry).encode())
-    return digest.hexdigest()[:16]
-
-
-def load_checkpoint(folder: Path) -> dict[str, Any]:
-    path = folder / "checkpoint.pt"
-    if not path.is_file():
-        raise ValueError(f"{folder} has no checkpoint.pt; give the folder of a run that has trained")
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        found = checkpoint["format"]
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError):
-        raise ValueError(f"{path} is damaged or is not RETINA's; restore it, or train again") from None
-    if found != FORMAT:
-        raise ValueError(f"{path} has format {found}, and this release reads {FORMAT}; upgrade RETINA")
-    return checkpoint
+# ---- Settings
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -60,104 +56,325 @@ def read_config(folder: Path) -> dict[str, Any]:
         config = json.loads((folder / "config.json").read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
-    return config if isinstance(config, dict) and {"format", "data"} <= set(config) else {}
+    if not isinstance(config, dict) or not {"format", "data"} <= set(config):
+        return {}
+    # A run that lacks one of these settings behaved as this value does.
+    return {"published": False, "variant_seed": config.get("seed")} | config
+
+
+def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
+    """A short hash of tensors, lists of names, and the contents of lists of files."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Tensor):
+            digest.update(part.contiguous().numpy().ravel().data)
+            continue
+        for entry in part:
+            digest.update(entry.read_bytes() if isinstance(entry, Path) else ascii(entry).encode())
+    return digest.hexdigest()[:16]
+
+
+def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    fixed = (old.keys() & new.keys()) - MAY_CHANGE - {"data", "noise_estimate"}
+    return [name for name in sorted(fixed) if old[name] != new[name]]
+
+
+def changed_data(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [part for part, mark in old["data"].items() if new["data"][part] != mark]
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Files may move and the device may change. What the files hold, and every other setting, may not."""
-    settings = sorted(set(old) & set(new) - MAY_CHANGE - {"data", "noise_estimate"})
-    changes = [f"the {part} differ" for part, mark in old["data"].items() if new["data"][part] != mark]
-    return changes + [f"{k.replace('_', '-')} was {old[k]}, now {new[k]}" for k in settings if old[k] != new[k]]
+    """What keeps the run with the `old` config from going on with the `new` one, in words."""
+    changes = [f"the {part} differ" for part in changed_data(old, new)]
+    for name in changed_settings(old, new):
+        changes.append(f"{name.replace('_', '-')} was {old[name]}, now {new[name]}")
+    return changes
+
+
+# ---- Which folder
 
 
 def check_free(folder: Path, resume: bool) -> None:
     """Refuse to write over a run, or over a user's own file that has the name of one of ours."""
-    if not read_config(folder):
-        if taken := [name for name in FILES if (folder / name).exists()]:
-            raise ValueError(f"{folder} holds a {taken[0]} that the run would replace; choose another --out")
-    elif not resume:
-        raise ValueError(f"{folder} already holds a run; add --resume to continue it, or choose another --out")
+    if read_config(folder):
+        if not resume:
+            remedy = "add --resume to continue it, or choose another --out"
+            raise ValueError(f"{folder} already holds a run; {remedy}")
+        return
+    for name in FILES:
+        if (folder / name).exists():
+            problem = f"{folder} holds a {name} that the run would replace"
+            raise ValueError(f"{problem}; choose another --out")
+
+
+def folder_name(config: dict[str, Any]) -> str:
+    method = config["base"] if config["method"] == "retina" else config["method"]
+    dataset = Path(config["dataset"]).resolve().stem
+    words = [dataset, config["noise"], method, f"seed{config['seed']}"]
+    return "-".join(word for word in words if word)
+
+
+def namesakes(config: dict[str, Any]) -> list[Path]:
+    """The runs under results/ that are named after these settings, the latest first."""
+    numbered = re.compile(re.escape(folder_name(config)) + r"(-\d+)?")
+    folders = [path for path in RESULTS.glob("*") if numbered.fullmatch(path.name)]
+    folders.sort(key=lambda path: (len(path.name), path.name), reverse=True)
+    return [folder for folder in folders if read_config(folder)]
+
+
+def closest(folders: Sequence[Path], config: dict[str, Any], given: set[str]) -> Path:
+    """The first of the runs that is most like `config`: in `given` flags, data, then the rest."""
+
+    def distance(folder: Path) -> tuple[int, int, int]:
+        old = read_config(folder)
+        settings = changed_settings(old, config)
+        return len(given.intersection(settings)), len(changed_data(old, config)), len(settings)
+
+    return min(folders, key=distance)
 
 
 def default_folder(config: dict[str, Any]) -> Path:
-    """A new folder, named after the settings and numbered if that is taken. To resume, the last one that matches."""
-    method = config["base"] if config["method"] == "retina" else config["method"]
-    words = [Path(config["dataset"]).resolve().stem, config["noise"], method, f"seed{config['seed']}"]
-    folder = Path("results", name := "-".join(filter(None, words)))
-    ours = [p for p in Path("results").glob("*") if re.fullmatch(rf"{re.escape(name)}(-\d+)?", p.name)]
-    if config["resume"] and (ours := [p for p in ours if read_config(p)]):
-        return max(ours, key=lambda p: (not differences(read_config(p), config), len(p.name), p.name))
-    for number in itertools.count(2):
-        with contextlib.suppress(FileExistsError):  # making it is the test, as runs may start side by side
+    """A new folder, named after the settings and numbered if need be. To resume, the closest."""
+    earlier = namesakes(config)
+    if config["resume"] and earlier:
+        return closest(earlier, config, given=set())
+    name = folder_name(config)
+    folder = RESULTS / name
+    number = 1
+    while True:
+        with contextlib.suppress(FileExistsError):  # runs may start side by side, so just try
             folder.mkdir(parents=True)
-            break
-        folder = folder.with_name(f"{name}-{number}")
-    return folder
+            return folder
+        number += 1
+        folder = RESULTS / f"{name}-{number}"
+
+
+# ---- Synthetic answers. They come from a float32 product, which another processor may round
+# differently, so a run keeps its own.
+
+
+def keep_synthetic(folder: Path, answers: Tensor) -> None:
+    content = io.BytesIO()
+    np.save(content, answers[:, 2].short().numpy())
+    files.replace_file(folder / "synthetic.npy", content.getvalue())
+
+
+def restore_synthetic(folder: Path, answers: Tensor) -> Tensor:
+    """`answers` with the classes that the run has kept. The fingerprints then check them."""
+    try:
+        kept = torch.from_numpy(np.load(folder / "synthetic.npy", allow_pickle=False))
+    except (OSError, ValueError, EOFError):
+        return answers
+    if kept.shape != answers[:, 2].shape:
+        return answers
+    return torch.column_stack([answers[:, :2], kept.long()])
+
+
+# ---- The log
+
+
+def split_record(split: Split, labels: Tensor, truth: Tensor) -> dict[str, float]:
+    """How much of a student's `labels` a split kept and, where the `truth` is known, how well."""
+    answered = labels >= 0
+    record = {"kept": float(split.clean.sum() / answered.sum())}
+    known = answered & (truth >= 0)
+    if known.any():
+        right = known & (split.labels == truth)
+        right_and_kept = (right & split.clean).sum()
+        record["precision"] = float(right_and_kept / (known & split.clean).sum().clamp_min(1))
+        record["recall"] = float(right_and_kept / right.sum().clamp_min(1))
+    return record
+
+
+def loss_histogram(split: Split, labels: Tensor, probs: Tensor) -> dict[str, Any]:
+    """The teacher's loss on the clean labels and on the noisy ones, in bins from 0 to "top"."""
+    answered = labels >= 0
+    loss = label_loss(probs[answered], labels[answered]).cpu()
+    is_clean = split.clean[answered].cpu()
+    top = float(loss.max()) + 1e-6
+    return {
+        "top": top,
+        "clean": loss[is_clean].histc(HISTOGRAM_BINS, 0, top),
+        "noisy": loss[~is_clean].histc(HISTOGRAM_BINS, 0, top),
+    }
+
+
+def json_lines(history: Sequence[dict[str, Any]]) -> bytes:
+    return "".join(json.dumps(record) + "\n" for record in history).encode()
+
+
+# ---- The checkpoint
+
+
+def load_checkpoint(folder: Path) -> dict[str, Any]:
+    path = folder / "checkpoint.pt"
+    if not path.is_file():
+        remedy = "give the folder of a run that has trained"
+        raise ValueError(f"{folder} has no checkpoint.pt; {remedy}")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        found = checkpoint["format"]
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError):
+        problem = f"{path} is damaged or is not RETINA's"
+        raise ValueError(f"{problem}; restore it, or train again") from None
+    if found != FORMAT:
+        problem = f"{path} has format {found}, and this release reads {FORMAT}"
+        raise ValueError(f"{problem}; upgrade RETINA")
+    return checkpoint
+
+
+@contextlib.contextmanager
+def handling(number: signal.Signals, handler: Any) -> Iterator[None]:
+    """Give a signal this handler for a while. Only the main thread has signals."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, before)
 
 
 class Run:
-    """An open run folder. `history` has a record per finished epoch, so its length is the next epoch."""
+    """An open run folder. `history` has a record per finished epoch."""
 
     def __init__(self, config: dict[str, Any]) -> None:
-        self.folder, self.epochs = config["out"] or default_folder(config), config["epochs"]
+        self.folder = config["out"] or default_folder(config)
+        self.epochs = config["epochs"]
         check_free(self.folder, config["resume"])
-        if not (old := read_config(self.folder)):
-            versions = {name: version(name) for name in ("torch", "torchvision", "numpy", "scikit-learn")}
-            self.folder.mkdir(parents=True, exist_ok=True)
-            write_json(self.folder / "config.json", config | {"format": FORMAT, "versions": versions})
-        elif changes := differences(old, config):
-            raise ValueError(f"cannot resume {self.folder}: {'; '.join(changes)}. Repeat its command or change --out")
+        self._write_or_check(config)
         for leftover in self.folder.glob(".*.partial"):
             leftover.unlink()
-        self.saved = load_checkpoint(self.folder) if (self.folder / "checkpoint.pt").exists() else {}
+
+        self.saved = {}  # the checkpoint that the folder held
+        if (self.folder / "checkpoint.pt").exists():
+            self.saved = load_checkpoint(self.folder)
         self.history: list[dict[str, Any]] = self.saved.get("history", [])
         self.histogram: dict[str, Any] = self.saved.get("histogram", {})
-        self.started = time.monotonic() - (self.history[-1]["seconds"] if self.history else 0)
-        print(f"run folder  {self.folder}" + f", with {len(self.history)} epochs done" * config["resume"], flush=True)
+        seconds_so_far = self.history[-1]["seconds"] if self.history else 0
+        self.started = time.monotonic() - seconds_so_far
+        self._unwritten: dict[str, Any] | None = None  # the last finished epoch's checkpoint
+        self._written_at = -math.inf  # so that a full disk shows in the first epoch
+
+        state = f", with {len(self.history)} epochs done" if config["resume"] else ""
+        print(f"run folder  {self.folder}{state}", flush=True)
+
+    def _write_or_check(self, config: dict[str, Any]) -> None:
+        old = read_config(self.folder)
+        if not old:
+            origin = {"format": FORMAT, "versions": {name: version(name) for name in LIBRARIES}}
+            self.folder.mkdir(parents=True, exist_ok=True)
+            files.write_json(self.folder / "config.json", config | origin)
+            return
+        changes = "; ".join(differences(old, config))
+        if changes:
+            remedy = "Repeat its command or change --out"
+            raise ValueError(f"cannot resume {self.folder}: {changes}. {remedy}")
+
+    def is_finished(self) -> bool:
+        return (self.folder / "summary.json").exists()
+
+    def summary(self) -> dict[str, Any]:
+        return json.loads((self.folder / "summary.json").read_bytes())
+
+    def seconds(self) -> float:
+        return round(time.monotonic() - self.started, 2)
 
     def restore(self, learners: Sequence[Learner]) -> None:
-        if self.saved:
-            for learner, state in zip(learners, self.saved["learners"], strict=True):
-                learner.load_state_dict(state)
-            torch.set_rng_state(self.saved["random"]["cpu"])
-            if "cuda" in self.saved["random"] and learners[0].inputs.device.type == "cuda":
-                torch.cuda.set_rng_state(self.saved["random"]["cuda"], learners[0].inputs.device)
-            self.write_metrics()
+        """Put the learners and the random generators where the checkpoint left them."""
+        if not self.saved:
+            return
+        for learner, state in zip(learners, self.saved["learners"], strict=True):
+            learner.load_state_dict(state)
+        torch.set_rng_state(self.saved["random"]["cpu"])
+        device = learners[0].inputs.device
+        if device.type == "cuda" and "cuda" in self.saved["random"]:
+            torch.cuda.set_rng_state(self.saved["random"]["cuda"], device)
+        self.write_metrics()
 
     def log(self, lessons: Sequence[Lesson], accuracy: float | None, truth: Tensor) -> None:
         """Record an epoch. True labels, -1 where unknown, serve only to score the splits."""
         students = []
-        for student, terms, teacher, split, labels, probs in lessons:
-            record: dict[str, Any] = {"student": student, "teacher": teacher, "loss": terms}
-            if split and labels is not None and probs is not None:
-                answered = labels >= 0
-                record["kept"] = float(split.clean.sum() / answered.sum())
-                if (known := answered & (truth >= 0)).any():
-                    right = known & (split.labels == truth)
-                    record["precision"] = float((right & split.clean).sum() / (known & split.clean).sum().clamp_min(1))
-                    record["recall"] = float((right & split.clean).sum() / right.sum().clamp_min(1))
-                loss, clean = label_loss(probs[answered], labels[answered]).cpu(), split.clean[answered].cpu()
-                top = float(loss.max()) + 1e-6
-                counts = {"clean": loss[clean].histc(40, 0, top), "noisy": loss[~clean].histc(40, 0, top)}
-                self.histogram = {"student": student, "teacher": teacher, "top": top, **counts}
+        for lesson in lessons:
+            who = {"student": lesson.student, "teacher": lesson.teacher}
+            record: dict[str, Any] = {**who, "loss": lesson.terms}
+            if lesson.split and lesson.labels is not None and lesson.probs is not None:
+                record |= split_record(lesson.split, lesson.labels, truth)
+                self.histogram = who | loss_histogram(lesson.split, lesson.labels, lesson.probs)
             students.append(record)
-        epoch = {"epoch": len(self.history) + 1, "test_accuracy": accuracy, "seconds": self.seconds()}
-        self.history.append(epoch | {"students": students})
+        self.history.append(
+            {
+                "epoch": len(self.history) + 1,
+                "test_accuracy": accuracy,
+                "seconds": self.seconds(),
+                "students": students,
+            }
+        )
 
-    def save(self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]) -> None:
+    def remember(
+        self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]
+    ) -> None:
+        """Copy a finished epoch in memory. Writing costs more, so that waits for a timer."""
         device = learners[0].inputs.device
         random = {"cpu": torch.get_rng_state()}
         if device.type == "cuda":
             random["cuda"] = torch.cuda.get_rng_state(device)
-        state = {"format": FORMAT, "classes": classes, "preprocessing": preprocessing, "epochs": self.epochs}
-        state |= {"learners": [one.state_dict() for one in learners], "random": random}
-        state |= {"history": self.history, "histogram": self.histogram}
-        torch.save(state, buffer := io.BytesIO())
-        replace_file(self.folder / "checkpoint.pt", buffer.getvalue())
-        self.write_metrics()
+        self._unwritten = {
+            "format": FORMAT,
+            "classes": classes,
+            "preprocessing": preprocessing,
+            "epochs": self.epochs,
+            "learners": [copy.deepcopy(learner.state_dict()) for learner in learners],
+            "random": random,
+            "history": list(self.history),
+            "histogram": self.histogram,
+        }
+        if time.monotonic() - self._written_at >= CHECKPOINT_SECONDS:
+            self.write()
+
+    def write(self) -> None:
+        """Write the remembered epoch's checkpoint, and the log up to that same epoch."""
+        if self._unwritten is None:
+            return
+        checkpoint = io.BytesIO()
+        torch.save(self._unwritten, checkpoint)
+        files.replace_files(
+            {
+                self.folder / "checkpoint.pt": checkpoint.getvalue(),
+                self.folder / "metrics.jsonl": json_lines(self._unwritten["history"]),
+            }
+        )
+        self._unwritten = None
+        self._written_at = time.monotonic()
+
+    @contextlib.contextmanager
+    def saving_on_exit(self) -> Iterator[None]:
+        """Write the last finished epoch, however the block ends. SIGTERM acts as Ctrl-C does."""
+        with handling(signal.SIGTERM, signal.default_int_handler):
+            try:
+                yield
+            finally:  # a second signal must not cut this write short
+                with (
+                    handling(signal.SIGTERM, signal.SIG_IGN),
+                    handling(signal.SIGINT, signal.SIG_IGN),
+                ):
+                    self.write()
+
+    def save(
+        self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]
+    ) -> None:
+        """Write the present state at once."""
+        self.remember(learners, classes, preprocessing)
+        self.write()
 
     def write_metrics(self) -> None:
-        replace_file(self.folder / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in self.history).encode())
+        files.replace_file(self.folder / "metrics.jsonl", json_lines(self.history))
 
-    def seconds(self) -> float:
-        return round(time.monotonic() - self.started, 2)
+
+# ---- Kept for programs written against a release
+
+replace_file = files.replace_file
+write_json = files.write_json
+to_csv = files.to_csv
+write_csv = files.write_csv

@@ -30,14 +30,20 @@ import losses
 import models
 import predict
 import prepare
-import runs
 import selection
 import train
-from tests.conftest import blobs, checkpoint, metrics, run, same_weights, seeded_and_apart  # noqa: F401
+from tests.conftest import (
+    blobs,
+    checkpoint,
+    metrics,
+    run,
+    same_weights,
+    seeded_and_apart,
+    stop_after,
+)  # noqa: F401
 
 ROOT, CPU = Path(__file__).parent, torch.device("cpu")
 each_base = pytest.mark.parametrize("base", ["dividemix", "promix", "anne"])
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 T = torch.tensor
 GREY = [128.0] * 3
 
@@ -55,31 +61,47 @@ def test_noise_has_the_requested_rate(classes, rate):
 
 def test_errors_depend_on_the_input():
     kind = torch.arange(2000) % 2
-    labels = data.instance_dependent_noise(255.0 * (2 * kind[:, None] - 1), torch.zeros(2000).long(), 10, 0.5, seed=0)
+    labels = data.instance_dependent_noise(
+        255.0 * (2 * kind[:, None] - 1), torch.zeros(2000).long(), 10, 0.5, seed=0
+    )
     first, second = (set(labels[kind == k].tolist()) - {0} for k in (0, 1))
     assert len(first) == len(second) == 1 and first != second
 
 
 def test_annotators_differ_and_the_first_stay_when_more_are_added():
-    two, four = (prepare.synthesise(data.load_digits(), [0.5] * m, 0).answers[:, 2].view(-1, m) for m in (2, 4))
+    two, four = (
+        prepare.synthesise(data.load_digits(), [0.5] * m, 0).answers[:, 2].view(-1, m)
+        for m in (2, 4)
+    )
     assert torch.equal(two, four[:, :2]) and (two[:, 0] != two[:, 1]).float().mean() > 0.5
 
 
 def test_noise_estimate_recovers_each_annotator():
     answers = data.to_answers(T(blobs(n=5000, classes=10, noise=(0.1, 0.3, 0.6, 0.9))["labels"]))
-    assert selection.estimate_noise(answers, 10, each=True).tolist() == pytest.approx([0.1, 0.3, 0.6, 0.9], abs=0.03)
+    assert selection.estimate_noise(answers, 10, each=True).tolist() == pytest.approx(
+        [0.1, 0.3, 0.6, 0.9], abs=0.03
+    )
     pair = selection.estimate_noise(answers[answers[:, 1] < 2], 10, each=True)
     assert pair[0] == pair[1] == pytest.approx(0.2, abs=0.03)
     assert selection.estimate_noise(answers[answers[:, 1] == 0], 10) is None
-    assert selection.estimate_noise(data.to_answers(T([[0, 1], [1, 0]])), 2) == pytest.approx(0.5, abs=0.01)
+    assert selection.estimate_noise(data.to_answers(T([[0, 1], [1, 0]])), 2) == pytest.approx(
+        0.5, abs=0.01
+    )
 
 
 def test_a_real_imbalance_is_told_from_one_that_errors_make():
     for noise in (0.05, 0.3):
-        skewed = data.to_answers(T(blobs(n=4000, classes=2, noise=[noise] * 3, shares=[0.9, 0.1])["labels"]))
-        assert not selection.looks_balanced(skewed, 2, noise) and selection.class_shares(skewed, 2)[0] > 0.64
+        skewed = data.to_answers(
+            T(blobs(n=4000, classes=2, noise=[noise] * 3, shares=[0.9, 0.1])["labels"])
+        )
+        assert (
+            not selection.looks_balanced(skewed, 2, noise)
+            and selection.class_shares(skewed, 2)[0] > 0.64
+        )
     balanced = prepare.synthesise(data.load_digits(), [0.5] * 3, 0).answers
-    assert selection.class_shares(balanced, 10).max() > 0.13 and selection.looks_balanced(balanced, 10, 0.5)
+    assert selection.class_shares(balanced, 10).max() > 0.13 and selection.looks_balanced(
+        balanced, 10, 0.5
+    )
 
 
 # ---- Sampler and dealing
@@ -87,15 +109,21 @@ def test_a_real_imbalance_is_told_from_one_that_errors_make():
 
 def test_random_selection_is_uniform_and_nobody_teaches_itself():
     orders = Counter(tuple(selection.sample_students(3)) for _ in range(1200))
-    assert len(orders) == 6 and all(sorted(order) == [0, 1, 2] and 150 < n < 250 for order, n in orders.items())
+    assert len(orders) == 6 and all(
+        sorted(order) == [0, 1, 2] and 150 < n < 250 for order, n in orders.items()
+    )
     teachers = Counter(selection.sample_teacher(1, 3) for _ in range(1000))
     assert set(teachers) == {0, 2} and 440 < teachers[0] < 560
 
 
 def test_biased_selection_follows_skill():
     skill = T([0.9, 0.5, 0.1])
-    assert np.mean([selection.sample_students(3, skill)[0] == 2 for _ in range(2000)]) == pytest.approx(0.6, abs=0.04)
-    assert np.mean([selection.sample_teacher(1, 3, skill) == 0 for _ in range(2000)]) == pytest.approx(0.9, abs=0.03)
+    assert np.mean(
+        [selection.sample_students(3, skill)[0] == 2 for _ in range(2000)]
+    ) == pytest.approx(0.6, abs=0.04)
+    assert np.mean(
+        [selection.sample_teacher(1, 3, skill) == 0 for _ in range(2000)]
+    ) == pytest.approx(0.9, abs=0.03)
     assert selection.sample_teacher(0, 2, T([1.0, 0.0])) == 1
     labels, predicted = T([[0, 0, 1], [1, -1, 1]]), T([[0, 1, 0], [1, 0, 0]])
     assert selection.peer_skill(predicted, labels).tolist() == pytest.approx([2 / 3, 1 / 4, 2 / 3])
@@ -110,12 +138,18 @@ def test_each_network_is_the_student_once_per_epoch(sampler):
         assert all((s["teacher"] == s["student"]) == (sampler == "self") for s in epoch["students"])
 
 
-@given(st.lists(st.integers(0, 7), min_size=1, max_size=12).filter(any), st.integers(2, 5), st.integers(0, 99))
+@given(
+    st.lists(st.integers(0, 7), min_size=1, max_size=12).filter(any),
+    st.integers(2, 5),
+    st.integers(0, 99),
+)
 def test_dealing_uses_every_answer_and_only_the_items_own(counts, networks, seed):
     answers = T([(i, m, 10 * i + m) for i, n in enumerate(counts) for m in range(n)])
     hands = [selection.deal(answers, len(counts), networks, seed, epoch) for epoch in range(4)]
     for i, n in enumerate(counts):
-        assert {label for hand in hands for label in hand[i].tolist()} == ({10 * i + m for m in range(n)} or {-1})
+        assert {label for hand in hands for label in hand[i].tolist()} == (
+            {10 * i + m for m in range(n)} or {-1}
+        )
         assert len(set(hands[0][i].tolist())) == max(1, min(n, networks))
         assert n > networks or torch.equal(hands[0][i], hands[1][i])
 
@@ -134,7 +168,10 @@ def test_who_gets_a_network():
 def scene(n, classes, seed, missing=0.1):
     """A middling teacher's features and probabilities, noisy labels, and the truth."""
     generator = torch.Generator().manual_seed(seed)
-    y, centres = torch.randint(classes, (n,), generator=generator), torch.randn(classes, 24, generator=generator)
+    y, centres = (
+        torch.randint(classes, (n,), generator=generator),
+        torch.randn(classes, 24, generator=generator),
+    )
     h = centres[y] + 1.3 * torch.randn(n, 24, generator=generator)
     draw = torch.rand(n, generator=generator)
     labels = torch.where(draw < 0.4, torch.randint(classes, (n,), generator=generator), y)
@@ -158,7 +195,11 @@ def test_split_properties(name, n, classes, seed, missing):
     before, answered = z.clone(), z >= 0
     clean, labels, weight = SPLITS[name](h, p, z)
     assert torch.equal(z, before) and clean.dtype == torch.bool and clean.any()
-    assert not clean[~answered].any() and (labels[~answered] == -1).all() and (weight[~answered] == 0).all()
+    assert (
+        not clean[~answered].any()
+        and (labels[~answered] == -1).all()
+        and (weight[~answered] == 0).all()
+    )
     assert torch.equal(clean, weight > 0.5) and weight.min() >= 0 and weight.max() <= 1
     assert ((labels == z) | (labels == p.argmax(1))).all()
     assert torch.equal(SPLITS[name](h[answered], p[answered], z[answered]).clean, clean[answered])
@@ -168,8 +209,14 @@ def test_split_properties(name, n, classes, seed, missing):
 def test_a_split_is_cleaner_than_its_input_in_any_order(name):
     (h, p, z, y), order = scene(900, 5, 0), torch.randperm(900)
     split = SPLITS[name](h, p, z)
-    assert (split.labels == y)[split.clean].float().mean() > 0.93 > (z == y)[z >= 0].float().mean() + 0.2
-    assert split.clean.sum() > 300 and torch.equal(SPLITS[name](h[order], p[order], z[order]).clean, split.clean[order])
+    assert (
+        (split.labels == y)[split.clean].float().mean()
+        > 0.93
+        > (z == y)[z >= 0].float().mean() + 0.2
+    )
+    assert split.clean.sum() > 300 and torch.equal(
+        SPLITS[name](h[order], p[order], z[order]).clean, split.clean[order]
+    )
 
 
 def sklearn_upper(values, tolerance, extra):
@@ -185,7 +232,9 @@ def sklearn_upper(values, tolerance, extra):
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        mixture = GaussianMixture(2, max_iter=10, tol=tolerance, reg_covar=extra, **start).fit(x[:, None])
+        mixture = GaussianMixture(2, max_iter=10, tol=tolerance, reg_covar=extra, **start).fit(
+            x[:, None]
+        )
     return T(mixture.predict_proba(x[:, None])[:, mixture.means_.argmax()]).float()
 
 
@@ -212,20 +261,35 @@ def anne_item_by_item(features, p, z, rule):
         sides = [c[c < cut], c[c >= cut]]
         if not all(map(len, sides)):
             return -1
-        return sum(len(s) * (s.mean() - c.mean()) ** 2 for s in sides) / sum(len(s) * s.std() for s in sides)
+        return sum(len(s) * (s.mean() - c.mean()) ** 2 for s in sides) / sum(
+            len(s) * s.std() for s in sides
+        )
 
-    unsure, clean = confidence < max(np.arange(1, 1000) / 1000, key=quality), torch.ones(len(z), dtype=torch.bool)
+    unsure, clean = (
+        confidence < max(np.arange(1, 1000) / 1000, key=quality),
+        torch.ones(len(z), dtype=torch.bool),
+    )
     for k in range(p.shape[1]):
         if (y == k).sum() >= 5:
             scale = p[y == k, k, None].sqrt() if rule == "teacher" else 1
             u = torch.linalg.svd(h[y == k] * scale).Vh[0]
             clean[y == k] = sklearn_upper((h[y == k] @ u).abs(), 1e-6, 1e-6) > 0.5
-    votes = (F.one_hot(y, p.shape[1]) + p) / 2 if rule == "teacher" else F.one_hot(y, p.shape[1]).double()
+    votes = (
+        (F.one_hot(y, p.shape[1]) + p) / 2
+        if rule == "teacher"
+        else F.one_hot(y, p.shape[1]).double()
+    )
     for i in unsure.nonzero()[:, 0]:
-        k_min, radius, similarity = 80 if confidence[i] < confidence[unsure].mean() else 40, 99, h @ h[i]
+        k_min, radius, similarity = (
+            80 if confidence[i] < confidence[unsure].mean() else 40,
+            99,
+            h @ h[i],
+        )
         while (similarity >= radius / 100).sum() < min(k_min, len(z)):
             radius -= 1
-        near = similarity.argsort(descending=True)[: min(200, int((similarity >= radius / 100).sum()))]
+        near = similarity.argsort(descending=True)[
+            : min(200, int((similarity >= radius / 100).sum()))
+        ]
         tally = (votes[near].sum(0) / votes.mean(0)).nan_to_num()
         clean[i] = tally[y[i]] == tally.max()
     return clean, y
@@ -236,7 +300,11 @@ def anne_item_by_item(features, p, z, rule):
 def test_batched_anne_matches_a_plain_loop(rule, n, classes):
     h, p, z, _ = scene(n, classes, 2, missing=0)
     split, (clean, y) = selection.anne_split(h, p, z, rule=rule), anne_item_by_item(h, p, z, rule)
-    assert torch.equal(split.clean, clean) and torch.equal(split.labels, y) and 0.2 < clean.float().mean() < 0.9
+    assert (
+        torch.equal(split.clean, clean)
+        and torch.equal(split.labels, y)
+        and 0.2 < clean.float().mean() < 0.9
+    )
 
 
 def test_anne_searches_samples_of_many_items(monkeypatch):
@@ -275,7 +343,9 @@ def test_promix_split_worked_example():
     assert kept(tau=0.75) == [0, 1, 5]
     assert kept(shares=T([0.8, 0.2])) == [0, 1, 5]
     assert kept(tau=0.95, student_probs=p.flip(1)) == [0, 5]
-    guessed = selection.promix_split(p, z, 1.0, tau=0.95, student_probs=p)  # seven by loss: room for two guesses
+    guessed = selection.promix_split(
+        p, z, 1.0, tau=0.95, student_probs=p
+    )  # seven by loss: room for two guesses
     assert guessed.clean.sum() == 9 and guessed.labels[6:9].tolist() == [0, 1, 1]
 
 
@@ -296,17 +366,27 @@ def test_dividemix_worked_example():
     terms = losses.dividemix_loss(T([[0.8, 0.2], [0.4, 0.6]]).log(), targets, 1, T([0.5, 0.5]), 25)
     assert terms["clean"] == pytest.approx(-0.9 * math.log(0.8) - 0.1 * math.log(0.2))
     assert terms["noisy"] == pytest.approx(25 * (0.4 - 9 / 58) ** 2, rel=1e-5)
-    assert terms["reg"] == pytest.approx(0.5 * math.log(0.5 / 0.6) + 0.5 * math.log(0.5 / 0.4), rel=1e-4)
+    assert terms["reg"] == pytest.approx(
+        0.5 * math.log(0.5 / 0.6) + 0.5 * math.log(0.5 / 0.4), rel=1e-4
+    )
 
 
 def test_promix_worked_example():
-    logits, targets = [T([[0.5, 0.5]]).log(), T([[0.2, 0.8]]).log()], [T([[1.0, 0.0]]), T([[0.0, 1.0]])]
-    loss = losses.promix_loss(logits, targets, 0.5 * T([0.9, 0.1]).log(), g=0.5)  # the prior multiplies odds by 3
+    logits, targets = (
+        [T([[0.5, 0.5]]).log(), T([[0.2, 0.8]]).log()],
+        [T([[1.0, 0.0]]), T([[0.0, 1.0]])],
+    )
+    loss = losses.promix_loss(
+        logits, targets, 0.5 * T([0.9, 0.1]).log(), g=0.5
+    )  # the prior multiplies odds by 3
     assert loss == pytest.approx(-math.log(3 / 4) - 0.5 * math.log(0.8 / 1.4))
 
 
 def test_anne_worked_example():
-    predicted, target = T([[3.0, 4.0], [1.0, 0.0]], requires_grad=True), T([[1.0, 0], [0, 2]], requires_grad=True)
+    predicted, target = (
+        T([[3.0, 4.0], [1.0, 0.0]], requires_grad=True),
+        T([[1.0, 0], [0, 2]], requires_grad=True),
+    )
     loss = losses.consistency_loss(predicted, target)
     loss.backward()
     assert loss.item() == pytest.approx(-0.3) and target.grad is None and predicted.grad.any()
@@ -324,30 +404,44 @@ def test_fmix_mixes_targets_by_area(shape):
     x = torch.arange(8.0).view(-1, *[1] * len(shape)).expand(8, *shape)
     for _ in range(10):
         mixed, targets = losses.fmix(x, torch.eye(8))
-        assert torch.allclose(F.one_hot(mixed.flatten(1).long(), 8).float().mean(1), targets, atol=1e-5)
-        assert len(shape) == 1 or (mixed.diff() != 0).float().mean() < 0.15  # smooth regions, not speckle
+        assert torch.allclose(
+            F.one_hot(mixed.flatten(1).long(), 8).float().mean(1), targets, atol=1e-5
+        )
+        assert (
+            len(shape) == 1 or (mixed.diff() != 0).float().mean() < 0.15
+        )  # smooth regions, not speckle
 
 
 @given(st.integers(1, 300), st.integers(2, 70))
 def test_batches_cover_everything_and_never_hold_one_row(n, size):
     rows = losses.batches(torch.arange(n), size)
-    assert set(torch.cat(rows).tolist()) == set(range(n)) and all(2 <= len(r) <= max(3, size) for r in rows)
+    assert set(torch.cat(rows).tolist()) == set(range(n)) and all(
+        2 <= len(r) <= max(3, size) for r in rows
+    )
 
 
-def pair(base, n=40, shape=(6,), device=CPU, backbone="mlp"):
-    x = torch.randn(n, *shape) if len(shape) == 1 else torch.randint(256, (n, *shape), dtype=torch.uint8)
+def pair(base, n=40, shape=(6,), device=CPU, backbone="mlp", **options):
+    x = (
+        torch.randn(n, *shape)
+        if len(shape) == 1
+        else torch.randint(256, (n, *shape), dtype=torch.uint8)
+    )
     inputs, learners = engine.Inputs(x, *engine.statistics(x), device), []
     for net in (models.Network(backbone, 3, shape[0]) for _ in range(2)):
         kind = {"promix": losses.ProMix, "anne": losses.ANNE}.get(base)
         objective = kind(net.width, 3, 8, 20) if kind else losses.DivideMix(3, 8, 20)
-        learners.append(engine.Learner(net, objective, inputs, engine.Recipe("sgd", 0.02, 20, 8)))
+        learners.append(
+            engine.Learner(net, objective, inputs, engine.Recipe("sgd", 0.02, 20, 8, **options))
+        )
     return learners
 
 
 def steps(student, teacher, clean, epoch=1):
     index = torch.arange(len(student.inputs), device=student.inputs.device)
     split = selection.Split(index < clean, index % 3, (index < clean).float())
-    return student.objective(student.net, teacher.net, split, student.inputs.weak, student.inputs.strong, epoch)
+    return student.objective(
+        student.net, teacher.net, split, student.inputs.weak, student.inputs.strong, epoch
+    )
 
 
 @each_base
@@ -366,14 +460,21 @@ def test_promix_guesses_reach_only_the_auxiliary_head_and_stop_early():
     student, teacher = pair("promix")
     next(steps(student, teacher, 20))["noisy"].backward()
     assert student.net.head.weight.grad is None
-    assert student.objective.auxiliary.weight.grad.any() and student.net.backbone[0].weight.grad.any()
-    assert (student.objective.pi != 1 / 3).all() and torch.allclose(student.objective.pi.sum(1), torch.ones(2))
+    assert (
+        student.objective.auxiliary.weight.grad.any() and student.net.backbone[0].weight.grad.any()
+    )
+    assert (student.objective.pi != 1 / 3).all() and torch.allclose(
+        student.objective.pi.sum(1), torch.ones(2)
+    )
     assert next(steps(student, teacher, 20, epoch=4))["noisy"] == 0
 
 
 def test_promix_and_dividemix_ramps_and_debiasing():
     """A network that predicts (0.5, 0.25, 0.25) for everything makes each term a closed form."""
-    p, split = T([0.5, 0.25, 0.25]), selection.Split(torch.arange(8) < 4, torch.zeros(8).long(), torch.ones(8))
+    p, split = (
+        T([0.5, 0.25, 0.25]),
+        selection.Split(torch.arange(8) < 4, torch.zeros(8).long(), torch.ones(8)),
+    )
 
     def first_step(objective, epoch):
         def net(x):
@@ -386,7 +487,9 @@ def test_promix_and_dividemix_ramps_and_debiasing():
 
     promix = losses.ProMix(2, 3, 8, 570)
     promix.auxiliary.bias.data, promix.pi[1], promix.k = p.log(), p, 1.0
-    terms = first_step(promix, 0)  # epoch 30: g = 0.6 and lambda_u = 0.03; dividing out pi leaves a uniform guess
+    terms = first_step(
+        promix, 0
+    )  # epoch 30: g = 0.6 and lambda_u = 0.03; dividing out pi leaves a uniform guess
     assert terms["clean"].item() == pytest.approx(2 * (1 + 3 * 0.6) * math.log(2))
     assert terms["noisy"].item() == pytest.approx(0.03 * 1.6 * -(p**2 / 0.375).log().mean().item())
     assert first_step(promix, 69)["noisy"] > 0 == first_step(promix, 70)["noisy"]
@@ -400,7 +503,10 @@ def test_promix_and_dividemix_ramps_and_debiasing():
 
 def test_anne_draws_clean_items_evenly_across_classes():
     labels, asked = (torch.arange(2000) % 10 == 0).long(), []
-    split, net = selection.Split(torch.arange(2000) < 1000, labels, labels), models.Network("mlp", 2, 1)
+    split, net = (
+        selection.Split(torch.arange(2000) < 1000, labels, labels),
+        models.Network("mlp", 2, 1),
+    )
 
     def view(rows):
         asked.append(torch.cat(rows))
@@ -415,13 +521,20 @@ def test_the_split_is_made_from_the_teachers_scores_and_the_students_labels(base
     name, calls = {"dividemix": "gmm_split"}.get(base, f"{base}_split"), []
     split = getattr(selection, name)
     monkeypatch.setattr(
-        selection, name, lambda *a, **k: calls.append(a[1:3] if base == "anne" else a[:2]) or split(*a, **k)
+        selection,
+        name,
+        lambda *a, **k: calls.append(a[1:3] if base == "anne" else a[:2]) or split(*a, **k),
     )
-    labels, args = T(blobs()["labels"]), flags.parse(f"--dataset blobs.npz --base {base} --warmup 0".split())
+    labels, args = (
+        T(blobs()["labels"]),
+        flags.parse(f"--dataset blobs.npz --base {base} --warmup 0".split()),
+    )
     train.resolve(args, dataset := train.load(args))
     learners, loop = train.build(args, dataset, engine.Inputs(dataset.train.x, T(0.0), T(1.0), CPU))
     before, (first, *_) = [one.scores().probs for one in learners], next(loop(range(1)))
-    assert calls[0][0] is before[first.teacher] and torch.equal(calls[0][1], labels[:, first.student])
+    assert calls[0][0] is before[first.teacher] and torch.equal(
+        calls[0][1], labels[:, first.student]
+    )
 
 
 def test_a_full_pass_is_reused_until_the_network_learns():
@@ -430,29 +543,6 @@ def test_a_full_pass_is_reused_until_the_network_learns():
     assert student.scores() is before
     student.fit(steps(student, teacher, 20), 1)
     assert not torch.equal(student.scores().probs, before.probs)
-
-
-@each_base
-def test_no_step_reads_a_value_back_from_the_device(base):
-    """Counts, on the CPU, the operations that would make the host wait for a GPU."""
-    student, teacher = pair(base, n=64)
-
-    class Count(TorchDispatchMode):
-        reads = 0
-
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            self.reads += func in (torch.ops.aten.nonzero.default, torch.ops.aten.masked_select.default)
-            self.reads += func is torch.ops.aten.index.Tensor and any(
-                i is not None and i.dtype == torch.bool for i in args[1]
-            )
-            self.reads += func is torch.ops.aten._local_scalar_dense.default
-            return func(*args, **(kwargs or {}))
-
-    epoch = steps(student, teacher, 32)
-    next(epoch)
-    with Count() as count:
-        later = len(list(epoch))
-    assert later == 7 and count.reads == later * (2 if base == "promix" else 1)  # mixup's and FMix's draws, on the host
 
 
 # ---- Views and backbones
@@ -467,14 +557,26 @@ def test_each_operation_matches_torchvision(shape):
         assert signed == (name in augment.SIGNED)
         for sign in (1, -1) if signed else (1,):
             magnitude = 0.0 if level is None else sign * magnitudes[level].item()
-            expected = torch.stack([_apply_op(x, name, magnitude, InterpolationMode.NEAREST, GREY) for x in images])
+            expected = torch.stack(
+                [_apply_op(x, name, magnitude, InterpolationMode.NEAREST, GREY) for x in images]
+            )
             wrong = (augment.operate(images, name, sign * (level or 0)).int() - expected).abs() > 1
-            assert wrong.float().mean() <= (0.02 if name in ("Rotate", "ShearY") else 0), (name, level, sign)
+            assert wrong.float().mean() <= (0.02 if name in ("Rotate", "ShearY") else 0), (
+                name,
+                level,
+                sign,
+            )
 
 
 def test_auto_augment_draws_per_image_as_torchvision_does():
-    image, policy = torch.randint(20, 200, (3, 12, 12), dtype=torch.uint8), AutoAugment(AutoAugmentPolicy.CIFAR10, fill=GREY)
-    ours, theirs = augment.auto_augment(image.repeat(2000, 1, 1, 1)), torch.stack([policy(image) for _ in range(2000)])
+    image, policy = (
+        torch.randint(20, 200, (3, 12, 12), dtype=torch.uint8),
+        AutoAugment(AutoAugmentPolicy.CIFAR10, fill=GREY),
+    )
+    ours, theirs = (
+        augment.auto_augment(image.repeat(2000, 1, 1, 1)),
+        torch.stack([policy(image) for _ in range(2000)]),
+    )
     change = [(batch.float() - image).abs().mean((1, 2, 3)) for batch in (ours, theirs)]
     assert stats.wasserstein_distance(*change) < 2 and len(ours.unique(dim=0)) > 40
     assert abs(np.corrcoef(change[0][1:], change[0][:-1])[0, 1]) < 0.08
@@ -482,7 +584,11 @@ def test_auto_augment_draws_per_image_as_torchvision_does():
 
 def test_weak_views_are_all_the_padded_crops_and_their_mirrors():
     image = torch.randint(1, 256, (3, 32, 32), dtype=torch.uint8)
-    crops = [F.pad(image, [4] * 4)[:, top : top + 32, left : left + 32] for top in range(9) for left in range(9)]
+    crops = [
+        F.pad(image, [4] * 4)[:, top : top + 32, left : left + 32]
+        for top in range(9)
+        for left in range(9)
+    ]
     drawn = Counter(x.numpy().tobytes() for x in augment.weak(image.repeat(3000, 1, 1, 1)))
     assert set(drawn) == {x.numpy().tobytes() for crop in crops for x in (crop, crop.flip(2))}
     assert stats.chisquare(list(drawn.values())).pvalue > 0.01
@@ -491,11 +597,15 @@ def test_weak_views_are_all_the_padded_crops_and_their_mirrors():
 @pytest.mark.parametrize(("view", "rate"), [(augment.weak, 0.1), (augment.strong, 0.3)])
 def test_feature_views_are_dropout(view, rate):
     x = view(torch.ones(9001, 13))
-    assert ((x == 0).float().mean(0) - rate).abs().max() < 0.02 and x.mean() == pytest.approx(1, abs=0.01)
+    assert ((x == 0).float().mean(0) - rate).abs().max() < 0.02 and x.mean() == pytest.approx(
+        1, abs=0.01
+    )
 
 
 def test_backbones():
-    assert sum(p.numel() for p in models.Network("preact18-signed", 100).parameters()) == pytest.approx(11.2e6, rel=0.005)
+    assert sum(
+        p.numel() for p in models.Network("preact18-signed", 100).parameters()
+    ) == pytest.approx(11.2e6, rel=0.005)
     for name in ("preact18", "resnet18", "cnn"):
         net = models.Network(name, 7)
         assert [out.shape for out in net(torch.randn(2, 3, 32, 32))] == [(2, net.width), (2, 7)]
@@ -530,17 +640,11 @@ def test_true_labels_change_no_weight(base):
         "--method annotmix",
     ],
 )
-def test_resuming_gives_the_same_weights(method, monkeypatch):
-    def stop_after_three(self, *args, save=runs.Run.save):
-        save(self, *args)
-        if len(self.history) == 3:
-            raise KeyboardInterrupt
-
+def test_resuming_gives_the_same_weights(method):
     blobs()
     command = f"--dataset blobs.npz {method} --epochs 6"
     run(command, "unbroken")
-    monkeypatch.setattr(runs.Run, "save", stop_after_three)
-    with pytest.raises(KeyboardInterrupt):
+    with stop_after(3):
         run(command)
     assert not same_weights("run", "unbroken")
     run(command + " --resume")
@@ -548,7 +652,12 @@ def test_resuming_gives_the_same_weights(method, monkeypatch):
 
 
 def predicted(file="blobs.npz"):
-    return np.array([int(row[1]) for row in predict.predict(Path("run"), predict.read_items(Path(file), None), CPU)])
+    return np.array(
+        [
+            int(row[1])
+            for row in predict.predict(Path("run"), predict.read_items(Path(file), None), CPU)
+        ]
+    )
 
 
 @each_base
@@ -562,7 +671,10 @@ def test_a_perfect_annotator_with_two_classes(base):
     "answers", [np.zeros(240), np.random.default_rng(1).integers(0, 4, 240)], ids=["same", "random"]
 )
 def test_the_others_learn_beside_a_useless_annotator_who_is_ranked_last(base, answers):
-    blobs(noise=(0.2, 0.2, 0.2), edit=lambda arrays: arrays["labels"].__setitem__((slice(None), 1), answers))
+    blobs(
+        noise=(0.2, 0.2, 0.2),
+        edit=lambda arrays: arrays["labels"].__setitem__((slice(None), 1), answers),
+    )
     assert run(f"--dataset blobs.npz --base {base} --epochs 15")["test_accuracy"] > 80
     assert Path("run/annotators.csv").read_text().splitlines()[1].startswith("a2,")
 
@@ -578,7 +690,9 @@ def test_a_rare_class_is_still_predicted(base):
 def test_gaps_an_unused_class_and_a_constant_feature(base, capsys):
     def edit(arrays):
         count = np.resize([0, 1, 2, 7], 120)
-        arrays["labels"][np.arange(8) >= count[:, None]] = -1  # which leaves the eighth annotator idle
+        arrays["labels"][
+            np.arange(8) >= count[:, None]
+        ] = -1  # which leaves the eighth annotator idle
         arrays["classes"] = np.array([*"abcd", "unused"])
         arrays["x_train"][:, 0] = 0.1
 
@@ -590,7 +704,9 @@ def test_gaps_an_unused_class_and_a_constant_feature(base, capsys):
 
 
 @each_base
-@pytest.mark.parametrize(("n", "noise"), [(6, (0, 0)), (60, (0.1,)), (60, (0, 1))], ids=["few", "alone", "disagree"])
+@pytest.mark.parametrize(
+    ("n", "noise"), [(6, (0, 0)), (60, (0.1,)), (60, (0, 1))], ids=["few", "alone", "disagree"]
+)
 def test_few_items_one_annotator_or_two_who_always_disagree(base, n, noise):
     blobs(n=n, classes=2, noise=noise)
     run(f"--dataset blobs.npz --base {base} --epochs 4")
@@ -624,10 +740,22 @@ def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(monkeypatch)
     ],
 )
 def test_presets_are_the_papers_tables(command, expected):
-    args, items = flags.parse(command.split()), data.numbered(torch.zeros(4, 3, 32, 32), torch.zeros(4))
+    args, items = (
+        flags.parse(command.split()),
+        data.numbered(torch.zeros(4, 3, 32, 32), torch.zeros(4)),
+    )
     train.defaults(args, **train.DATASETS.get(args.dataset, {}))
-    train.resolve(args, data.Dataset(items, items, ["a", "b"], data.to_answers(torch.zeros(4, 2).long())))
-    assert (args.optimizer, args.lr, args.batch_size, args.warmup, args.epochs, args.anne_rule) == expected
+    train.resolve(
+        args, data.Dataset(items, items, ["a", "b"], data.to_answers(torch.zeros(4, 2).long()))
+    )
+    assert (
+        args.optimizer,
+        args.lr,
+        args.batch_size,
+        args.warmup,
+        args.epochs,
+        args.anne_rule,
+    ) == expected
 
 
 # ---- Copying pieces out
@@ -644,7 +772,9 @@ ALONE = {
 @pytest.mark.parametrize("name", ALONE)
 def test_a_module_works_when_copied_alone(name, tmp_path):
     shutil.copy(ROOT / f"{name}.py", tmp_path)
-    others = [path.stem for path in ROOT.glob("*.py") if path.stem != name]  # blocked, in case they are installed
+    others = [
+        path.stem for path in ROOT.glob("*.py") if path.stem != name
+    ]  # blocked, in case they are installed
     script = f"import sys, torch; sys.modules.update(dict.fromkeys({others})); import {name} as m; {ALONE[name]}"
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -652,43 +782,3 @@ def test_a_module_works_when_copied_alone(name, tmp_path):
 def test_the_example_loop_beats_plain_training():
     example = runpy.run_path(str(ROOT / "examples/own_loop.py"))
     assert example["train"](teach=True) > example["train"](teach=False) + 0.1
-
-
-# ---- CUDA
-
-
-@cuda
-@pytest.mark.parametrize("name", SPLITS)
-def test_cuda_splits_match_the_cpu(name):
-    inputs = scene(900, 5, 0)[:3]
-    assert (SPLITS[name](*(t.cuda() for t in inputs)).clean.cpu() == SPLITS[name](*inputs).clean).float().mean() > 0.99
-
-
-@cuda
-@each_base
-def test_cuda_steps_never_wait_for_the_device(base):
-    student, teacher = pair(base, 64, (3, 32, 32), torch.device("cuda"), "preact18-signed")
-    student.fit(steps(student, teacher, 32), 1)
-    epoch = steps(student, teacher, 32)
-    next(epoch)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        later = [sum(terms.values()) for terms in epoch]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert torch.stack(later).isfinite().all()
-
-
-@cuda
-@pytest.mark.parametrize("method", ["--base dividemix", "--base promix", *(f"--method {m}" for m in flags.METHODS)])
-def test_cuda_trains(method):
-    blobs()
-    assert run(f"--dataset blobs.npz {method} --device cuda --epochs 15")["test_accuracy"] > 80
-
-
-@cuda
-def test_cuda_serves_a_large_set_from_host_memory(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
-    student, teacher = pair("anne", 64, (3, 32, 32), torch.device("cuda"), "cnn")
-    assert student.inputs.x.device == CPU and student.fit(steps(student, teacher, 32), 1)["clean"] > 0
-    assert student.scores().probs.is_cuda

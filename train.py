@@ -1,23 +1,29 @@
-"""Train a classifier from several annotators' noisy labels. With no flags: a demonstration on digits."""
+"""Train a classifier from several annotators' noisy labels.
 
-import argparse
-import json
-import math
+`retina` is the paper's Algorithm 1, and `train` is one run from top to bottom. With no flags,
+this is a demonstration on digits.
+"""
+
+import contextlib
+import io
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 import baselines
 import engine
 import flags
+import hardware
 import losses
 import prepare
+import presets
 import report
 import runs
 import selection
@@ -25,212 +31,233 @@ from data import Dataset
 from encode import encode
 from engine import Inputs, Learner, Lesson
 from models import Network
+from progress import Progress
 
-Labels = Callable[[int], Tensor]  # epoch -> N x M, a column per network; only a crowd's differ between epochs
-Select = Callable[[Learner, Learner, Tensor, int, int], selection.Split]  # see `sample_selection`
+# epoch -> (N, M), a column of labels for each network. Only a crowd's differ between epochs.
+Labels = Callable[[int], Tensor]
+# (teacher, student, the student's labels, the student's number, epoch) -> the teacher's verdict
+Select = Callable[[Learner, Learner, Tensor, int, int], selection.Split]
+# The epochs to train -> after each one, what every network did in it
 Loop = Callable[[range], Iterator[list[Lesson]]]
 
 
+# ---- The method
+
+
 def retina(
-    learners: Sequence[Learner], labels: Labels, select: Select, epochs: range, warmup: int, sampler: str = "random"
+    learners: Sequence[Learner],
+    labels: Labels,
+    select: Select,
+    epochs: range,
+    warmup: int,
+    sampler: str = "random",
 ) -> Iterator[list[Lesson]]:
-    """Algorithm 1 of the paper; the comments give its line numbers. Yields what happened after each epoch."""
-    count, inputs = len(learners), learners[0].inputs  # 6: M networks, initialised in `build`
-    weak, strong = inputs.weak, inputs.strong
+    """Algorithm 1, with its line numbers in the comments. Yields after each epoch.
+
+    A learner is a network with its objective and optimiser. The caller has made M of them (line
+    6), and they hold the result (line 15).
+    """
+    networks = len(learners)
+    weak = learners[0].inputs.weak  # two ways to augment the inputs, which all learners share
+    strong = learners[0].inputs.strong
+
     for epoch in epochs:
-        z, lessons, skill = labels(epoch), [], None
+        z = labels(epoch)  # (N, M)
+        lessons = []
+
         if epoch < warmup:  # 7: warm up each network on its own annotator's labels
             for m, learner in enumerate(learners):
-                loss = losses.supervised(learner.net, z[:, m], weak, learner.recipe.batch_size)
-                lessons.append(Lesson(m, learner.fit(loss, epoch)))
+                steps = losses.supervised(learner.net, z[:, m], weak, learner.recipe.batch_size)
+                lessons.append(Lesson(m, learner.fit(steps, epoch)))
+
         else:  # 8: every later epoch
-            if sampler == "biased":
-                skill = selection.peer_skill(torch.stack([one.scores().probs.argmax(1) for one in learners], 1), z)
-            for m in selection.sample_students(count, skill):  # 9, 10: sample a student without replacement
-                n = m if sampler == "self" else selection.sample_teacher(m, count, skill)  # 11: and its teacher
-                student, teacher = learners[m], learners[n]
-                split = select(teacher, student, z[:, m], m, epoch)  # 12: clean and noisy labels
-                loss = student.objective(student.net, teacher.net, split, weak, strong, epoch - warmup)  # 13: L
-                terms = student.fit(loss, epoch)  # 14: SGD on the student alone
+            skill = measure_skill(learners, z) if sampler == "biased" else None
+            for m in selection.sample_students(networks, skill):  # 9, 10: each is the student once
+                # 11: another network is its teacher. "self" is our control, without a teacher.
+                n = m if sampler == "self" else selection.sample_teacher(m, networks, skill)
+                student = learners[m]
+                teacher = learners[n]
+
+                # 12: the teacher splits the student's labels into clean and noisy
+                split = select(teacher, student, z[:, m], m, epoch)
+                # 13: the loss, batch by batch
+                taught = epoch - warmup
+                steps = student.objective(student.net, teacher.net, split, weak, strong, taught)
+                # 14: SGD on the student alone
+                terms = student.fit(steps, epoch)
+
                 lessons.append(Lesson(m, terms, n, split, z[:, m], teacher.scores().probs))
-        yield lessons  # 15: the learners hold the result
+        yield lessons
+
+
+def measure_skill(learners: Sequence[Learner], z: Tensor) -> Tensor:
+    """For biased selection: how well each network predicts the others' labels, (M,)."""
+    predicted = [learner.scores().probs.argmax(1) for learner in learners]
+    return selection.peer_skill(torch.stack(predicted, 1), z)
 
 
 def sample_selection(
-    args: argparse.Namespace, shares: Tensor | None, teacher: Learner, student: Learner, z: Tensor, m: int, epoch: int
+    args: Namespace,
+    shares: Tensor | None,
+    teacher: Learner,
+    student: Learner,
+    z: Tensor,
+    m: int,
+    epoch: int,
 ) -> selection.Split:
-    """Line 12 for each base learner: the teacher splits `z`, the labels of student number m."""
-    features, probs = teacher.scores()
-    if args.base == "dividemix":
-        return selection.gmm_split(probs, z)
-    if args.base == "anne":
-        knobs = {name: getattr(args, name) for name in ("gamma_r", "gamma_e", "k_min")}
-        return selection.anne_split(features, probs, z, rule=args.anne_rule, **knobs)
-    noise = args.noise_estimate if args.noise_rate is None else [args.noise_rate]  # one for all, or one for each
-    accuracy = 1 - noise[m % len(noise)] if noise else selection.gmm_split(probs, z).clean[z >= 0].float().mean()
-    late = (args.epochs - epoch) / (args.epochs - args.warmup) <= 250 / 570  # guessing takes the last 250 epochs
-    rho, guesses = args.rho or float(accuracy), student.scores().probs if late else None
-    return selection.promix_split(probs, z, rho, tau=args.tau, shares=shares, student_probs=guesses)
+    """Line 12: the chosen base learner's split of `z`, the labels of student number m."""
+    pairing = presets.Pairing(teacher, student, z, m, epoch, shares)
+    return presets.BASES[args.base].split(args, pairing)
 
 
-def objective(args: argparse.Namespace, shares: Tensor | None, net: Network) -> losses.Objective:
-    """Line 13 for each base learner."""
-    common = net.head.out_features, args.batch_size, max(1, args.epochs - args.warmup), args.lambda_u
-    if args.base == "dividemix":
-        return losses.DivideMix(*common, prior=shares)
-    return (losses.ProMix if args.base == "promix" else losses.ANNE)(net.width, *common)
-
-
-# ---- Presets: a data set chooses the backbone, the backbone chooses the recipe, and a flag overrides either
-
-DATASETS: dict[str, dict[str, Any]] = {
-    "digits": {"noise": "idn50"},
-    "cifar100": {"backbone": "preact18-signed", "noise": "idn50", "anne_rule": "published", "class_prior": "uniform"},
-    "cifar10": {"backbone": "preact18-signed", "noise": "idn50", "class_prior": "uniform"},
-    "dopanim": {"backbone": "dinov2", "anne_rule": "published"},
-    "flickr_ldl": {"backbone": "resnet18", "anne_rule": "published"},
-    "chaoyang": {"backbone": "resnet18", "anne_rule": "published"},
-}
-
-
-def preset(dataset: str, backbone: str, base: str | None, items: int) -> tuple[str, float, int, int, int]:
-    """(optimiser, learning rate, batch size, warm-up epochs, epochs)."""
-    if backbone in ("preact18-signed", "preact18"):  # Table 4
-        return ("sgd", 0.05, 256, 30, 600) if base == "promix" else ("sgd", 0.02, 128, 30, 300)
-    if backbone == "dinov2" and dataset == "dopanim":  # Table 5
-        return "adam", 0.02, 64, 1, 50
-    if backbone == "resnet18":  # Table 6
-        return "sgd", 0.02, 128 if base == "promix" else 64, 10, 100
-    if backbone == "cnn":  # ours, for pixels on a CPU
-        return "adamw", 1e-2, 64, 10, 40
-    # Ours, for features: fewer passes over more items, and a warm-up too short to memorise the wrong labels.
-    epochs = round(min(40, max(15, 1500 / math.sqrt(items))))
-    return "adamw", 4e-3 if base == "anne" else 2e-3, 64 if items < 5000 else 128, 2, epochs
-
-
-def defaults(args: argparse.Namespace, **values: Any) -> None:
-    """Fill in the settings that no flag has set."""
-    vars(args).update({name: value for name, value in values.items() if getattr(args, name) is None})
-
-
-def resolve(args: argparse.Namespace, dataset: Dataset) -> None:
-    """Turn every remaining default into a value. Nothing here may look at a true label."""
-    items, classes, x = len(dataset.train), len(dataset.classes), dataset.train.x
-    is_image = dataset.train.is_image
-    defaults(args, backbone="dinov2" if dataset.train.files else "cnn" if is_image else "mlp")
-    if is_image == (args.backbone == "mlp") or (args.image_size and not is_image):
-        remedy = "choose another --backbone" if is_image else "use --backbone mlp, without --image-size"
-        raise ValueError(f"the data set holds {'images' if is_image else 'features'}; {remedy}")
-    if is_image:
-        own_size = 32 if dataset.train.files else max(x.shape[2:])
-        defaults(args, image_size=224 if args.backbone in ("dinov2", "resnet18") else own_size)
-
-    if args.method in ("fds", *baselines.CROWD_MODELS) and len(dataset.annotators) * classes**2 > 2e8:
-        raise ValueError("annotators x classes^2 is past this baseline's limit of 200 million; choose another --method")
-
-    base = args.base if args.method == "retina" else None
-    optimizer, lr, batch_size, warmup, epochs = preset(args.dataset, args.backbone, base, items)
-    if model := baselines.CROWD_MODELS.get(args.method):  # they were made for Adam: see docs/baselines.md
-        optimizer, lr = "adamw", 1e-3 if optimizer == "sgd" else model.lr
-        defaults(args, annotator_lr=model.annotator_lr)
-    defaults(args, optimizer=optimizer, lr=lr, batch_size=batch_size, epochs=epochs)
-    defaults(args, warmup=max(1, round(warmup * args.epochs / epochs)))
-    if args.warmup > args.epochs:
-        raise ValueError(f"--warmup {args.warmup} is more than the {args.epochs} epochs in all; raise --epochs")
-
-    if args.models is None and not selection.has_own_networks(dataset.answers, items):
-        args.models = 3
-    estimate = selection.estimate_noise(dataset.answers, classes, each=args.models is None)
-    args.noise_estimate = None if estimate is None else [round(rate, 4) for rate in estimate.tolist()]
-    noise = args.noise_rate if args.noise_rate is not None else 0.5 if estimate is None else float(estimate.mean())
-    if args.base == "anne" and args.backbone in ("mlp", "dinov2") and args.dataset != "dopanim":
-        defaults(args, lambda_u=0.1, gamma_r=0.99, k_min=5)  # ours, for fixed features: docs/results.md says why
-    guesses_help = args.backbone in ("preact18-signed", "preact18", "resnet18") and (classes > 20 or noise >= 0.25)
-    defaults(args, lambda_u={"dividemix": 25.0 * guesses_help, "promix": 0.1, "anne": 1.0}[args.base], gamma_r=0.9)
-    defaults(args, tau=0.99 if classes <= 20 else 0.95, anne_rule="teacher", k_min=40)
-    defaults(args, class_prior="uniform" if selection.looks_balanced(dataset.answers, classes, noise) else "answers")
-
-
-# ---- One run: load, build, train, audit, write
-
-
-def load(args: argparse.Namespace) -> Dataset:
-    defaults(args, **DATASETS.get(args.dataset, {}) | ({"noise": None} if args.labels else {}))
-    rates = prepare.noise_rates(args.noise, args.annotators) if args.noise else []
-    per_image = args.dataset in ("dopanim", "flickr_ldl") and not (args.noise or args.labels)
-    dataset = prepare.load(args.dataset, args.data_dir, args.annotators, args.variant, args.seed)
-    if args.labels:
-        dataset = prepare.read_tables(dataset, args.labels, args.columns or ())
-    if rates:
-        dataset = prepare.synthesise(dataset, rates, args.seed)
-    elif per_image and args.annotators:
-        defaults(args, models=max(2, args.annotators))
-    elif args.annotators:
-        dataset = prepare.first_annotators(dataset, args.annotators)
-    if args.test_labels:
-        dataset = prepare.hold_out_test(dataset, args.test_labels)
-    dataset = prepare.tidy(prepare.limit(dataset, args.limit, args.seed) if args.limit else dataset)
-    if args.method == "truth" and not (dataset.train.y >= 0).any():
-        raise ValueError("--method truth needs true labels (y_train, or train/<class>/ folders); choose another")
-    prepare.describe(dataset, rates)
-    return dataset
+def objective(args: Namespace, shares: Tensor | None, net: Network) -> losses.Objective:
+    """Line 13: the chosen base learner's loss, for one network."""
+    return presets.BASES[args.base].objective(args, net, shares)
 
 
 def build(
-    args: argparse.Namespace, dataset: Dataset, inputs: Inputs, resumed: bool = False
+    args: Namespace, dataset: Dataset, inputs: Inputs, resumed: bool = False
 ) -> tuple[list[Learner], Loop]:
-    """The method's learners, and its loop over a range of epochs."""
-    classes, promix = len(dataset.classes), (args.method, args.base) == ("retina", "promix")
-    torch.backends.cudnn.benchmark = not promix and args.method != "annotmix"  # their batches keep changing shape
-    floor = 1 / 1000 if promix else 1 / 50
-    recipe = engine.Recipe(args.optimizer, args.lr, args.epochs, args.batch_size, args.warmup, floor, args.annotator_lr, args.precision, args.compile)
-    network = partial(Network, "mlp" if args.backbone == "dinov2" else args.backbone, classes, inputs.x.shape[1])
-    labels = partial(selection.deal, dataset.answers.to(inputs.device), len(inputs), args.models, args.seed)
+    """Line 6: the learners of RETINA or of a baseline, and the loop that trains them."""
+    args = flags.complete(args)
+    classes = len(dataset.classes)
+    backbone = "mlp" if args.backbone == "dinov2" else args.backbone  # DINOv2 has run already
+    network = partial(Network, backbone, classes, inputs.x.shape[1])
+    answers = dataset.answers.to(inputs.device)
+    labels = partial(selection.deal, answers, len(inputs), args.models, args.seed)
+    recipe = presets.recipe(args)
+    torch.backends.cudnn.benchmark = presets.has_steady_batches(args)
+
     if args.method != "retina":
         learners = baselines.build(args.method, dataset, labels, network, inputs, recipe, resumed)
         return learners, partial(baselines.train, learners)
 
-    shares = selection.class_shares(dataset.answers, classes) if args.class_prior == "answers" else None
+    shares = None
+    if args.class_prior == "answers":
+        shares = selection.class_shares(dataset.answers, classes)
     nets = [network() for _ in range(args.models or len(dataset.annotators))]
     learners = [Learner(net, objective(args, shares, net), inputs, recipe) for net in nets]
     select = partial(sample_selection, args, shares)
-    return learners, partial(retina, learners, labels, select, warmup=args.warmup, sampler=args.selection)
+    loop = partial(retina, learners, labels, select, warmup=args.warmup, sampler=args.selection)
+    return learners, loop
 
 
-def train(args: argparse.Namespace) -> dict[str, Any]:
+# ---- One run: load, train, audit, write
+
+
+def train(args: Namespace) -> dict[str, Any]:
     """Carry out one run, from the flags that `flags.parse` gives. Returns its summary."""
-    args, device = argparse.Namespace(**vars(args)), engine.choose_device(args.device)
+    given = flags.given(args)
+    args = flags.complete(args)
+    device = hardware.choose_device(args.device)
+    if args.resume:
+        args.out = args.out or find_run(args, given)
     if args.out:
         runs.check_free(args.out, args.resume)
-    flags.note_unused(args)
+        flags.inherit(args, runs.read_config(args.out), given)
+    flags.check_annotator_lr(args)
+    flags.note_unused(args, given)
     report.warn_if_slow(vars(args), device)
-    everything = load(args)
-    held = prepare.holdout_mask(everything, args.holdout, args.seed)
-    dataset = prepare.tidy(everything.keep(~held)) if args.holdout else everything
-    resolve(args, dataset)
+
+    # The items and their answers, and then the settings that depend on them.
+    everything, is_held_out, dataset = load_and_resolve(args)
     report.settings(vars(args), len(dataset.annotators), device)
 
-    x, x_test = (encode(part, args.backbone, args.image_size, device) for part in (everything.train, dataset.test))
-    mean, deviation = engine.statistics(x_train := x[~held] if args.holdout else x)
-    serve = partial(Inputs, mean=mean, deviation=deviation, device=device)
-    inputs, test = serve(x_train), serve(x_test) if len(x_test) else None
-    preprocessing = {"backbone": args.backbone, "size": args.image_size, "mean": mean, "deviation": deviation}
+    # The networks' inputs.
+    x = encode(everything.train, args.backbone, args.image_size, device)
+    x_train = x[~is_held_out] if args.holdout else x
+    x_test = encode(dataset.test, args.backbone, args.image_size, device)
+    mean, deviation = engine.statistics(x_train)
+    inputs = Inputs(x_train, mean, deviation, device)
+    test_inputs = Inputs(x_test, mean, deviation, device) if len(x_test) else None
+    preprocessing = {
+        "backbone": args.backbone,
+        "size": args.image_size,
+        "mean": mean,
+        "deviation": deviation,
+    }
 
+    # The run folder, and the learners as it left them.
     run = runs.Run(vars(args) | {"device": device, "data": report.fingerprints(everything)})
-    if (summary := run.folder / "summary.json").exists():  # finished: its tables may have been edited since
-        return json.loads(summary.read_bytes())
+    if run.is_finished():  # write nothing: its tables may have been edited since
+        return run.summary()
+    if args.noise:
+        runs.keep_synthetic(run.folder, everything.answers)
     torch.manual_seed(args.seed)
     learners, loop = build(args, dataset, inputs, resumed=bool(run.history))
     run.restore(learners)
+    nets = [learner.net for learner in learners]
 
-    nets, done = [one.net for one in learners], len(run.history)
-    with tqdm(loop(range(done, args.epochs)), total=args.epochs, initial=done, unit="epoch") as bar:
-        for lessons in bar:
-            accuracy = report.percent(engine.predict(nets, test).argmax(1) == dataset.test.y) if test else None
+    # Training. Test labels and true labels are only reported.
+    epochs = range(len(run.history), args.epochs)
+    warmup = args.warmup if args.method == "retina" else 0
+    with run.saving_on_exit(), Progress(learners, epochs, warmup) as progress:
+        for lessons in loop(epochs):
+            accuracy = None
+            if test_inputs is not None:
+                predicted = engine.predict(nets, test_inputs).argmax(1)
+                accuracy = report.percent(predicted == dataset.test.y)
             run.log(lessons, accuracy, dataset.train.y.to(device))
-            run.save(learners, dataset.classes, preprocessing)
-            bar.set_postfix_str(f"test {accuracy:.1f}%" if test else "", refresh=False)
-    return report.finish(run, everything, engine.predict(nets, serve(x) if args.holdout else inputs), held)
+            run.remember(learners, dataset.classes, preprocessing)
+            progress.end_epoch(accuracy)
+
+    # The audit covers the held-out items too.
+    if args.holdout:
+        inputs = Inputs(x, mean, deviation, device)
+    return report.finish(run, everything, engine.predict(nets, inputs), is_held_out)
+
+
+def load(args: Namespace) -> Dataset:
+    """The items and answers that the flags ask for."""
+    flags.add_missing(args)
+    presets.apply_dataset(args)
+    rates = prepare.noise_rates(args.noise, args.annotators) if args.noise else []
+    seed = args.variant_seed if args.dataset == "dopanim" else args.seed
+    dataset = prepare.load(args.dataset, args.data_dir, args.annotators, args.variant, seed)
+
+    if args.labels:
+        dataset = prepare.read_tables(dataset, args.labels, args.columns or ())
+    if rates:
+        dataset = prepare.synthesise(dataset, rates, args.seed)
+    elif args.annotators and args.dataset in ("dopanim", "flickr_ldl") and not args.labels:
+        presets.defaults(args, models=max(2, args.annotators))  # it counts answers per image
+    elif args.annotators:
+        dataset = prepare.first_annotators(dataset, args.annotators)
+
+    if args.test_labels:
+        dataset = prepare.hold_out_test(dataset, args.test_labels)
+    if args.limit:
+        dataset = prepare.limit(dataset, args.limit, args.seed)
+    dataset = prepare.tidy(dataset)
+    if rates and args.resume and args.out:
+        dataset.answers = runs.restore_synthetic(args.out, dataset.answers)
+
+    if args.method == "truth" and not (dataset.train.y >= 0).any():
+        sources = "y_train, or train/<class>/ folders"
+        raise ValueError(f"--method truth needs true labels ({sources}); choose another")
+    prepare.describe(dataset, rates)
+    return dataset
+
+
+def load_and_resolve(args: Namespace) -> tuple[Dataset, Tensor, Dataset]:
+    """All the data, which items are held out (N,), and the rest. Fills in the unset flags."""
+    everything = load(args)
+    is_held_out = prepare.holdout_mask(everything, args.holdout, args.seed)
+    dataset = prepare.tidy(everything.keep(~is_held_out)) if args.holdout else everything
+    presets.resolve(args, dataset)
+    return everything, is_held_out, dataset
+
+
+def find_run(args: Namespace, given: set[str]) -> Path | None:
+    """The folder under results/ that --resume means, when no --out names one."""
+    fresh = flags.complete(args)
+    presets.apply_dataset(fresh)
+    folders = runs.namesakes(vars(fresh))
+    if len(folders) < 2:
+        return folders[0] if folders else None
+    with contextlib.redirect_stdout(io.StringIO()):  # see what this command would have begun
+        everything, _, _ = load_and_resolve(fresh)
+    return runs.closest(folders, vars(fresh) | {"data": report.fingerprints(everything)}, given)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -240,10 +267,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (ValueError, OSError) as error:
         flags.refuse(str(error))
     except FloatingPointError as error:
-        sys.exit(f"error: {error}; any earlier checkpoint is kept. Try a lower --lr or --lambda-u in a new run")
+        remedy = "Try a lower --lr or --lambda-u in a new run"
+        sys.exit(f"error: {error}; any earlier epoch is in the checkpoint. {remedy}")
     except KeyboardInterrupt:
         sys.exit("stopped; repeat the command with --resume to continue")
 
+
+# ---- Kept for programs written against a release
+
+DATASETS = presets.DATASETS
+preset = presets.preset
+defaults = presets.defaults
+resolve = presets.resolve
 
 if __name__ == "__main__":
     main()

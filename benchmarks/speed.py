@@ -7,11 +7,11 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,15 +23,37 @@ from torchvision import transforms
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import audit
+import audit_tables
 import data
 import engine
 import flags
+import hardware
+import presets
 import selection
 import train
 from answers import read_answers
 from models import Network
 
-Rows = Iterator[tuple[str, str, str, str, str]]  # what, ours, reference, result, target
+# The generated data is shaped like CIFAR-100 under its preset.
+CLASSES = 100
+WIDTH = 512
+CIFAR_ITEMS = 50_000
+TEACHING_EPOCH = 100  # one that follows warm-up, for every base
+MANY_ITEMS = 200_000
+
+
+class Row(NamedTuple):
+    what: str
+    ours: str
+    reference: str
+    result: str
+    target: str
+
+
+Rows = Iterator[Row]
+
+
+# ---- Measuring
 
 
 def race(device: torch.device, *jobs: Callable[[], object], repeats: int = 3) -> list[float]:
@@ -47,6 +69,10 @@ def race(device: torch.device, *jobs: Callable[[], object], repeats: int = 3) ->
     return best
 
 
+def ratio_row(what: str, ours: float, reference: float, target: str) -> Row:
+    return Row(what, f"{ours:.2f} s", f"{reference:.2f} s", f"{ours / reference:.2f} times", target)
+
+
 def apart(job: Callable[..., Any], *args: Any) -> Any:
     """Run in a new process, whose peak memory is then the job's own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -56,183 +82,306 @@ def apart(job: Callable[..., Any], *args: Any) -> Any:
 def peak_memory() -> float:
     """This process's peak, in GB."""
     if platform.system() == "Linux":  # ru_maxrss would carry over the parent's peak
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+        status = Path("/proc/self/status").read_text()
+        kibibytes = int(status.split("VmHWM:")[1].split()[0])
+        return kibibytes * 1024 / 1e9
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
-def teacher_outputs(items: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Generated features (512), probabilities (100) and half-wrong labels; about half of the items are unsure."""
+# ---- ANNE's split
+
+
+def teacher_and_truth(items: int, device: torch.device) -> tuple[tuple[Tensor, ...], Tensor]:
+    """Generated (features, probs, labels), and the true classes.
+
+    Half of the labels are wrong, and about half of the items are unsure.
+    """
     torch.manual_seed(0)
-    y, centres = torch.randint(100, (items,)), torch.randn(100, 512)
-    features = torch.randn(items, 512).mul_(2)
-    for rows, classes in zip(features.split(5000), y.split(5000), strict=True):
+    y = torch.randint(CLASSES, (items,))
+    centres = torch.randn(CLASSES, WIDTH)
+    features = torch.randn(items, WIDTH).mul_(2)
+    for rows, classes in zip(features.split(5000), y.split(5000), strict=True):  # in little memory
         rows.add_(centres[classes]).relu_()
-    probs = torch.randn(items, 100).scatter_(1, y[:, None], 2 + 6 * torch.rand(items, 1)).softmax(1)
-    labels = y.where(torch.rand(items) < 0.5, torch.randint_like(y, 100))
-    return features.to(device), probs.to(device), labels.to(device)
+    logits = torch.randn(items, CLASSES)
+    probs = logits.scatter_(1, y[:, None], 2 + 6 * torch.rand(items, 1)).softmax(1)
+    labels = y.where(torch.rand(items) < 0.5, torch.randint_like(y, CLASSES))
+    return (features.to(device), probs.to(device), labels.to(device)), y.to(device)
+
+
+def teacher_outputs(items: int, device: torch.device) -> tuple[Tensor, ...]:
+    return teacher_and_truth(items, device)[0]
 
 
 def split_time(device: torch.device) -> Rows:
-    h, probs, labels = teacher_outputs(20_000, device)
-    unsure = (probs.amax(1) < selection.otsu_threshold(probs.amax(1))).float().mean()
+    features, probs, labels = teacher_outputs(20_000, device)
+    confidence = probs.amax(1)
+    unsure = (confidence < selection.otsu_threshold(confidence)).float().mean()
 
     def all_pairs() -> None:
-        for block in h.split(2**24 // len(h)):
-            block @ h.T
+        for block in features.split(selection.SIMILARITY_BLOCK // len(features)):
+            block @ features.T
 
     rules = ("published", "teacher")
-    bare, *ours = race(device, all_pairs, *(partial(selection.anne_split, h, probs, labels, rule=r) for r in rules))
+    splits = [partial(selection.anne_split, features, probs, labels, rule=rule) for rule in rules]
+    bare, *ours = race(device, all_pairs, *splits)
     for rule, seconds in zip(rules, ours, strict=True):
         what = f"`anne_split`, {rule} rule, {unsure:.0%} unsure"
-        yield what, f"{seconds:.2f} s", f"{bare:.2f} s", f"{seconds / bare:.2f} times", "at most 1.0"
+        yield ratio_row(what, seconds, bare, "at most 1.0")
+
+
+def split_scale(device: torch.device) -> Rows:
+    """The time at four times CIFAR's size, and what searching samples costs in precision."""
+    inputs, truth = teacher_and_truth(MANY_ITEMS, device)
+    quarter = [part[:CIFAR_ITEMS] for part in inputs]
+    splits = []
+
+    def split_all() -> None:
+        splits.append(selection.anne_split(*inputs))
+
+    many, few = race(device, split_all, partial(selection.anne_split, *quarter), repeats=1)
+    yield ratio_row("`anne_split`, 200,000 items against 50,000", many, few, "under 5")
+
+    limit = selection.MOST_SEARCHED
+    selection.MOST_SEARCHED = MANY_ITEMS
+    split_all()
+    selection.MOST_SEARCHED = limit
+    sampled, exact = [100 * (one.labels == truth)[one.clean].float().mean() for one in splits]
+    what = "Its clean set's precision, against a search of all 200,000"
+    gap = f"{sampled - exact:+.2f} points"
+    yield Row(what, f"{sampled:.2f}%", f"{exact:.2f}%", gap, "within 1")
 
 
 def split_growth(device: torch.device) -> float:
-    inputs = teacher_outputs(200_000, device)
-    peak = (lambda: torch.cuda.max_memory_allocated(device) / 1e9) if device.type == "cuda" else peak_memory
-    before = peak() - inputs[1].nbytes / 1e9  # making the probabilities briefly held a second copy
-    selection.anne_split(*inputs, rule="teacher")
+    """The GB that the split takes beyond its inputs."""
+
+    def peak() -> float:
+        if device.type == "cuda":
+            return torch.cuda.max_memory_allocated(device) / 1e9
+        return peak_memory()
+
+    features, probs, labels = teacher_outputs(MANY_ITEMS, device)
+    before = peak() - probs.nbytes / 1e9  # making the probabilities briefly held a second copy
+    selection.anne_split(features, probs, labels, rule="teacher")
     return peak() - before
 
 
 def split_memory(device: torch.device) -> Rows:
-    yield "`anne_split`, memory at 200,000 items", "", "", f"{apart(split_growth, device):.2f} GB", "under 2"
+    growth = apart(split_growth, device)
+    yield Row("`anne_split`, memory at 200,000 items", "", "", f"{growth:.2f} GB", "under 2")
+
+
+# ---- Views
 
 
 def views(device: torch.device) -> Rows:
     """Both sides get one CPU core, whatever the device, and end in normalised floats."""
-    device = torch.device("cpu")
+    cpu = torch.device("cpu")
     x = F.interpolate(255 * torch.rand(10_240, 3, 8, 8), 32, mode="bilinear").byte()
-    inputs, rows = engine.Inputs(x, *engine.statistics(x), device), torch.arange(len(x)).split(128)
-    arrays, threads = x.permute(0, 2, 3, 1).contiguous().numpy(), torch.get_num_threads()
-    crop = [transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip()]
-    finish = [transforms.ToTensor(), transforms.Normalize(0.5, 0.25)]
-    policy = transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10)
+    inputs = engine.Inputs(x, *engine.statistics(x), cpu)
+    rows = torch.arange(len(x)).split(128)
+    arrays = x.permute(0, 2, 3, 1).contiguous().numpy()
 
-    def batched(name: str) -> None:
-        for _ in getattr(inputs, name)(rows):
+    def batched(view: Callable[[Sequence[Tensor]], Iterator[Tensor]]) -> None:
+        for _ in view(rows):
             pass
 
-    def per_image(transform: transforms.Compose) -> None:
+    def per_image(steps: list[Any]) -> None:
+        finish = [transforms.ToTensor(), transforms.Normalize(0.5, 0.25)]
+        transform = transforms.Compose(steps + finish)
         for array in arrays:
             transform(Image.fromarray(array))
 
+    weak = [transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip()]
+    strong = [*weak, transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10)]
+    contests = [("Weak views", inputs.weak, weak, 10), ("Strong views", inputs.strong, strong, 4)]
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    for name, steps, target in [("weak", crop + finish, 10), ("strong", [*crop, policy, *finish], 4)]:
-        ours, theirs = race(device, partial(batched, name), partial(per_image, transforms.Compose(steps)))
-        rates = f"{len(x) / ours:,.0f} a second", f"{len(x) / theirs:,.0f} a second"
-        yield f"{name.capitalize()} views", *rates, f"{theirs / ours:.1f} times faster", f"at least {target}"
+    for what, view, steps, target in contests:
+        ours, theirs = race(cpu, partial(batched, view), partial(per_image, steps))
+        our_rate = f"{len(x) / ours:,.0f} a second"
+        their_rate = f"{len(x) / theirs:,.0f} a second"
+        result = f"{theirs / ours:.1f} times faster"
+        yield Row(what, our_rate, their_rate, result, f"at least {target}")
     torch.set_num_threads(threads)
 
 
-def setup(command: str, items: int, annotators: int, device: torch.device) -> tuple[list[engine.Learner], Any]:
-    """Learners and loop for generated 32-pixel images of 100 classes, under the CIFAR-100 preset."""
+# ---- Epochs
+
+
+def setup(
+    command: str, items: int, annotators: int, device: torch.device
+) -> tuple[list[engine.Learner], train.Loop]:
+    """The learners and the loop of the CIFAR-100 preset, on generated images."""
     torch.manual_seed(0)
-    x, y = torch.randint(256, (items, 3, 32, 32), dtype=torch.uint8), torch.randint(100, (items,))
-    labels = y[:, None].where(torch.rand(items, annotators) < 0.5, torch.randint(100, (items, annotators)))
-    part, names = data.numbered(x, y), [str(c) for c in range(100)]
+    x = torch.randint(256, (items, 3, 32, 32), dtype=torch.uint8)
+    y = torch.randint(CLASSES, (items,))
+    is_right = torch.rand(items, annotators) < 0.5
+    labels = y[:, None].where(is_right, torch.randint(CLASSES, (items, annotators)))
+    part = data.numbered(x, y)
+    names = [str(number) for number in range(CLASSES)]
     dataset = data.Dataset(part, part, names, data.to_answers(labels), names[:annotators])
+
     args = flags.parse(f"--dataset cifar100 {command}".split())
-    train.defaults(args, **train.DATASETS["cifar100"])
-    train.resolve(args, dataset)
+    presets.apply_dataset(args)
+    presets.resolve(args, dataset)
     return train.build(args, dataset, engine.Inputs(x, *engine.statistics(x), device))
 
 
-def student_epoch(base: str, items: int, device: torch.device) -> list[float]:
-    """Seconds for one student's epoch, split included, and for the passes that its base needs, on ready inputs."""
-    learners, loop = setup(f"--base {base}", items, 2, device)
-    net, size = engine.place(Network("preact18-signed", 100), device), learners[0].recipe.batch_size
-    ready = torch.randn(4 * size, 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
-    needed: list[tuple[int, int]] = []  # for each student: rows with a backward pass, and rows without
+def needed_rows(base: str, items: int, clean: int) -> tuple[int, int]:
+    """How many rows a student-epoch must pass with a gradient, and how many without."""
+    for_the_split = items
+    if base == "dividemix":  # two views of each half; the student guesses all, the teacher half
+        return 4 * clean, 4 * clean + 2 * clean + for_the_split
+    if base == "promix":  # weak and strong views of all; mixup and FMix of the clean
+        return 2 * items + 2 * clean, for_the_split
+    return 3 * items, items + for_the_split  # ANNE: two clean views and a strong one; a weak one
 
-    def ours() -> None:
+
+def student_epoch(
+    base: str,
+    items: int,
+    device: torch.device,
+    options: Sequence[str] = ("",),
+    backbone: str = "preact18-signed",
+) -> list[float]:
+    """Seconds for a student's epoch, split included, with each of these flags of train.py.
+
+    The last figure is for the bare passes that the base needs, uncompiled and on ready inputs.
+    """
+    students = 2
+    clean_counts: list[int] = []
+
+    def teach(learners: list[engine.Learner], loop: train.Loop) -> None:
         for learner in learners:
-            learner.load_state_dict({})  # forgets its full pass, so each teacher pays for one
-        clean = [int(lesson.split.clean.sum()) for lesson in next(loop(range(100, 101)))]
-        needed[:] = [
-            {
-                "dividemix": (4 * n, 4 * n + 2 * n + items),  # 2 views of 2 halves; both networks' guesses; the split
-                "promix": (2 * items + 2 * n, items),  # weak and strong of all, mixup and FMix of the clean; the split
-                "anne": (3 * items, items + items),  # 2 clean views and a strong one; the weak view; the split
-            }[base]
-            for n in clean
-        ]
+            learner.load_state_dict({})  # it forgets its full pass, so each teacher pays for one
+        lessons = next(loop(range(TEACHING_EPOCH, TEACHING_EPOCH + 1)))
+        clean_counts[:] = [int(lesson.split.clean.sum()) for lesson in lessons if lesson.split]
+
+    jobs = []
+    for option in options:
+        command = f"--base {base} --backbone {backbone} --epochs 300 {option}"
+        learners, loop = setup(command, items, students, device)
+        jobs.append(partial(teach, learners, loop))
+
+    net = engine.place(Network(backbone, CLASSES), device)
+    size = 2 * learners[0].recipe.batch_size
+    ready = torch.randn(size, 3, 32, 32, device=device)
+    ready = ready.contiguous(memory_format=torch.channels_last)
 
     def bare() -> None:
-        for trained, scored in needed:
-            for x in ready.new_empty(trained).split(2 * size):
-                net.train()(ready[: len(x)])[1].sum().backward()
+        for clean in clean_counts:
+            trained, scored = needed_rows(base, items, clean)
+            net.train()
+            for start in range(0, trained, size):
+                _, logits = net(ready[: trained - start])
+                logits.sum().backward()
                 net.zero_grad()
+            net.eval()
             with torch.no_grad():
-                for x in ready.new_empty(scored).split(size):
-                    net.eval()(ready[: len(x)])
+                for start in range(0, scored, size):
+                    net(ready[: scored - start])
 
-    return [seconds / 2 for seconds in race(device, ours, bare, repeats=2)]
+    return [seconds / students for seconds in race(device, *jobs, bare, repeats=2)]
 
 
 def student_epochs(device: torch.device) -> Rows:
-    items, target = (50_000, "at most 1.25") if device.type == "cuda" else (64, "at most 1.10")
+    on_gpu = device.type == "cuda"
+    items = CIFAR_ITEMS if on_gpu else 64
     for base in ("dividemix", "promix", "anne"):
         whole, bare = student_epoch(base, items, device)
-        what = f"`preact18` student-epoch of {items:,} items, {base}"
-        yield what, f"{whole:.1f} s", f"{bare:.1f} s", f"{whole / bare:.2f} times", target
+        what = f"`preact18-signed` student-epoch of {items:,} items, {base}"
+        yield ratio_row(what, whole, bare, "at most 1.25" if on_gpu else "at most 1.10")
 
 
 def annotators(device: torch.device) -> Rows:
-    backbone, items = ("preact18", 50_000) if device.type == "cuda" else ("cnn", 1024)
-    loops = [setup(f"--backbone {backbone} --epochs 300", items, m, device)[1](range(100, 300)) for m in (5, 2)]
-    five, two = race(device, *(lambda loop=loop: [next(loop) for _ in range(3)] for loop in loops))  # type: ignore[misc]
+    on_gpu = device.type == "cuda"
+    backbone = "preact18-signed" if on_gpu else "cnn"
+    items = CIFAR_ITEMS if on_gpu else 1024
+    epochs = range(TEACHING_EPOCH, TEACHING_EPOCH + 3)
+
+    def teach(loop: train.Loop) -> None:
+        list(loop(epochs))
+
+    jobs = []
+    for count in (5, 2):
+        _, loop = setup(f"--backbone {backbone} --epochs 300", items, count, device)
+        jobs.append(partial(teach, loop))
+    five, two = race(device, *jobs)
     what = f"An ANNE epoch of 5 annotators against 2, `{backbone}`"
-    yield what, f"{five / 3:.1f} s", f"{two / 3:.1f} s", f"{five / two:.2f} times", "at most 2.6"
+    yield ratio_row(what, five / len(epochs), two / len(epochs), "at most 2.6")
+
+
+# ---- A million answers
+
+
+def write_table(path: Path, items: int, rng: np.random.Generator) -> None:
+    """Five answers per item, 70% of them right, and 200 answers per annotator."""
+    item = np.arange(items).repeat(5)
+    count = len(item)
+    label = np.where(rng.random(count) < 0.7, item % CLASSES, rng.integers(CLASSES, size=count))
+    columns = {
+        "item": [f"{number}.jpg" for number in item],
+        "annotator": rng.integers(count // 200, size=count),
+        "label": [f"class {number}" for number in label],
+    }
+    pd.DataFrame(columns).to_csv(path, index=False)
 
 
 def read_and_audit(folder: Path, items: int) -> tuple[float, float]:
-    ids, probs, start = [f"{i}.jpg" for i in range(items)], torch.randn(items, 100).softmax(1), time.perf_counter()
-    table, part = read_answers([folder / "table.csv"], ids), data.Items(probs, probs, ids)
+    """The seconds that it takes, and the process's peak memory."""
+    ids = [f"{number}.jpg" for number in range(items)]
+    probs = torch.randn(items, CLASSES).softmax(1)
+    start = time.perf_counter()
+    table = read_answers([folder / "table.csv"], ids)
+    part = data.Items(probs, probs, ids)
     dataset = data.Dataset(part, part, table.classes, table.answers, table.annotators)
-    audit.write_tables(folder, dataset, audit.audit(probs, table.answers))
+    audit_tables.write_tables(folder, dataset, audit.audit(probs, table.answers))
     return time.perf_counter() - start, peak_memory()
 
 
 def million(device: torch.device) -> Rows:
-    """Five answers per item, 100 classes, 200 answers per annotator: a million answers, and a tenth of that."""
-    results, rng = [], np.random.default_rng(0)
-    for items in (200_000, 20_000):
-        item, count = np.arange(items).repeat(5), 5 * items
-        label = np.where(rng.random(count) < 0.7, item % 100, rng.integers(100, size=count))
-        table = pd.DataFrame({"item": item, "annotator": rng.integers(items // 40, size=count), "label": label}).astype(
-            str
-        )
+    rng = np.random.default_rng(0)
+
+    def measure(items: int) -> tuple[float, float]:
         with tempfile.TemporaryDirectory() as folder:
-            table.assign(item=table.item + ".jpg", label="class " + table.label).to_csv(
-                f"{folder}/table.csv", index=False
-            )
-            results.append(apart(read_and_audit, Path(folder), items))
-    (whole, memory), (tenth, _) = results
-    yield (
-        "Read and audit a million answers",
-        f"{whole:.1f} s",
-        f"{tenth:.1f} s",
-        f"{whole / tenth:.1f} times",
-        "about 10",
-    )
-    yield "Its peak memory, the whole process", "", "", f"{memory:.2f} GB", "under 4"
+            write_table(Path(folder, "table.csv"), items, rng)
+            return apart(read_and_audit, Path(folder), items)
+
+    whole, memory = measure(MANY_ITEMS)
+    tenth, _ = measure(MANY_ITEMS // 10)
+    yield ratio_row("Read and audit a million answers", whole, tenth, "about 10")
+    yield Row("Its peak memory, the whole process", "", "", f"{memory:.2f} GB", "under 4")
+
+
+# ---- The command
+
+PARTS = [split_time, split_scale, split_memory, views, student_epochs, annotators, million]
+
+
+def print_header(device: torch.device) -> None:
+    name = f"{torch.get_num_threads()} CPU threads"
+    if device.type == "cuda":
+        name = f"{torch.cuda.get_device_name(device)}, {hardware.choose_precision('auto', device)}"
+    print(f"{name}, torch {torch.__version__}\n")
+    print_row(Row("Row", "Ours", "Reference", "Result", "Target"))
+    print("|---|---|---|---|---|")
+
+
+def print_row(row: Row) -> None:
+    print("|", " | ".join(row), "|", flush=True)
 
 
 def main() -> None:
-    parts = {f.__name__: f for f in (split_time, split_memory, views, student_epochs, annotators, million)}
+    parts = {part.__name__: part for part in PARTS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--device")
     args = parser.parse_args()
-    device = engine.choose_device(args.device)
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    print(
-        f"{hardware}, torch {torch.__version__}\n\n| Row | Ours | Reference | Result | Target |\n|---|---|---|---|---|"
-    )
+    device = hardware.choose_device(args.device)
+    print_header(device)
     for name in args.only:
         for row in parts[name](device):
-            print("|", " | ".join(row), "|", flush=True)
+            print_row(row)
 
 
 if __name__ == "__main__":

@@ -175,8 +175,9 @@ def noise_errors(block: Block, extra: list[str], seeds: int) -> Iterator[tuple[s
     args = flags.parse([*block.flags.split(), *extra])
     for seed in range(seeds):
         torch.manual_seed(seed)
-        if seed == 0 or not args.noise:  # the seed also picks which real answers are kept
-            loaded = prepare.load(args.dataset, args.data_dir, count, args.variant, seed)
+        if seed == 0 or args.dataset == "flickr_ldl":  # whose votes the seed draws
+            choice = args.variant_seed if args.dataset == "dopanim" else seed
+            loaded = prepare.load(args.dataset, args.data_dir, count, args.variant, choice)
         dataset = loaded
         if args.noise:
             dataset = prepare.synthesise(loaded, prepare.noise_rates(args.noise, count), seed)

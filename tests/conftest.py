@@ -1,6 +1,8 @@
 """What the test files share: small generated data sets, and a run in one call."""
 
+import contextlib
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import settings
 from PIL import Image
 
 import flags
+import runs
 import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -27,8 +30,16 @@ def blobs(path="blobs.npz", n=240, classes=4, noise=(0.3, 0.3, 0.3), shares=None
     rng = np.random.default_rng(0)
     centres, y = 1.5 * rng.normal(size=(classes, 16)), rng.choice(classes, 2 * n, p=shares)
     x = (centres[y] + rng.normal(size=(2 * n, 16))).astype(np.float32)
-    labels = np.stack([(y[:n] + (rng.random(n) < r) * rng.integers(1, classes, n)) % classes for r in noise], 1)
-    arrays = {"x_train": x[:n], "y_train": y[:n], "labels": labels, "x_test": x[n:], "y_test": y[n:]}
+    labels = np.stack(
+        [(y[:n] + (rng.random(n) < r) * rng.integers(1, classes, n)) % classes for r in noise], 1
+    )
+    arrays = {
+        "x_train": x[:n],
+        "y_train": y[:n],
+        "labels": labels,
+        "x_test": x[n:],
+        "y_test": y[n:],
+    }
     if edit:
         edit(arrays)
     np.savez(path, **arrays)
@@ -48,6 +59,20 @@ def run(command, out="run"):
     return train.train(flags.parse([*command.split(), "--out", str(out)]))
 
 
+@contextlib.contextmanager
+def stop_after(epochs):
+    """Expect a run, and press Ctrl-C when it has trained the next epoch but not yet recorded it."""
+    log = runs.Run.log
+
+    def interrupt(self, *args):
+        if len(self.history) == epochs:
+            raise KeyboardInterrupt
+        log(self, *args)
+
+    with mock.patch.object(runs.Run, "log", interrupt), pytest.raises(KeyboardInterrupt):
+        yield
+
+
 def refusal(capsys, command, main=train.main):
     """The single line with which a command exits with status 2."""
     capsys.readouterr()
@@ -65,7 +90,10 @@ def checkpoint(folder="run"):
 def same_weights(a, b):
     pairs = zip(checkpoint(a)["learners"], checkpoint(b)["learners"], strict=True)
     return all(
-        torch.equal(v, y[part][k]) for x, y in pairs for part in ("net", "objective") for k, v in x[part].items()
+        torch.equal(v, y[part][k])
+        for x, y in pairs
+        for part in ("net", "objective")
+        for k, v in x[part].items()
     )
 
 

@@ -60,7 +60,9 @@ def test_released_names_and_arguments_still_work(release):
 @pytest.mark.parametrize("command", interface.COMMANDS)
 def test_released_flags_still_work(release, command):
     entries = json.loads(release.read_text())
-    released = {key.split()[1]: old for key, old in entries.items() if key.startswith(command + " ")}
+    released = {
+        key.split()[1]: old for key, old in entries.items() if key.startswith(command + " ")
+    }
     current = interface.flags_of(command)
     assert released
     for flag, old in released.items():

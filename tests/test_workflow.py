@@ -40,7 +40,11 @@ def photos(names=COLOURS, place="photos/{i}.png"):
         writer = csv.writer(file)
         writer.writerow(["image", "r1", "r2", "@r3"])
         for i in range(36):
-            picture(Path(place.format(i=i, split="train" if i < 24 else "test", name=names[i % 3])), i, seed=i)
+            picture(
+                Path(place.format(i=i, split="train" if i < 24 else "test", name=names[i % 3])),
+                i,
+                seed=i,
+            )
             writer.writerow([f"{i}.png", names[i % 3], names[i % 3], names[(i + i % 2) % 3]])
 
 
@@ -49,7 +53,11 @@ def stand_in_dino(monkeypatch, tmp_path):
     """Mean colours in place of DINOv2. The list counts the images that were embedded."""
     seen = []
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(models, "dinov2", lambda _: lambda x: seen.extend(x) or x.float().mean((2, 3)).repeat(1, 128))
+    monkeypatch.setattr(
+        models,
+        "dinov2",
+        lambda _: lambda x: seen.extend(x) or x.float().mean((2, 3)).repeat(1, 128),
+    )
     return seen
 
 
@@ -59,14 +67,20 @@ def stand_in_dino(monkeypatch, tmp_path):
 @pytest.mark.parametrize("mode", ["L", "LA", "RGBA", "P", "CMYK", "I;16"])
 def test_every_image_mode_reads_as_rgb(mode):
     grey = np.repeat(np.array([[51, 204]], np.uint8), 8, 1).repeat(16, 0)
-    image = Image.fromarray(grey.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(grey).convert(mode)
+    image = (
+        Image.fromarray(grey.astype(np.uint16) * 257)
+        if mode == "I;16"
+        else Image.fromarray(grey).convert(mode)
+    )
     image.save(path := Path("x.tif" if mode == "CMYK" else "x.png"))
     assert (data.read_image(path, 16) == grey[..., None]).all()
 
 
 def test_images_are_read_upright_and_on_white():
     (exif := Image.Exif())[0x0112] = 6  # shown turned clockwise, so the left half ends on top
-    Image.fromarray(np.repeat(np.array([[255, 0]], np.uint8), 32, 1).repeat(24, 0)).save("x.JPG", exif=exif)
+    Image.fromarray(np.repeat(np.array([[255, 0]], np.uint8), 32, 1).repeat(24, 0)).save(
+        "x.JPG", exif=exif
+    )
     image = data.read_image(Path("x.JPG"), 16)
     assert image[:6].min() > 240 and image[10:].max() < 15
     Image.new("RGBA", (4, 4)).save("clear.png")
@@ -76,7 +90,10 @@ def test_images_are_read_upright_and_on_white():
 def test_a_folder_with_a_loop_a_run_and_no_classes():
     photos(place="photos/{split}/images/{i}.png")
     Path("photos/train/images/again").symlink_to("../..")
-    picture(Path("photos/train/images/curves.png"), 0), Path("photos/train/images/checkpoint.pt").touch()
+    (
+        picture(Path("photos/train/images/curves.png"), 0),
+        Path("photos/train/images/checkpoint.pt").touch(),
+    )
     dataset = data.load_folder(Path("photos"))
     assert (len(dataset.train), len(dataset.test), dataset.classes) == (36, 0, [])
 
@@ -88,7 +105,9 @@ def test_stray_files_are_skipped_and_a_corrupt_image_is_named(capsys, stand_in_d
     assert len(data.load_folder(Path("photos")).train) == 36
     Path("photos/7.png").write_bytes(Path("photos/7.png").read_bytes()[:200])
     for options in (SMALL, ""):
-        assert "7.png cannot be read" in refusal(capsys, f"--dataset photos --labels export.csv {options}")
+        assert "7.png cannot be read" in refusal(
+            capsys, f"--dataset photos --labels export.csv {options}"
+        )
     assert not stand_in_dino and not Path("results").exists()
 
 
@@ -118,7 +137,12 @@ def test_a_faulty_npz_is_refused(capsys, edit, message):
 def test_one_based_and_float_labels_in_an_npz():
     np.savez("x.npz", x_train=np.eye(3), labels=[[1.0, np.nan], [2.0, -1], [2.0, 1.0]])
     dataset = data.load_npz(Path("x.npz"))
-    assert dataset.classes == ["1", "2"] and dataset.answers.tolist() == [[0, 0, 0], [1, 0, 1], [2, 0, 1], [2, 1, 0]]
+    assert dataset.classes == ["1", "2"] and dataset.answers.tolist() == [
+        [0, 0, 0],
+        [1, 0, 1],
+        [2, 0, 1],
+        [2, 1, 0],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -159,20 +183,34 @@ def test_chaoyang():
     root = Path("datasets/chaoyang")
     for split, file in [("train", "train_label.json"), ("test", "test.json")]:
         rows = [
-            {"name": f"{split}/{i}.JPG", "label": i % 4, "label_A": i % 4, "label_B": i % 2, "label_C": 0}
+            {
+                "name": f"{split}/{i}.JPG",
+                "label": i % 4,
+                "label_A": i % 4,
+                "label_B": i % 2,
+                "label_C": 0,
+            }
             for i in range(8)
         ]
         for row in rows:
             picture(root / row["name"], row["label"])
         (root / file).write_text(json.dumps(rows))
-    assert run("--dataset chaoyang --image-size 32 --epochs 2")["noise_rates"] == {"A": 0, "B": 50, "C": 75}
+    assert run("--dataset chaoyang --image-size 32 --epochs 2")["noise_rates"] == {
+        "A": 0,
+        "B": 50,
+        "C": 75,
+    }
     assert run("--dataset chaoyang --annotators 2 --epochs 2 " + SMALL, "two")["answers"] == 16
 
 
 def test_dopanim(stand_in_dino):
     root, tasks, notes = Path("datasets/dopanim"), {}, []
     for i in range(30):
-        name, wrong, split = COLOURS[i % 3], COLOURS[i % 3 - 1], ["train", "valid", "test"][max(0, i // 6 - 2)]
+        name, wrong, split = (
+            COLOURS[i % 3],
+            COLOURS[i % 3 - 1],
+            ["train", "valid", "test"][max(0, i // 6 - 2)],
+        )
         tasks[str(100 + i)] = {"split": split, "taxon_name": name}
         picture(root / split / name / f"{100 + i}.jpeg", i, seed=i)
         for who, said in [("p", wrong), ("p", name), ("q", name), ("r", name), ("s", wrong)]:
@@ -199,10 +237,15 @@ def test_flickr_ldl():
     root, emotions = Path("datasets/flickr_ldl"), list("abcdefgh")
     for i in range(20):
         picture(root / "images" / f"{i}.jpg", i)
-    lines = [f"{i}.jpg " + " ".join(map(str, np.roll([8, 3, 0, 0, 0, 0, 0, 0], i))) for i in range(20)]
+    lines = [
+        f"{i}.jpg " + " ".join(map(str, np.roll([8, 3, 0, 0, 0, 0, 0, 0], i))) for i in range(20)
+    ]
     (root / "ground_truth.txt").write_text("\n".join(["name " + " ".join(emotions), *lines]))
     dataset = data.load_flickr_ldl(root, 11)
-    assert dataset.classes == emotions and dataset.test.ids == data.load_flickr_ldl(root, 2, seed=5).test.ids
+    assert (
+        dataset.classes == emotions
+        and dataset.test.ids == data.load_flickr_ldl(root, 2, seed=5).test.ids
+    )
     assert dataset.train.y.tolist() == [int(name[:-4]) % 8 for name in dataset.train.ids]
     assert ((dataset.answers[:, 2].view(16, 11) == dataset.train.y[:, None]).sum(1) == 8).all()
     summary = run("--dataset flickr_ldl --annotators 4 --epochs 2 " + SMALL)
@@ -223,13 +266,19 @@ def test_a_folder_and_an_export_give_labels_suspects_and_predictions(stand_in_di
     expected = {f"{i}.png": ["'=1+1", *names[1:]][i % 3] for i in range(36)}
     assert {row["item"]: row["label"] for row in table("run/labels.csv")} == expected
     suspects = table("run/answers.csv")[:18]
-    assert {(row["item"], row["annotator"]) for row in suspects} == {(f"{i}.png", "'@r3") for i in range(1, 36, 2)}
+    assert {(row["item"], row["annotator"]) for row in suspects} == {
+        (f"{i}.png", "'@r3") for i in range(1, 36, 2)
+    }
     worst = table("run/annotators.csv")[0]
-    assert (worst["annotator"], worst["answers"]) == ("'@r3", "36") and worst["confusion"].endswith("(6)")
+    assert (worst["annotator"], worst["answers"]) == ("'@r3", "36") and worst["confusion"].endswith(
+        "(6)"
+    )
     assert float(worst["accuracy"]) == pytest.approx(0.5, abs=0.05)
     assert all(Image.open(f"run/{name}.png").width > 500 for name in ("curves", "review"))
     predict.main(["run", "photos", "--out", "predictions.csv"])
-    assert {row["item"]: row["label"] for row in table("predictions.csv")} == expected and len(stand_in_dino) == 36
+    assert {row["item"]: row["label"] for row in table("predictions.csv")} == expected and len(
+        stand_in_dino
+    ) == 36
 
 
 def test_the_feature_cache_follows_images_and_preprocessing(stand_in_dino):
@@ -253,13 +302,19 @@ def test_the_real_dinov2_tells_colours_apart():
         pytest.skip(f"the DINOv2 weights cannot be had: {error}")
     photos()
     features = embed(data.read_images([Path(f"photos/{i}.png") for i in range(6)], 56))
-    assert features.shape == (6, 384) and torch.cdist(features[:3], features[3:]).argmin(1).tolist() == [0, 1, 2]
+    assert features.shape == (6, 384) and torch.cdist(features[:3], features[3:]).argmin(
+        1
+    ).tolist() == [0, 1, 2]
 
 
 def test_trusted_items_are_held_out_with_their_answers():
     photos()
-    Path("trusted.csv").write_text("item,label\n" + "".join(f"{i}.png,{COLOURS[i % 3].upper()}\n" for i in range(6)))
-    summary = run(f"--dataset photos --labels export.csv --test-labels trusted.csv --epochs 8 {SMALL}")
+    Path("trusted.csv").write_text(
+        "item,label\n" + "".join(f"{i}.png,{COLOURS[i % 3].upper()}\n" for i in range(6))
+    )
+    summary = run(
+        f"--dataset photos --labels export.csv --test-labels trusted.csv --epochs 8 {SMALL}"
+    )
     assert (summary["items"], summary["answers"], summary["test_accuracy"]) == (30, 90, 100)
 
 
@@ -272,9 +327,13 @@ def test_predictions_reproduce_the_reported_accuracy(capsys):
     )
 
     photos(place="photos/{split}/{name}/{i}.png")
-    accuracy = run(f"--dataset photos --labels export.csv --epochs 2 {SMALL}", "pixels")["test_accuracy"]
+    accuracy = run(f"--dataset photos --labels export.csv --epochs 2 {SMALL}", "pixels")[
+        "test_accuracy"
+    ]
     predict.main(["pixels", "photos/test", "--out", "b.csv"])
-    assert accuracy == round(100 * np.mean([row["item"].startswith(row["label"]) for row in table("b.csv")]), 2)
+    assert accuracy == round(
+        100 * np.mean([row["item"].startswith(row["label"]) for row in table("b.csv")]), 2
+    )
     assert "trained on 16 features" in refusal(capsys, "run photos", predict.main)
     assert "already exists" in refusal(capsys, "run blobs.npz --out a.csv", predict.main)
 
@@ -283,11 +342,21 @@ def test_the_audit_beats_the_vote_and_survives_a_perfect_newcomer():
     arrays = blobs(n=900, noise=(0.1, 0.6, 0.6, 0))
     labels, y = torch.tensor(arrays["labels"]), torch.tensor(arrays["y_train"])
     labels[3:, 3] = -1
-    answers, probs = data.to_answers(labels), (torch.randn(900, 4) + 1.5 * torch.eye(4)[y]).softmax(1)
+    answers, probs = (
+        data.to_answers(labels),
+        (torch.randn(900, 4) + 1.5 * torch.eye(4)[y]).softmax(1),
+    )
     result = audit.audit(probs, answers)
-    assert (result.posterior.argmax(1) == y).float().mean() > 0.88 > (labels[:, :3].mode().values == y).float().mean()
+    assert (
+        (result.posterior.argmax(1) == y).float().mean()
+        > 0.88
+        > (labels[:, :3].mode().values == y).float().mean()
+    )
     assert roc_auc_score(answers[:, 2] == y[answers[:, 0]], result.p_correct) > 0.97
-    assert result.accuracy[:3].tolist() == pytest.approx([0.9, 0.4, 0.4], abs=0.07) and 0.5 < result.accuracy[3] < 1
+    assert (
+        result.accuracy[:3].tolist() == pytest.approx([0.9, 0.4, 0.4], abs=0.07)
+        and 0.5 < result.accuracy[3] < 1
+    )
 
 
 # ---- The run folder
@@ -306,12 +375,18 @@ def test_a_run_is_never_overwritten(capsys):
 
 def test_resume_finds_its_own_folder_and_leaves_a_finished_one_alone(capsys):
     blobs()
-    commands = [f"--dataset blobs.npz --method majority --epochs {epochs} --rho 0.5".split() for epochs in (1, 2)]
+    commands = [
+        f"--dataset blobs.npz --method majority --epochs {epochs} --rho 0.5".split()
+        for epochs in (1, 2)
+    ]
     for command in commands:
         train.main(command)
     Path("results/blobs-majority-seed0/labels.csv").write_text("edited")
     train.main([*commands[0], "--resume"])
-    assert Path("results/blobs-majority-seed0/labels.csv").read_text() == "edited" and len(os.listdir("results")) == 2
+    assert (
+        Path("results/blobs-majority-seed0/labels.csv").read_text() == "edited"
+        and len(os.listdir("results")) == 2
+    )
     assert "ignores --rho" in capsys.readouterr().out
 
 
@@ -354,7 +429,8 @@ def test_a_killed_process_resumes():
     blobs()
     command = "--dataset blobs.npz --base dividemix --epochs 12"
     with subprocess.Popen(
-        [sys.executable, ROOT / "train.py", *command.split(), "--out", "run"], env=os.environ | {"OMP_NUM_THREADS": "1"}
+        [sys.executable, ROOT / "train.py", *command.split(), "--out", "run"],
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
     ) as process:
         while process.poll() is None and not Path("run/metrics.jsonl").exists():
             time.sleep(0.01)
@@ -379,11 +455,16 @@ def test_a_pickle_is_not_run(capsys):
             return os.mkdir, ("sprung",)
 
     blobs(), os.mkdir("run"), torch.save(Trap(), "run/checkpoint.pt")
-    assert "not RETINA's" in refusal(capsys, "run blobs.npz", predict.main) and not Path("sprung").exists()
+    assert (
+        "not RETINA's" in refusal(capsys, "run blobs.npz", predict.main)
+        and not Path("sprung").exists()
+    )
 
 
 def test_the_package_lists_every_module_and_help_fits_two_screens(capsys):
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["py-modules"]
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"][
+        "py-modules"
+    ]
     assert set(listed) == {path.stem for path in ROOT.glob("*.py") if "test" not in path.stem}
     with pytest.raises(SystemExit):
         flags.parse(["--help"])

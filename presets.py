@@ -1,0 +1,375 @@
+"""The table of base learners, and what each setting becomes when no flag gives it.
+
+A data set chooses the backbone, the backbone chooses the schedule, and a flag overrides either.
+Nothing here may look at a true label.
+"""
+
+import math
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+import losses
+import selection
+from crowd_models import CROWD_MODELS
+from data import Dataset, Items
+from encode import DEFAULT_IMAGE_SIZE, takes_images
+from engine import LR_FLOOR, Learner, Recipe
+from models import Network
+
+# ---- Data sets and schedules
+
+DATASETS: dict[str, dict[str, Any]] = {
+    "digits": {"noise": "idn50"},
+    "cifar100": {
+        "backbone": "preact18-signed",
+        "noise": "idn50",
+        "anne_rule": "published",
+        "class_prior": "uniform",
+    },
+    "cifar10": {"backbone": "preact18-signed", "noise": "idn50", "class_prior": "uniform"},
+    "dopanim": {"backbone": "dinov2", "anne_rule": "published"},
+    "flickr_ldl": {"backbone": "resnet18", "anne_rule": "published"},
+    "chaoyang": {"backbone": "resnet18", "anne_rule": "published"},
+}
+
+
+class Schedule(NamedTuple):
+    optimizer: str
+    lr: float
+    batch_size: int
+    warmup: int
+    epochs: int  # warm-up included
+
+
+# The paper's Table 4: CIFAR-100, with PreAct-ResNet-18.
+TABLE_4 = Schedule("sgd", lr=0.02, batch_size=128, warmup=30, epochs=300)
+TABLE_4_PROMIX = Schedule("sgd", lr=0.05, batch_size=256, warmup=30, epochs=600)
+
+# Table 5: dopanim, with DINOv2.
+TABLE_5 = Schedule("adam", lr=0.02, batch_size=64, warmup=1, epochs=50)
+
+# Table 6: Flickr_LDL and Chaoyang, with ResNet-18.
+TABLE_6 = Schedule("sgd", lr=0.02, batch_size=64, warmup=10, epochs=100)
+TABLE_6_PROMIX = Schedule("sgd", lr=0.02, batch_size=128, warmup=10, epochs=100)
+
+# Ours. On features the warm-up is too short to memorise the wrong labels.
+OUR_PIXELS = Schedule("adamw", lr=1e-2, batch_size=64, warmup=10, epochs=40)
+OUR_FEATURES = Schedule("adamw", lr=2e-3, batch_size=64, warmup=2, epochs=40)
+OUR_FEATURES_ANNE = OUR_FEATURES._replace(lr=4e-3)
+
+RESNETS = {"preact18-signed": TABLE_4, "preact18": TABLE_4, "resnet18": TABLE_6}
+
+# Ours: more items on features get fewer passes, and larger batches.
+EPOCHS_TIMES_ROOT_ITEMS = 1500
+FEWEST_EPOCHS = 15
+MANY_ITEMS = 5000
+
+
+def preset(dataset: str, backbone: str, base: str | None, items: int) -> Schedule:
+    """The schedule for this data and backbone. `base` is None for a baseline."""
+    if backbone in RESNETS:
+        usual = RESNETS[backbone]
+    elif backbone == "dinov2" and dataset == "dopanim":
+        usual = TABLE_5
+    elif learns_from_features(backbone):
+        usual = OUR_FEATURES
+    else:
+        usual = OUR_PIXELS
+    schedule = BASES[base].schedules.get(usual, usual) if base else usual
+
+    if usual is OUR_FEATURES:
+        epochs = max(FEWEST_EPOCHS, EPOCHS_TIMES_ROOT_ITEMS / math.sqrt(items))
+        schedule = schedule._replace(epochs=round(min(schedule.epochs, epochs)))
+        if items >= MANY_ITEMS:
+            schedule = schedule._replace(batch_size=2 * schedule.batch_size)
+    return schedule
+
+
+def learns_from_features(backbone: str) -> bool:
+    return backbone == "dinov2" or not takes_images(backbone)
+
+
+# ---- The base learners. Each has a split, an objective and defaults; BASES ties them together.
+
+
+class Pairing(NamedTuple):
+    """What a split may look at."""
+
+    teacher: Learner
+    student: Learner
+    labels: Tensor  # (N,): the student's
+    student_number: int
+    epoch: int
+    shares: Tensor | None  # (C,): the classes' shares, or None for even ones
+
+
+class Problem(NamedTuple):
+    """What a base learner's defaults may depend on."""
+
+    classes: int
+    noise: float  # the share of answers that are wrong: given, estimated or assumed
+
+
+class Base(NamedTuple):
+    split: Callable[[Namespace, Pairing], selection.Split]  # line 12
+    objective: Callable[[Namespace, Network, Tensor | None], losses.Objective]  # line 13
+    defaults: Callable[[Namespace, Problem], dict[str, Any]]  # of lambda_u and of its own flags
+    flags: tuple[str, ...] = ()  # those that it uses beyond the ones that all bases use
+    schedules: Mapping[Schedule, Schedule] = {}  # where it departs from the usual schedule
+    lr_floor: float = LR_FLOOR
+    steady_batches: bool = True  # few batch sizes recur, so tuning cuDNN for each one pays
+
+
+def taught_epochs(args: Namespace) -> int:
+    return max(1, args.epochs - args.warmup)
+
+
+# DivideMix
+
+LITTLE_NOISE = 0.25  # with 10 classes, its authors use lambda_u = 0 at 20% noise and 25 at 50%
+
+
+def dividemix_split(args: Namespace, pairing: Pairing) -> selection.Split:
+    return selection.gmm_split(pairing.teacher.scores().probs, pairing.labels)
+
+
+def dividemix_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
+    epochs = taught_epochs(args)
+    return losses.DivideMix(net.classes, args.batch_size, epochs, args.lambda_u, prior=shares)
+
+
+def dividemix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
+    if problem.classes <= selection.FEW_CLASSES and problem.noise < LITTLE_NOISE:
+        return {"lambda_u": 0.0}
+    if args.backbone not in RESNETS and not args.published:
+        return {"lambda_u": 0.0}  # ours: the guesses lowered accuracy on features
+    return {"lambda_u": float(losses.DIVIDEMIX_LAMBDA_U)}
+
+
+# ProMix
+
+GUESSING_SHARE = 250 / losses.PROMIX_TAUGHT_EPOCHS  # its authors guess in their last 250 epochs
+
+
+def promix_split(args: Namespace, pairing: Pairing) -> selection.Split:
+    student_probs = None
+    if (args.epochs - pairing.epoch) / taught_epochs(args) <= GUESSING_SHARE:
+        student_probs = pairing.student.scores().probs
+    return selection.promix_split(
+        pairing.teacher.scores().probs,
+        pairing.labels,
+        rho=args.rho or label_accuracy(args, pairing),
+        tau=args.tau,
+        shares=pairing.shares,
+        student_probs=student_probs,
+    )
+
+
+def label_accuracy(args: Namespace, pairing: Pairing) -> float:
+    """Ours: the share of the student's labels that we believe right."""
+    if args.noise_rate is not None:
+        return 1 - args.noise_rate
+    if args.noise_estimate is None:  # no item has two answers to compare
+        is_clean = dividemix_split(args, pairing).clean
+        return float(is_clean[pairing.labels >= 0].float().mean())
+    if len(args.noise_estimate) == 1:  # one rate for a whole crowd
+        return 1 - args.noise_estimate[0]
+    return 1 - args.noise_estimate[pairing.student_number]
+
+
+def promix_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
+    epochs = taught_epochs(args)
+    return losses.ProMix(net.width, net.classes, args.batch_size, epochs, args.lambda_u)
+
+
+def promix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
+    values = {"lambda_u": losses.PROMIX_LAMBDA_U, "tau": selection.promix_tau(problem.classes)}
+    if args.published:
+        values["rho"] = 1 - problem.noise
+    return values
+
+
+# ANNE
+
+ANNE_PUBLISHED = {
+    "anne_rule": "published",
+    "lambda_u": float(losses.ANNE_LAMBDA_U),
+    "gamma_r": selection.GAMMA_R,
+    "k_min": selection.K_MIN,
+}
+ANNE_OURS = ANNE_PUBLISHED | {"anne_rule": "teacher"}
+ANNE_OURS_ON_FEATURES = ANNE_OURS | {"lambda_u": 0.1, "gamma_r": 0.99, "k_min": 5}
+
+
+def anne_split(args: Namespace, pairing: Pairing) -> selection.Split:
+    features, probs = pairing.teacher.scores()
+    return selection.anne_split(
+        features,
+        probs,
+        pairing.labels,
+        gamma_r=args.gamma_r,
+        gamma_e=args.gamma_e,
+        k_min=args.k_min,
+        rule=args.anne_rule,
+    )
+
+
+def anne_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
+    epochs = taught_epochs(args)
+    return losses.ANNE(net.width, net.classes, args.batch_size, epochs, args.lambda_u)
+
+
+def anne_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
+    """docs/results.md has the measurements behind our values."""
+    if args.published:
+        return ANNE_PUBLISHED
+    if learns_from_features(args.backbone) and args.dataset != "dopanim":
+        return ANNE_OURS_ON_FEATURES
+    return ANNE_OURS
+
+
+BASES = {
+    "anne": Base(
+        split=anne_split,
+        objective=anne_objective,
+        defaults=anne_defaults,
+        flags=("anne_rule", "gamma_r", "gamma_e", "k_min"),
+        schedules={OUR_FEATURES: OUR_FEATURES_ANNE},
+    ),
+    "dividemix": Base(
+        split=dividemix_split,
+        objective=dividemix_objective,
+        defaults=dividemix_defaults,
+        flags=("noise_rate", "class_prior"),
+    ),
+    "promix": Base(
+        split=promix_split,
+        objective=promix_objective,
+        defaults=promix_defaults,
+        flags=("noise_rate", "class_prior", "rho", "tau"),
+        schedules={TABLE_4: TABLE_4_PROMIX, TABLE_6: TABLE_6_PROMIX},
+        lr_floor=1 / 1000,
+        steady_batches=False,
+    ),
+}
+
+
+# ---- From flags to a value for every setting
+
+ASSUMED_NOISE = 0.5  # where it is neither given nor estimated
+CROWD_NETWORKS = 3
+SMALL_IMAGE_SIZE = 32
+MOST_CONFUSION_CELLS = 200_000_000
+CROWD_MODEL_RESNET_LR = 1e-3
+
+
+def defaults(args: Namespace, **values: Any) -> None:
+    """Fill in the settings that are still unset."""
+    for name, value in values.items():
+        if getattr(args, name) is None:
+            setattr(args, name, value)
+
+
+def apply_dataset(args: Namespace) -> None:
+    """The settings that a named data set brings. They are needed before it is loaded."""
+    values = dict(DATASETS.get(args.dataset, {}))
+    if args.labels:
+        values.pop("noise", None)
+    defaults(args, **values)
+
+
+def resolve(args: Namespace, dataset: Dataset) -> None:
+    """Turn every remaining default into a value."""
+    vars(args).setdefault("published", False)  # a program may have made `args` without it
+    choose_backbone(args, dataset.train)
+    check_size(args.method, len(dataset.annotators), len(dataset.classes))
+    choose_schedule(args, len(dataset.train))
+    if not selection.has_own_networks(dataset.answers, len(dataset.train)):
+        defaults(args, models=CROWD_NETWORKS)
+
+    problem = Problem(len(dataset.classes), choose_noise(args, dataset))
+    for base in (BASES[args.base], *BASES.values()):  # the others too: config.json lists all flags
+        defaults(args, **base.defaults(args, problem))
+    is_even = args.published or selection.looks_balanced(dataset.answers, *problem)
+    defaults(args, class_prior="uniform" if is_even else "answers")
+
+
+def choose_backbone(args: Namespace, items: Items) -> None:
+    if not items.is_image:
+        defaults(args, backbone="mlp")
+        if takes_images(args.backbone) or args.image_size:
+            remedy = "use --backbone mlp, without --image-size"
+            raise ValueError(f"the data set holds features; {remedy}")
+        return
+
+    defaults(args, backbone="dinov2" if items.files else "cnn")
+    if not takes_images(args.backbone):
+        raise ValueError("the data set holds images; choose another --backbone")
+    if args.backbone in ("dinov2", "resnet18"):
+        defaults(args, image_size=DEFAULT_IMAGE_SIZE)
+    elif items.files:
+        defaults(args, image_size=SMALL_IMAGE_SIZE)
+    else:
+        defaults(args, image_size=max(items.x.shape[2:]))
+
+
+def check_size(method: str, annotators: int, classes: int) -> None:
+    keeps_confusions = method == "fds" or method in CROWD_MODELS
+    if keeps_confusions and annotators * classes**2 > MOST_CONFUSION_CELLS:
+        limit = f"this baseline's limit of {MOST_CONFUSION_CELLS // 10**6} million"
+        raise ValueError(f"annotators x classes^2 is past {limit}; choose another --method")
+
+
+def choose_schedule(args: Namespace, items: int) -> None:
+    base = args.base if args.method == "retina" else None
+    schedule = preset(args.dataset, args.backbone, base, items)
+    if args.method in CROWD_MODELS:  # they were made for Adam: see docs/baselines.md
+        model = CROWD_MODELS[args.method]
+        lr = CROWD_MODEL_RESNET_LR if args.backbone in RESNETS else model.lr
+        defaults(args, optimizer="adamw", lr=lr, annotator_lr=model.annotator_lr)
+    defaults(args, optimizer=schedule.optimizer, lr=schedule.lr)
+    defaults(args, batch_size=schedule.batch_size, epochs=schedule.epochs)
+
+    # A run of another length spends the same share of it on warm-up.
+    defaults(args, warmup=max(1, round(schedule.warmup * args.epochs / schedule.epochs)))
+    if args.warmup > args.epochs:
+        problem = f"--warmup {args.warmup} is more than the {args.epochs} epochs in all"
+        raise ValueError(f"{problem}; raise --epochs")
+
+
+def choose_noise(args: Namespace, dataset: Dataset) -> float:
+    """Record the estimate from agreement, and return the rate that the defaults go by."""
+    has_own_networks = args.models is None
+    rates = selection.estimate_noise(dataset.answers, len(dataset.classes), each=has_own_networks)
+    args.noise_estimate = None if rates is None else [round(rate, 4) for rate in rates.tolist()]
+    if args.noise_rate is not None:
+        return args.noise_rate
+    if rates is None or args.published:
+        return ASSUMED_NOISE
+    return float(rates.mean())
+
+
+# ---- What the engine needs of them
+
+
+def recipe(args: Namespace) -> Recipe:
+    return Recipe(
+        optimizer=args.optimizer,
+        lr=args.lr,
+        epochs=args.epochs,
+        batch_size=args.batch_size,
+        warmup=args.warmup,
+        lr_floor=BASES[args.base].lr_floor if args.method == "retina" else LR_FLOOR,
+        annotator_lr=args.annotator_lr,
+        precision=args.precision,
+        compile=args.compile,
+    )
+
+
+def has_steady_batches(args: Namespace) -> bool:
+    if args.method == "retina":
+        return BASES[args.base].steady_batches
+    return args.method != "annotmix"  # whose batches have a row per answer
