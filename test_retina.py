@@ -6,7 +6,9 @@ import runpy
 import shutil
 import subprocess
 import sys
+import textwrap
 import warnings
+from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
@@ -18,7 +20,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.mixture import GaussianMixture
-from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.transforms import AutoAugment, AutoAugmentPolicy, InterpolationMode
 from torchvision.transforms.autoaugment import _apply_op
 
@@ -30,17 +31,11 @@ import losses
 import models
 import predict
 import prepare
+import presets
 import selection
 import train
-from tests.conftest import (
-    blobs,
-    checkpoint,
-    metrics,
-    run,
-    same_weights,
-    seeded_and_apart,
-    stop_after,
-)  # noqa: F401
+from tests.conftest import blobs, checkpoint, metrics, run, same_weights, stop_after
+from tests.conftest import seeded_and_apart as seeded_and_apart  # applies to every test
 
 ROOT, CPU = Path(__file__).parent, torch.device("cpu")
 each_base = pytest.mark.parametrize("base", ["dividemix", "promix", "anne"])
@@ -602,6 +597,17 @@ def test_feature_views_are_dropout(view, rate):
     )
 
 
+def test_only_the_authors_resnet_has_signed_features():
+    x = torch.randn(4, 3, 32, 32)
+    signed, _ = models.Network("preact18-signed", 10)(x)
+    positive, _ = models.Network("preact18", 10)(x)
+    assert signed.min() < 0 <= positive.min()
+
+    block = models.PreActBlock(3, 3, stride=1, activate_identity=True)
+    torch.nn.init.zeros_(block.conv2.weight)
+    assert torch.equal(block(x), block.norm1(x).relu())
+
+
 def test_backbones():
     assert sum(
         p.numel() for p in models.Network("preact18-signed", 100).parameters()
@@ -758,24 +764,64 @@ def test_presets_are_the_papers_tables(command, expected):
     ) == expected
 
 
+def resolved(command):
+    args = flags.parse(f"--dataset blobs.npz {command}".split())
+    presets.resolve(args, train.load(args))
+    return args
+
+
+def test_published_turns_our_adaptations_off(capsys):
+    blobs(classes=2, noise=(0.05, 0.05), shares=[0.9, 0.1])
+    for extra, expected in [
+        ("", ("teacher", 0.99, 5, 0.1, 0, None, "answers")),
+        ("--published", ("published", 0.9, 40, 1, 25, 0.5, "uniform")),
+        ("--published --noise-rate 0.2", ("published", 0.9, 40, 1, 0, 0.8, "uniform")),
+    ]:
+        anne = resolved(extra)
+        dividemix = resolved(f"--base dividemix {extra}")
+        promix = resolved(f"--base promix {extra}")
+        assert (anne.anne_rule, anne.gamma_r, anne.k_min, anne.lambda_u) == expected[:4]
+        assert (dividemix.lambda_u, promix.rho, promix.class_prior) == expected[4:]
+
+    run("--dataset blobs.npz --published --k-min 7 --epochs 1")
+    assert "--published leaves your own value of --k-min" in capsys.readouterr().out
+    assert resolved("--published --k-min 7").k_min == 7
+
+
+def test_settings_made_by_hand_for_the_first_release_still_train():
+    blobs()
+    args = Namespace(
+        **vars(flags.parse(["--dataset", "blobs.npz", "--epochs", "4", "--out", "run"]))
+    )
+    del args.published, args.precision, args.compile, args.variant_seed
+    assert train.train(args)["test_accuracy"] > 80
+    train.resolve(args, data.load_npz(Path("blobs.npz")))
+    assert args.anne_rule == "teacher"
+
+
 # ---- Copying pieces out
 
 ALONE = {
-    "selection": "assert m.anne_split(torch.rand(9, 4), torch.eye(3).repeat(3, 1), torch.arange(9) % 3).clean.all()",
-    "losses": "assert m.dividemix_loss(torch.zeros(2, 2), torch.eye(2), 1, torch.ones(2) / 2, 4)['noisy'] == 1",
+    "selection": """
+        probs = torch.eye(3).repeat(3, 1)
+        assert m.anne_split(torch.rand(9, 4), probs, torch.arange(9) % 3).clean.all()""",
+    "losses": """
+        terms = m.dividemix_loss(torch.zeros(2, 2), torch.eye(2), 1, torch.ones(2) / 2, 4)
+        assert terms["noisy"] == 1""",
     "models": "assert m.Network('cnn', 5)(torch.rand(2, 3, 32, 32))[1].shape == (2, 5)",
-    "data": "d = m.load_digits().train; assert (m.instance_dependent_noise(d.x, d.y, 10, 0.5, 0) != d.y).any()",
-    "augment": "assert m.strong(torch.zeros(9, 3, 32, 32, dtype=torch.uint8)).shape == (9, 3, 32, 32)",
+    "data": """
+        items = m.load_digits().train
+        assert (m.instance_dependent_noise(items.x, items.y, 10, 0.5, 0) != items.y).any()""",
+    "augment": "assert m.strong(torch.zeros(9, 3, 32, 32).byte()).shape == (9, 3, 32, 32)",
 }
 
 
 @pytest.mark.parametrize("name", ALONE)
 def test_a_module_works_when_copied_alone(name, tmp_path):
     shutil.copy(ROOT / f"{name}.py", tmp_path)
-    others = [
-        path.stem for path in ROOT.glob("*.py") if path.stem != name
-    ]  # blocked, in case they are installed
-    script = f"import sys, torch; sys.modules.update(dict.fromkeys({others})); import {name} as m; {ALONE[name]}"
+    others = [path.stem for path in ROOT.glob("*.py") if path.stem != name] + ["answers"]
+    block = f"sys.modules.update(dict.fromkeys({others}))"  # in case they are installed
+    script = f"import sys, torch; {block}; import {name} as m\n{textwrap.dedent(ALONE[name])}"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

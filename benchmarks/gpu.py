@@ -11,8 +11,7 @@ from pathlib import Path
 
 import torch
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import engine
 import flags
 import hardware
@@ -20,6 +19,7 @@ from benchmarks import speed
 from models import BACKBONES
 from presets import BASES, TABLE_4
 
+ROOT = Path(__file__).resolve().parents[1]
 OPTIONS = ("--no-compile", "--compile")
 README_ANNOTATORS = 3
 TEST_ITEMS = 10_000

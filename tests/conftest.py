@@ -1,7 +1,9 @@
 """What the test files share: small generated data sets, and a run in one call."""
 
 import contextlib
+import csv
 import json
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -13,6 +15,10 @@ from PIL import Image
 import flags
 import runs
 import train
+
+ROOT = Path(__file__).parents[1]
+COLOURS = ["red", "green", "blue"]
+SMALL = "--backbone cnn --image-size 16 --batch-size 8 --base dividemix"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -26,7 +32,7 @@ def seeded_and_apart(tmp_path, monkeypatch):
 
 
 def blobs(path="blobs.npz", n=240, classes=4, noise=(0.3, 0.3, 0.3), shares=None, edit=None):
-    """Well separated classes, with an annotator for each noise rate. `edit` may change the arrays before saving."""
+    """Separate classes, and an annotator for each noise rate. `edit` may change the arrays."""
     rng = np.random.default_rng(0)
     centres, y = 1.5 * rng.normal(size=(classes, 16)), rng.choice(classes, 2 * n, p=shares)
     x = (centres[y] + rng.normal(size=(2 * n, 16))).astype(np.float32)
@@ -52,6 +58,49 @@ def picture(path, colour, seed=0, size=(20, 20)):
     pixels[..., colour % 3] += 160
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
+
+
+def table(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def photos(names=COLOURS, place="photos/{i}.png"):
+    """36 pictures and three annotators' answers; the third is wrong on every other picture."""
+    with open("export.csv", "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["image", "r1", "r2", "@r3"])
+        for i in range(36):
+            picture(
+                Path(place.format(i=i, split="train" if i < 24 else "test", name=names[i % 3])),
+                i,
+                seed=i,
+            )
+            writer.writerow([f"{i}.png", names[i % 3], names[i % 3], names[(i + i % 2) % 3]])
+
+
+def dopanim():
+    """A small copy of dopanim's layout. Of each image's four annotators, one is wrong."""
+    root, tasks, notes = Path("datasets/dopanim"), {}, []
+    for i in range(30):
+        name, wrong, split = (
+            COLOURS[i % 3],
+            COLOURS[i % 3 - 1],
+            ["train", "valid", "test"][max(0, i // 6 - 2)],
+        )
+        tasks[str(100 + i)] = {"split": split, "taxon_name": name}
+        picture(root / split / name / f"{100 + i}.jpeg", i, seed=i)
+        for who, said in [("p", wrong), ("p", name), ("q", name), ("r", name), ("s", wrong)]:
+            notes.append(
+                {
+                    "observation_id": 100 + i,
+                    "annotator_id": who,
+                    "likelihoods": dict.fromkeys(COLOURS, 0.1) | {said: 0.8},
+                }
+            )
+    (root / "task_data.json").write_text(json.dumps(tasks))
+    (root / "annotation_data.json").write_text(json.dumps(dict(enumerate(notes))))
+    return root
 
 
 def run(command, out="run"):

@@ -1,4 +1,4 @@
-"""The CUDA path. A test with the `gpu` fixture runs on a pretend device, and on a real one if any."""
+"""The CUDA path. A test that takes `gpu` runs on a pretend device, and on a real one if any."""
 
 import contextlib
 import itertools
@@ -88,7 +88,8 @@ def test_a_float16_run_resumes_with_its_scale_and_then_on_the_cpu(gpu, capsys):
     blobs(n=120, noise=(0.1, 0.1))
     with stop_after(3):
         run(
-            "--dataset blobs.npz --device cuda --precision float16 --epochs 8 --optimizer sgd --lr 0.05"
+            "--dataset blobs.npz --device cuda --precision float16 --epochs 8 "
+            "--optimizer sgd --lr 0.05"
         )
     assert "mlp on cuda in float16" in capsys.readouterr().out
     first = checkpoint()["learners"][0]["scaler"]
@@ -166,7 +167,7 @@ def test_a_pretend_card_too_old_for_the_build_is_explained(monkeypatch, capsys):
 
 @pytest.fixture
 def graphs(monkeypatch):
-    """The graphs that --compile builds. They are traced, forward and backward, and run as they are."""
+    """The graphs that --compile builds. They are traced, backward too, and run unoptimised."""
     built = []
 
     def counting(graph, inputs):

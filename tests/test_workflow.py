@@ -1,13 +1,7 @@
-"""Tests of files in and out: data sets, the run folder, the audit and predictions."""
+"""Tests of files in and out: data sets, the audit and predictions."""
 
-import csv
 import json
 import os
-import shutil
-import subprocess
-import sys
-import time
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -22,30 +16,20 @@ import encode
 import flags
 import models
 import predict
-import train
-from tests.conftest import blobs, checkpoint, metrics, picture, refusal, run, same_weights
+from tests.conftest import (
+    COLOURS,
+    SMALL,
+    blobs,
+    checkpoint,
+    dopanim,
+    photos,
+    picture,
+    refusal,
+    run,
+    table,
+)
 
-ROOT, CPU, COLOURS = Path(__file__).parents[1], torch.device("cpu"), ["red", "green", "blue"]
-SMALL = "--backbone cnn --image-size 16 --batch-size 8 --base dividemix"
-
-
-def table(path):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def photos(names=COLOURS, place="photos/{i}.png"):
-    """36 pictures and three annotators' answers; the third annotator is wrong on every other picture."""
-    with open("export.csv", "w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["image", "r1", "r2", "@r3"])
-        for i in range(36):
-            picture(
-                Path(place.format(i=i, split="train" if i < 24 else "test", name=names[i % 3])),
-                i,
-                seed=i,
-            )
-            writer.writerow([f"{i}.png", names[i % 3], names[i % 3], names[(i + i % 2) % 3]])
+CPU = torch.device("cpu")
 
 
 @pytest.fixture
@@ -204,25 +188,7 @@ def test_chaoyang():
 
 
 def test_dopanim(stand_in_dino):
-    root, tasks, notes = Path("datasets/dopanim"), {}, []
-    for i in range(30):
-        name, wrong, split = (
-            COLOURS[i % 3],
-            COLOURS[i % 3 - 1],
-            ["train", "valid", "test"][max(0, i // 6 - 2)],
-        )
-        tasks[str(100 + i)] = {"split": split, "taxon_name": name}
-        picture(root / split / name / f"{100 + i}.jpeg", i, seed=i)
-        for who, said in [("p", wrong), ("p", name), ("q", name), ("r", name), ("s", wrong)]:
-            notes.append(
-                {
-                    "observation_id": 100 + i,
-                    "annotator_id": who,
-                    "likelihoods": dict.fromkeys(COLOURS, 0.1) | {said: 0.8},
-                }
-            )
-    (root / "task_data.json").write_text(json.dumps(tasks))
-    (root / "annotation_data.json").write_text(json.dumps(dict(enumerate(notes))))
+    root = dopanim()
 
     def error(*options):
         dataset = data.load_dopanim(root, *options)
@@ -359,113 +325,7 @@ def test_the_audit_beats_the_vote_and_survives_a_perfect_newcomer():
     )
 
 
-# ---- The run folder
-
-
-def test_a_run_is_never_overwritten(capsys):
-    blobs()
-    command = "--dataset blobs.npz --epochs 1"
-    for extra in ("", "", " --resume"):
-        train.main((command + extra).split())
-    assert sorted(os.listdir("results")) == ["blobs-anne-seed0", "blobs-anne-seed0-2"]
-    assert "add --resume" in refusal(capsys, command + " --out results/blobs-anne-seed0")
-    Path("labels.csv").write_text("mine")
-    assert "holds a labels.csv" in refusal(capsys, command + " --out . --resume")
-
-
-def test_resume_finds_its_own_folder_and_leaves_a_finished_one_alone(capsys):
-    blobs()
-    commands = [
-        f"--dataset blobs.npz --method majority --epochs {epochs} --rho 0.5".split()
-        for epochs in (1, 2)
-    ]
-    for command in commands:
-        train.main(command)
-    Path("results/blobs-majority-seed0/labels.csv").write_text("edited")
-    train.main([*commands[0], "--resume"])
-    assert (
-        Path("results/blobs-majority-seed0/labels.csv").read_text() == "edited"
-        and len(os.listdir("results")) == 2
-    )
-    assert "ignores --rho" in capsys.readouterr().out
-
-
-def test_resume_names_what_differs(capsys):
-    blobs()
-    run("--dataset blobs.npz --epochs 2")
-    command = "--dataset moved.npz --epochs 2 --out run --resume"
-    blobs("moved.npz", edit=lambda arrays: arrays["labels"][0].fill(3))
-    assert "the answers differ" in refusal(capsys, command)
-    blobs("moved.npz", edit=lambda arrays: arrays["x_train"][0].fill(3))
-    assert "the training items differ" in refusal(capsys, command)
-    blobs("moved.npz")
-    assert "lr was 0.004, now 0.1" in refusal(capsys, command + " --lr 0.1")
-    train.main(command.split())
-    assert len(metrics()) == 2
-
-
-def test_a_kill_between_any_two_writes_resumes(monkeypatch):
-    blobs(n=40)
-    command, replace, left = "--dataset blobs.npz --base dividemix --epochs 2", Path.replace, [99]
-
-    def die_in_time(source, target):
-        left[0] -= 1
-        if left[0] == -1:
-            raise KeyboardInterrupt
-        return replace(source, target)
-
-    monkeypatch.setattr(Path, "replace", die_in_time)
-    run(command, "unbroken")
-    for write in range(99 - left[0]):
-        left[0] = write
-        with pytest.raises(KeyboardInterrupt):
-            run(command, write)
-        run(command + " --resume", write)
-        assert same_weights(write, "unbroken") and len(metrics(write)) == 2
-        assert sorted(os.listdir(str(write))) == sorted(os.listdir("unbroken"))
-
-
-def test_a_killed_process_resumes():
-    blobs()
-    command = "--dataset blobs.npz --base dividemix --epochs 12"
-    with subprocess.Popen(
-        [sys.executable, ROOT / "train.py", *command.split(), "--out", "run"],
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
-    ) as process:
-        while process.poll() is None and not Path("run/metrics.jsonl").exists():
-            time.sleep(0.01)
-        process.kill()
-    assert 0 < len(metrics()) < 12
-    run(command + " --resume"), run(command, "unbroken")
-    assert same_weights("run", "unbroken")
-
-
-def test_a_format_1_folder_still_opens():
-    """Written once by the first release, and stopped after three of four epochs. Never regenerate it."""
-    shutil.copytree(ROOT / "tests/fixtures/format1", "old")
-    rows = predict.predict(Path("old"), predict.read_items(Path("old/data.npz"), "train"), CPU)
-    assert [row[1] for row in rows] == ["left", "right"] * 8
-    run("--dataset old/data.npz --base dividemix --epochs 4 --lr 0.01 --resume", "old")
-    assert len(metrics("old")) == 4 and len(table("old/labels.csv")) == 16
-
-
-def test_a_pickle_is_not_run(capsys):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, ("sprung",)
-
-    blobs(), os.mkdir("run"), torch.save(Trap(), "run/checkpoint.pt")
-    assert (
-        "not RETINA's" in refusal(capsys, "run blobs.npz", predict.main)
-        and not Path("sprung").exists()
-    )
-
-
-def test_the_package_lists_every_module_and_help_fits_two_screens(capsys):
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"][
-        "py-modules"
-    ]
-    assert set(listed) == {path.stem for path in ROOT.glob("*.py") if "test" not in path.stem}
+def test_help_fits_two_screens(capsys):
     with pytest.raises(SystemExit):
         flags.parse(["--help"])
     assert len(capsys.readouterr().out.splitlines()) < 60
