@@ -12,7 +12,7 @@ from crowd_models import CROWD_MODELS
 from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE
 from hardware import PRECISIONS
 from models import BACKBONES
-from prepare import NAMED
+from prepare import LOADERS
 from presets import BASES
 
 PLAIN_BASELINES = ["ensemble", "majority", "majority-mix", "fds", "crowdlab"]
@@ -69,7 +69,7 @@ class Group:
 
 
 def add_data_flags(add: Group) -> None:
-    add.value("--dataset", str, f"{', '.join(NAMED)}, an .npz or a folder", "digits")
+    add.value("--dataset", str, f"{', '.join(LOADERS)}, an .npz or a folder", "digits")
     add.value("--data-dir", Path, "where the named data sets live", "datasets")
     add.value("--labels", Path, "tables of real answers", nargs="+", action="extend")
     layouts = "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... for a wide table"

@@ -1,9 +1,10 @@
 """A run's data: load it, read or synthesise its answers, set items aside, and say what was read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,29 +15,42 @@ from answers import read_answers
 from data import Dataset
 from encode import pixels
 
-NAMED = ("digits", "cifar100", "cifar10", "dopanim", "flickr_ldl", "chaoyang")
 DEFAULT_ANNOTATORS = 3  # where they are synthesised or drawn
 NOISE_IMAGE_SIZE = data.CIFAR_SIZE  # at which the noise generator sees image files
 LISTED_NAMES = 10
 
 
+class Request(NamedTuple):
+    """What the flags tell a named data set's loader."""
+
+    data_dir: Path
+    annotators: int | None
+    variant: str
+    seed: int
+
+
+LOADERS: dict[str, Callable[[Request], Dataset]] = {
+    "digits": lambda request: data.load_digits(),
+    "cifar100": lambda request: data.load_cifar("cifar100", request.data_dir),
+    "cifar10": lambda request: data.load_cifar("cifar10", request.data_dir),
+    "dopanim": lambda request: data.load_dopanim(
+        request.data_dir / "dopanim", request.annotators, request.variant, request.seed
+    ),
+    "flickr_ldl": lambda request: data.load_flickr_ldl(
+        request.data_dir / "flickr_ldl", request.annotators or DEFAULT_ANNOTATORS, request.seed
+    ),
+    "chaoyang": lambda request: data.load_chaoyang(request.data_dir / "chaoyang"),
+}
+
+
 def load(name: str, data_dir: Path, annotators: int | None, variant: str, seed: int) -> Dataset:
-    """The data set that --dataset names: one of NAMED, a folder of images, or an .npz file."""
-    match name:
-        case "digits":
-            return data.load_digits()
-        case "cifar100" | "cifar10":
-            return data.load_cifar(name, data_dir)
-        case "chaoyang":
-            return data.load_chaoyang(data_dir / name)
-        case "dopanim":
-            return data.load_dopanim(data_dir / name, annotators, variant, seed)
-        case "flickr_ldl":
-            return data.load_flickr_ldl(data_dir / name, annotators or DEFAULT_ANNOTATORS, seed)
+    """The data set that --dataset names: one in LOADERS, a folder of images, or an .npz file."""
+    if name in LOADERS:
+        return LOADERS[name](Request(data_dir, annotators, variant, seed))
 
     path = Path(name)
     if not path.exists():
-        remedy = f"give an .npz file, a folder, or one of {', '.join(NAMED)}"
+        remedy = f"give an .npz file, a folder, or one of {', '.join(LOADERS)}"
         raise ValueError(f"--dataset {name} does not exist; {remedy}")
     if path.is_dir():
         return data.load_folder(path)
@@ -243,3 +257,8 @@ def listing(names: Sequence[str]) -> str:
     if len(names) > LISTED_NAMES:
         return f"{shown}, ..."
     return shown
+
+
+# ---- Kept for programs written against a release
+
+NAMED = tuple(LOADERS)

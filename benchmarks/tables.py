@@ -25,10 +25,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import baselines
 import flags
 import prepare
+import presets
 import train
 from data import Dataset
 
-BASES = ["dividemix", "promix", "anne"]
+PAPER_BASES = ["dividemix", "promix", "anne"]  # in the order of its tables
+BASES = PAPER_BASES + [name for name in presets.BASES if name not in PAPER_BASES]
 METHODS = [method for method in flags.METHODS if method != "retina"] + BASES
 # What may follow a base learner's name, and the flag that it sets.
 OPTIONS = {
@@ -282,7 +284,9 @@ def accuracy_table(args: argparse.Namespace, extra: list[str], changed: dict[str
     """Run, print and plot each block of the table in turn."""
     usual_methods = ["dividemix+biased", "dividemix"] if args.table == "table10" else METHODS
     blocks = choose_blocks(args.table, changed.get("noise"))
-    has_other_labels = any(name in changed for name in ("noise", "labels", "variant"))
+    has_other_labels = any(name in changed for name in ("labels", "variant"))
+    if args.table != "cifar100" and "noise" in changed:  # there, it only chooses a block
+        has_other_labels = True
     figure = Figure((6.5 * len(blocks), 4), layout="constrained")
     (plots,) = figure.subplots(1, len(blocks), squeeze=False)
 
@@ -331,7 +335,7 @@ def main() -> None:
     if args.table != "table3":
         accuracy_table(args, extra, changed)
     elif args.list:
-        print(shlex.join([sys.executable, __file__, "table3", *extra]))
+        print(shlex.join([sys.executable, __file__, "table3", f"--seeds={args.seeds}", *extra]))
     else:
         noise_table(extra, args.seeds)
 
