@@ -340,9 +340,7 @@ LEVELS_16_BIT_PER_8_BIT = 257  # 65,535 / 255
 def load_folder(root: Path) -> Dataset:
     """Every image under `root`. train/<class>/ gives true labels, and test/<class>/ a test set."""
     names = list_images(root)
-    folders = [class_folder(name) for name in names]
-    if len(set(folders) - {None}) == 1:  # such as train/images/: one folder is no classification
-        folders = [None] * len(names)
+    folders = class_folders(names)
 
     # Letter case does not separate classes.
     spelling = {folder.casefold(): folder for folder in folders if folder}
@@ -354,6 +352,21 @@ def load_folder(root: Path) -> Dataset:
     is_under_test = torch.tensor([name.lower().startswith("test/") for name in names])
     is_test = is_under_test & (items.y != NO_LABEL)
     return Dataset(items[~is_test], items[is_test], classes)
+
+
+def class_folders(names: list[str]) -> list[str | None]:
+    """Each path's class, if it has one.
+
+    A lone folder, such as train/images/, is no class, unless the other part has it among several.
+    """
+    parts = [name.split("/")[0].lower() for name in names]
+    folders = [class_folder(name) for name in names]
+    found: dict[str, set[str]] = {"train": set(), "test": set()}
+    for part, folder in zip(parts, folders, strict=True):
+        if folder:
+            found[part].add(folder.casefold())
+    classes = {key for keys in found.values() if len(keys) > 1 for key in keys}
+    return [folder if folder and folder.casefold() in classes else None for folder in folders]
 
 
 def class_folder(name: str) -> str | None:

@@ -4,11 +4,14 @@ Each comes as plain functions of tensors, for any training loop, and as an `Obje
 does its own batching. One epoch of a student is:
 
     for terms in objective(student, teacher, split, weak, strong, epoch):
-        sum(terms.values()).backward()  # then the optimiser's step
+        optimizer.zero_grad()  # it holds the student's parameters, and the objective's extra heads
+        sum(terms.values()).backward()
+        optimizer.step()
 
-    terms             line 13's terms, already weighted: "clean", "noisy" and "reg"
+    terms             line 13's terms, already weighted: "clean", "noisy" and, in DivideMix, "reg"
     student, teacher  networks: inputs -> (features, logits)
-    split             (clean, labels, weight), each (N,), from line 12
+    split             (clean, labels, weight), each (N,), from line 12. An item without an answer
+                      is among the noisy ones.
     weak, strong      views: a list of index batches -> their augmented inputs, batch by batch.
                       A view gets the whole list so that it can augment many batches at once.
     epoch             0 for the first epoch after warm-up
@@ -59,6 +62,7 @@ def batches(index: Tensor, size: int) -> tuple[Tensor, ...]:
 # ---- Parts that the objectives share
 
 MIXUP_ALPHA = 4  # in all three authors' code
+SHARPENING_POWER = 2  # DivideMix's and ProMix's temperature of 0.5
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -68,8 +72,8 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 def sharpen(p: Tensor) -> Tensor:
     """p^2, renormalised: the same favourite class, with more confidence."""
-    squared = p**2
-    return squared / squared.sum(1, keepdim=True)
+    raised = p**SHARPENING_POWER
+    return raised / raised.sum(1, keepdim=True)
 
 
 def mixup(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -145,7 +149,8 @@ def dividemix_loss(
 ) -> dict[str, Tensor]:
     """CE on the first `clean` rows, and lambda_u times the mean squared error of p on the rest.
 
-    reg = KL(prior || the batch's mean p) keeps the network from giving all items one class.
+    reg = KL(prior || the batch's mean p) keeps the network from giving all items one class. Its
+    weight, line 13's lambda_r, is 1.
     """
     p = logits.softmax(1)  # (B, C)
     squared_error = (p[clean:] - targets[clean:]) ** 2
@@ -178,7 +183,8 @@ class DivideMix(Objective):
         self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int
     ) -> Steps:
         is_clean, labels, weight = split
-        clean_batches = batches(where(is_clean), max(2, self.batch_size // 2))
+        clean_per_batch = max(2, self.batch_size // 2)  # the other half is for noisy items
+        clean_batches = batches(where(is_clean), clean_per_batch)
         steps = len(clean_batches)
         noisy_items = draw(where(~is_clean), count=sum(map(len, clean_batches)))
         noisy_batches = noisy_items.tensor_split(steps)
@@ -257,8 +263,8 @@ def promix_loss(
 ) -> Tensor:
     """CE(first view) + g * sum(CE(other view)), where each view has its logits and targets.
 
-    Each CE is on logits + shift. A `shift` (C,) of k log pi supplies the class bias pi from
-    outside, so that the network need not learn it.
+    g is the weight of the other views. Each CE is on logits + shift. A `shift` (C,) of k log pi
+    supplies the class bias pi from outside, at strength k, so that the network need not learn it.
     """
     first, *others = [
         cross_entropy(view + shift, target) for view, target in zip(logits, targets, strict=True)
@@ -271,6 +277,7 @@ class ProMix(Objective):
 
     The network's own head and an auxiliary one both learn the clean rows, in four views. The
     noisy rows take the main head's guesses as targets, and only the auxiliary head learns those.
+    That noisy term ends a sixth of the way through a run: see `ramps`.
     """
 
     pi: Tensor  # (2, C): moving averages of the prediction, on clean rows and on noisy rows
@@ -294,8 +301,9 @@ class ProMix(Objective):
         is_clean, labels, _ = split
         steps = math.ceil(len(labels) / self.batch_size)
         clean_batches, rows = self.mixed_batches(is_clean, steps)
-        paper_steps = PROMIX_TAUGHT_EPOCHS * PROMIX_STEPS_PER_EPOCH
-        pi_rate = min(1.0, PI_RATE * paper_steps / (self.epochs * steps))
+        # A run of fewer steps than the authors' moves pi faster, so that pi gets as far.
+        authors_steps = PROMIX_TAUGHT_EPOCHS * PROMIX_STEPS_PER_EPOCH
+        pi_rate = min(1.0, PI_RATE * authors_steps / (self.epochs * steps))
 
         served = zip(clean_batches, weak(rows), strong(rows), strict=True)
         for step, (clean, x_weak, x_strong) in enumerate(served):
@@ -314,7 +322,9 @@ class ProMix(Objective):
             *main_clean, main_noisy_weak, _ = logits.split(sizes)
             *aux_clean, aux_noisy_weak, aux_noisy_strong = self.auxiliary(features).split(sizes)
 
-            clean_shift, noisy_shift = self.k * self.pi.clamp_min(TINY).log()  # each (C,)
+            # A loss adds the bias to the logits. A guess subtracts it, to favour no class.
+            shifts = self.k * self.pi.clamp_min(TINY).log()  # (2, C)
+            clean_shift, noisy_shift = shifts
             guess = sharpen((main_noisy_weak.detach() - noisy_shift).softmax(1))
             self.update_pi(main_clean[0], main_noisy_weak, pi_rate)
 
@@ -345,7 +355,7 @@ class ProMix(Objective):
             self.pi[1].lerp_(noisy_logits.softmax(1).mean(0), rate)
 
     def ramps(self, paper_epoch: float) -> tuple[float, float]:
-        """The weights of the extra views and of the guesses, at this epoch of the authors' 600."""
+        """The weights of the extra views and of the guesses, at this epoch of ProMix's own 600."""
         view_weight = min(1.0, paper_epoch / VIEW_RAMP_EPOCHS)
         if paper_epoch >= GUESS_RAMP_EPOCHS:  # the authors stop guessing once the ramp ends
             return view_weight, 0.0
@@ -386,6 +396,8 @@ class ANNE(Objective):
 
     clean = CE on the mixup of two strong views of the drawn items
     noisy = -cos(predictor(projector(strong view's features)), projector(weak view's features))
+
+    The second term needs no label, so it covers every item, the clean ones too.
     """
 
     def __init__(

@@ -165,7 +165,10 @@ IMAGENET_DEVIATION = [0.229, 0.224, 0.225]
 
 
 def dinov2(device: torch.device) -> Callable[[Tensor], Tensor]:
-    """DINOv2 (Oquab et al. 2024): uint8 images N x 3 x H x W -> features N x 384, on the CPU."""
+    """DINOv2 (Oquab et al. 2024): uint8 images N x 3 x H x W -> features N x 384.
+
+    The model runs on `device`, and the features come back on the CPU.
+    """
     try:
         from transformers import AutoModel
     except ImportError:

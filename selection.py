@@ -1,6 +1,6 @@
 """Who teaches whom, and which of a student's labels the teacher trusts. Works when copied alone.
 
-There are N items, C classes and M networks.
+There are N items, C classes and M networks. In the paper each annotator has one network.
 
     labels    (N,)     a student's class for each item, or -1 for no answer
     probs     (N, C)   the teacher's probabilities, from eval mode
@@ -29,7 +29,7 @@ LEAST_ODDS = 1e-6  # so that any network can be drawn
 def sample_students(count: int, skill: Tensor | None = None) -> list[int]:
     """Line 10: every network once, in random order.
 
-    Given `skill` (M,), the next student is drawn in proportion to 1 - skill.
+    Given `skill` (M,) from `peer_skill`, the next student is drawn in proportion to 1 - skill.
     """
     odds = torch.ones(count) if skill is None else (1 - skill).clamp_min(LEAST_ODDS)
     return torch.multinomial(odds, count, replacement=False).tolist()
@@ -112,7 +112,7 @@ def gmm_split(probs: Tensor, labels: Tensor) -> Split:
     answered = _answered(probs, labels)
     loss = label_loss(probs[answered], labels[answered])
     weight = torch.zeros(len(labels), device=labels.device)
-    if loss.min() == loss.max():  # nothing tells the labels apart
+    if loss.min() == loss.max():  # nothing tells the labels apart: select none, and see `_split`
         return _split(weight > 0.5, labels, weight)
     loss = (loss - loss.min()) / (loss.max() - loss.min())
     values = loss.detach().double().cpu().numpy()[:, None]  # (A, 1), for the A answered items
@@ -218,7 +218,7 @@ K_MIN = 40
 MOST_NEIGHBOURS = 200
 RADIUS_STEPS = 100  # the cosine radius moves in steps of 1 / 100
 OTSU_BINS = 1000
-SMALLEST_CLASS = 5  # a class of fewer items is all clean
+SMALLEST_CLASS = 5  # a class of fewer items passes step 3 whole
 EIGEN_TOLERANCE = 1e-6
 EIGEN_EXTRA_VARIANCE = 1e-6
 
@@ -348,10 +348,12 @@ def upper_posterior(
 ) -> Tensor:
     """Fit two Gaussians to each group's values. Return each value's posterior for the upper one.
 
-    `values` and `groups` are (A,), for G groups. A group of equal values gets 0.5.
+    `values` and `groups` are (A,), for G groups. A group of equal values has no upper part, and
+    gets 0.5.
 
-    This is `gmm_split`'s mixture, fitted to all groups at once. For 100 classes, a loop over
-    scikit-learn's took 6 times as long with 50,000 items, and 21 times with 10,000.
+    The model is the same as in `gmm_split`, with other settings, and fitted to all groups at once.
+    For 100 classes, a loop over scikit-learn's took 6 times as long with 50,000 items, and 21
+    times with 10,000.
     """
     x = values.double()[:, None]  # (A, 1)
     everyone = torch.ones_like(x)
@@ -513,8 +515,8 @@ def estimate_noise(answers: Tensor, classes: int, *, each: bool = False) -> Tens
     """Error rates from agreement: (1,) for the crowd, or (M,) for `each` annotator.
 
     Annotators of accuracy a and b agree on ab + (1 - a)(1 - b) / (C - 1) of their common items.
-    Call an accuracy "skill" on a scale where chance is 0 and certainty is 1. On that scale their
-    agreement is the product of their skills. Returns None if no item has two answers.
+    An annotator's "skill" is their accuracy on a scale where chance is 0 and certainty is 1. On
+    that scale, agreement is the product of two skills. Returns None if no item has two answers.
     """
     overall = agreement(answers)
     if overall is None:
@@ -528,7 +530,10 @@ def estimate_noise(answers: Tensor, classes: int, *, each: bool = False) -> Tens
 
 
 def _skill_of_each(answers: Tensor, chance: float, start: Tensor) -> Tensor:
-    """The skills (M,) whose products best fit the agreement of each pair, by least squares."""
+    """The skills (M,) whose products best fit the agreement of each pair, by least squares.
+
+    With the others' held still, the best for i is sum_j(above_chance s_j) / sum_j(common s_j^2).
+    """
     labels = columns(answers, int(answers[:, 0].max()) + 1).cpu()  # (N, M)
     first = labels[:, :, None]
     second = labels[:, None, :]
@@ -538,10 +543,11 @@ def _skill_of_each(answers: Tensor, chance: float, start: Tensor) -> Tensor:
     agreed = (both_answered & (first == second)).sum(0)
     above_chance = (agreed - chance * common) / (1 - chance)  # common * skill * skill, ideally
 
-    # Two annotators cannot be told apart. Half steps from one shared value leave them equal.
+    # With only two annotators, nothing says which is better. Half steps from one shared value
+    # leave them equal.
     skill = start.expand(labels.shape[1])
     for _ in range(SKILL_ROUNDS):
-        best_fit = above_chance @ skill / (common @ skill**2).clamp_min(1e-9)
+        best_fit = above_chance @ skill / (common @ skill**2).clamp_min(TINY)
         skill = ((skill + best_fit) / 2).clamp(LEAST_SKILL, 1)
     return skill
 

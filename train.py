@@ -33,7 +33,8 @@ from engine import Inputs, Learner, Lesson
 from models import Network
 from progress import Progress
 
-# epoch -> (N, M), a column of labels for each network. Only a crowd's differ between epochs.
+# epoch -> (N, M), a column of labels for each network. In the paper these are M annotators' own.
+# A crowd, of many people with few answers each, shares the networks: see `selection.deal`.
 Labels = Callable[[int], Tensor]
 # (teacher, student, the student's labels, the student's number, epoch) -> the teacher's verdict
 Select = Callable[[Learner, Learner, Tensor, int, int], selection.Split]
@@ -55,7 +56,9 @@ def retina(
     """Algorithm 1, with its line numbers in the comments. Yields after each epoch.
 
     A learner is a network with its objective and optimiser. The caller has made M of them (line
-    6), and they hold the result (line 15).
+    6), and they hold the result (line 15). `steps` is lazy: it computes a batch's loss when `fit`
+    asks for it, and `fit` then takes an optimiser step. Outside `fit` a network is in eval mode.
+    A `Lesson` only records what happened, for the log.
     """
     networks = len(learners)
     weak = learners[0].inputs.weak  # two ways to augment the inputs, which all learners share
@@ -105,13 +108,17 @@ def sample_selection(
     m: int,
     epoch: int,
 ) -> selection.Split:
-    """Line 12: the chosen base learner's split of `z`, the labels of student number m."""
+    """Line 12: the chosen base learner's split of `z`, the labels of student number m.
+
+    It calls `gmm_split` (DivideMix), `promix_split` or `anne_split` in selection.py, on
+    `teacher.scores()`: the teacher's features and probabilities for all N items.
+    """
     pairing = presets.Pairing(teacher, student, z, m, epoch, shares)
     return presets.BASES[args.base].split(args, pairing)
 
 
 def objective(args: Namespace, shares: Tensor | None, net: Network) -> losses.Objective:
-    """Line 13: the chosen base learner's loss, for one network."""
+    """Line 13, for one network: `losses.DivideMix`, `losses.ProMix` or `losses.ANNE`."""
     return presets.BASES[args.base].objective(args, net, shares)
 
 
@@ -212,6 +219,7 @@ def load(args: Namespace) -> Dataset:
     flags.add_missing(args)
     presets.apply_dataset(args)
     rates = prepare.noise_rates(args.noise, args.annotators) if args.noise else []
+    # dopanim's authors fix which answers are kept, so --seed must not choose them.
     seed = args.variant_seed if args.dataset == "dopanim" else args.seed
     dataset = prepare.load(args.dataset, args.data_dir, args.annotators, args.variant, seed)
 
@@ -220,7 +228,8 @@ def load(args: Namespace) -> Dataset:
     if rates:
         dataset = prepare.synthesise(dataset, rates, args.seed)
     elif args.annotators and args.dataset in ("dopanim", "flickr_ldl") and not args.labels:
-        presets.defaults(args, models=max(2, args.annotators))  # it counts answers per image
+        # There --annotators counts answers per image. Each gets a network, and teaching takes two.
+        presets.defaults(args, models=max(2, args.annotators))
     elif args.annotators:
         dataset = prepare.first_annotators(dataset, args.annotators)
 
@@ -249,7 +258,10 @@ def load_and_resolve(args: Namespace) -> tuple[Dataset, Tensor, Dataset]:
 
 
 def find_run(args: Namespace, given: set[str]) -> Path | None:
-    """The folder under results/ that --resume means, when no --out names one."""
+    """The folder under results/ that --resume means, when no --out names one.
+
+    Of several with this command's name, it is the one whose data and settings are closest.
+    """
     fresh = flags.complete(args)
     presets.apply_dataset(fresh)
     folders = runs.namesakes(vars(fresh))

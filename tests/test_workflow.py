@@ -82,6 +82,15 @@ def test_a_folder_with_a_loop_a_run_and_no_classes():
     assert (len(dataset.train), len(dataset.test), dataset.classes) == (36, 0, [])
 
 
+@pytest.mark.parametrize(("lone", "sorted_"), [("train", "test"), ("test", "train")])
+def test_a_lone_folder_is_no_class_beside_a_part_that_has_classes(lone, sorted_):
+    for number, folder in enumerate([f"{lone}/images", f"{sorted_}/cat", f"{sorted_}/dog"]):
+        picture(Path(f"photos/{folder}/{number}.png"), number)
+    dataset = data.load_folder(Path("photos"))
+    assert dataset.classes == ["cat", "dog"]
+    assert sorted([*dataset.train.y.tolist(), *dataset.test.y.tolist()]) == [-1, 0, 1]
+
+
 def test_stray_files_are_skipped_and_a_corrupt_image_is_named(capsys, stand_in_dino):
     photos()
     for name in (".DS_Store", "._1.png", "notes.txt"):
