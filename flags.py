@@ -170,6 +170,8 @@ def is_a_layout(columns: Sequence[str]) -> bool:
 
 PATHS = ("data_dir", "test_labels")
 NOT_INHERITED = ("device", "out", "resume")
+# With another value of one of these, a resumed run is another experiment than the command reads as.
+NOTED_IF_INHERITED = ("published", "selection", "variant", "holdout", "limit")
 
 
 def unset() -> dict[str, Any]:
@@ -201,13 +203,18 @@ def inherit(args: argparse.Namespace, config: dict[str, Any], given: set[str]) -
     if "noise" in given:
         kept |= {"labels", "columns"}
 
-    for name in unset().keys() & config.keys() - kept:
+    unexpected = []
+    for name in sorted(unset().keys() & config.keys() - kept):
         value = config[name]
+        if name in NOTED_IF_INHERITED and value != getattr(args, name):
+            unexpected.append(f"{name.replace('_', '-')} {value}")
         if value is not None and name in PATHS:
             value = Path(value)
         if value is not None and name == "labels":
             value = [Path(path) for path in value]
         setattr(args, name, value)
+    if unexpected:
+        print(f"note: this run keeps its own settings: {', '.join(unexpected)}")
 
 
 def check_annotator_lr(args: argparse.Namespace) -> None:

@@ -17,6 +17,11 @@ class Network(nn.Module):
     `input_size` numbers.
     """
 
+    # Options for speed. They reach the backbone alone: heads and losses stay in float32.
+    autocast = False
+    autocast_type = torch.bfloat16
+    compiled = False
+
     def __init__(self, backbone: str, classes: int, input_size: int = 0) -> None:
         super().__init__()
         if backbone not in BACKBONES:
@@ -27,11 +32,6 @@ class Network(nn.Module):
         self.classes = classes
         self.dropout = nn.Dropout(kind.dropout)
         self.head = nn.Linear(kind.width, classes)
-
-        # Options for speed. They reach the backbone alone: heads and losses stay in float32.
-        self.autocast = False
-        self.autocast_type = torch.bfloat16
-        self.compiled = False
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(x.device.type, self.autocast_type, enabled=self.autocast):

@@ -138,7 +138,8 @@ def dividemix_split(args: Namespace, pairing: Pairing) -> selection.Split:
 
 def dividemix_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
     epochs = taught_epochs(args)
-    return losses.DivideMix(net.classes, args.batch_size, epochs, args.lambda_u, prior=shares)
+    classes = net.head.out_features
+    return losses.DivideMix(classes, args.batch_size, epochs, args.lambda_u, prior=shares)
 
 
 def dividemix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
@@ -182,7 +183,7 @@ def label_accuracy(args: Namespace, pairing: Pairing) -> float:
 
 def promix_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
     epochs = taught_epochs(args)
-    return losses.ProMix(net.width, net.classes, args.batch_size, epochs, args.lambda_u)
+    return losses.ProMix(net.width, net.head.out_features, args.batch_size, epochs, args.lambda_u)
 
 
 def promix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
@@ -219,7 +220,7 @@ def anne_split(args: Namespace, pairing: Pairing) -> selection.Split:
 
 def anne_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
     epochs = taught_epochs(args)
-    return losses.ANNE(net.width, net.classes, args.batch_size, epochs, args.lambda_u)
+    return losses.ANNE(net.width, net.head.out_features, args.batch_size, epochs, args.lambda_u)
 
 
 def anne_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:

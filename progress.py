@@ -33,7 +33,7 @@ class Progress:
 
         self.refresh_every = TERMINAL_REFRESH if sys.stderr.isatty() else LOG_REFRESH
         self.refreshed = time.monotonic()
-        layout = "{percentage:3.0f}%|{bar:20}| {elapsed}, {desc}"
+        layout = "{percentage:3.0f}%|{bar:10}| {elapsed}, {desc}"
         self.bar = tqdm(desc=self.text(), total=self.epochs, initial=self.epoch, bar_format=layout)
         for number, learner in enumerate(learners):
             learner.on_step = partial(self.step, number)
@@ -80,8 +80,8 @@ class Progress:
         seconds = self.seconds_left()
         if seconds is not None and self.epoch < self.epochs:
             left = tqdm.format_interval(seconds)
-            if self.epoch < self.warmup < self.epochs:
-                parts.append(f"over {left} left: teaching is slower")
+            if self.epoch < self.warmup < self.epochs:  # teaching will be slower
+                parts.append(f"warm-up, over {left} left")
             else:
                 parts.append(f"about {left} left")
         return ", ".join(parts)

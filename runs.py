@@ -43,8 +43,9 @@ CHECKPOINT_SECONDS = 120  # between two writes, at least
 HISTOGRAM_BINS = 40
 
 # What a resumed run may change: where its files lie, and what it runs on.
-MAY_CHANGE = {"dataset", "labels", "test_labels", "columns", "data_dir", "out", "resume"}
-MAY_CHANGE |= {"device", "precision", "compile", "versions"}
+PLACES = {"dataset", "labels", "test_labels", "columns", "data_dir"}
+SPEED = {"precision", "compile"}
+MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions"}
 
 
 # ---- Settings
@@ -59,7 +60,13 @@ def read_config(folder: Path) -> dict[str, Any]:
     if not isinstance(config, dict) or not {"format", "data"} <= set(config):
         return {}
     # A run that lacks one of these settings behaved as this value does.
-    return {"published": False, "variant_seed": config.get("seed")} | config
+    implied = {
+        "published": False,
+        "variant_seed": config.get("seed"),
+        "precision": "auto",
+        "compile": False,
+    }
+    return implied | config
 
 
 def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
@@ -85,10 +92,21 @@ def changed_data(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """What keeps the run with the `old` config from going on with the `new` one, in words."""
-    changes = [f"the {part} differ" for part in changed_data(old, new)]
+    changes = []
+    if "data" in new:
+        changes = [f"the {part} differ" for part in changed_data(old, new)]
     for name in changed_settings(old, new):
         changes.append(f"{name.replace('_', '-')} was {old[name]}, now {new[name]}")
     return changes
+
+
+def check_unchanged(folder: Path, config: dict[str, Any]) -> None:
+    """Refuse to go on with the folder's run, if any, under the settings or data in `config`."""
+    old = read_config(folder)
+    changes = differences(old, config) if old else []
+    if changes:
+        remedy = "Repeat its command or change --out"
+        raise ValueError(f"cannot resume {folder}: {'; '.join(changes)}. {remedy}")
 
 
 # ---- Which folder
@@ -125,10 +143,12 @@ def namesakes(config: dict[str, Any]) -> list[Path]:
 def closest(folders: Sequence[Path], config: dict[str, Any], given: set[str]) -> Path:
     """The first of the runs that is most like `config`: in `given` flags, data, then the rest."""
 
-    def distance(folder: Path) -> tuple[int, int, int]:
+    def distance(folder: Path) -> tuple[int, ...]:
         old = read_config(folder)
         settings = changed_settings(old, config)
-        return len(given.intersection(settings)), len(changed_data(old, config)), len(settings)
+        speed = [name for name in SPEED if old[name] != config.get(name)]
+        differences = [given.intersection(settings), changed_data(old, config), settings, speed]
+        return tuple(len(names) for names in differences)
 
     return min(folders, key=distance)
 
@@ -256,6 +276,7 @@ class Run:
         self.started = time.monotonic() - seconds_so_far
         self._unwritten: dict[str, Any] | None = None  # the last finished epoch's checkpoint
         self._written_at = -math.inf  # so that a full disk shows in the first epoch
+        self._saves_on_exit = False
 
         state = f", with {len(self.history)} epochs done" if config["resume"] else ""
         print(f"run folder  {self.folder}{state}", flush=True)
@@ -267,10 +288,10 @@ class Run:
             self.folder.mkdir(parents=True, exist_ok=True)
             files.write_json(self.folder / "config.json", config | origin)
             return
-        changes = "; ".join(differences(old, config))
-        if changes:
-            remedy = "Repeat its command or change --out"
-            raise ValueError(f"cannot resume {self.folder}: {changes}. {remedy}")
+        check_unchanged(self.folder, config)
+        if not self.is_finished():  # the next resume starts from where the files lie now
+            latest = {name: config[name] for name in (PLACES | SPEED) & config.keys()}
+            files.write_json(self.folder / "config.json", old | latest)
 
     def is_finished(self) -> bool:
         return (self.folder / "summary.json").exists()
@@ -312,10 +333,10 @@ class Run:
             }
         )
 
-    def remember(
+    def save(
         self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]
     ) -> None:
-        """Copy a finished epoch in memory. Writing costs more, so that waits for a timer."""
+        """Keep a finished epoch. Within `saving_on_exit` it waits in memory for a timer."""
         device = learners[0].inputs.device
         random = {"cpu": torch.get_rng_state()}
         if device.type == "cuda":
@@ -330,11 +351,12 @@ class Run:
             "history": list(self.history),
             "histogram": self.histogram,
         }
-        if time.monotonic() - self._written_at >= CHECKPOINT_SECONDS:
+        is_due = time.monotonic() - self._written_at >= CHECKPOINT_SECONDS
+        if is_due or not self._saves_on_exit:
             self.write()
 
     def write(self) -> None:
-        """Write the remembered epoch's checkpoint, and the log up to that same epoch."""
+        """Write the waiting epoch's checkpoint, and the log up to that same epoch."""
         if self._unwritten is None:
             return
         checkpoint = io.BytesIO()
@@ -352,21 +374,16 @@ class Run:
     def saving_on_exit(self) -> Iterator[None]:
         """Write the last finished epoch, however the block ends. SIGTERM acts as Ctrl-C does."""
         with handling(signal.SIGTERM, signal.default_int_handler):
+            self._saves_on_exit = True
             try:
                 yield
             finally:  # a second signal must not cut this write short
+                self._saves_on_exit = False
                 with (
                     handling(signal.SIGTERM, signal.SIG_IGN),
                     handling(signal.SIGINT, signal.SIG_IGN),
                 ):
                     self.write()
-
-    def save(
-        self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]
-    ) -> None:
-        """Write the present state at once."""
-        self.remember(learners, classes, preprocessing)
-        self.write()
 
     def write_metrics(self) -> None:
         files.replace_file(self.folder / "metrics.jsonl", json_lines(self.history))

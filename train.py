@@ -6,6 +6,7 @@ this is a demonstration on digits.
 
 import contextlib
 import io
+import signal
 import sys
 import warnings
 from argparse import Namespace
@@ -161,6 +162,7 @@ def train(args: Namespace) -> dict[str, Any]:
         args.out = args.out or find_run(args, given)
     if args.out:
         runs.check_free(args.out, args.resume)
+        runs.check_unchanged(args.out, {name: vars(args)[name] for name in given})
         flags.inherit(args, runs.read_config(args.out), given)
     flags.check_annotator_lr(args)
     flags.note_unused(args, given)
@@ -205,7 +207,7 @@ def train(args: Namespace) -> dict[str, Any]:
                 predicted = engine.predict(nets, test_inputs).argmax(1)
                 accuracy = report.percent(predicted == dataset.test.y)
             run.log(lessons, accuracy, dataset.train.y.to(device))
-            run.remember(learners, dataset.classes, preprocessing)
+            run.save(learners, dataset.classes, preprocessing)
             progress.end_epoch(accuracy)
 
     # The audit covers the held-out items too.
@@ -275,7 +277,8 @@ def find_run(args: Namespace, given: set[str]) -> Path | None:
 def main(argv: Sequence[str] | None = None) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        train(flags.parse(argv))
+        with runs.handling(signal.SIGTERM, signal.default_int_handler):  # as Ctrl-C
+            train(flags.parse(argv))
     except (ValueError, OSError) as error:
         flags.refuse(str(error))
     except FloatingPointError as error:

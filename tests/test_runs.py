@@ -90,7 +90,7 @@ def test_resume_names_what_differs(capsys):
 
 def test_resume_prefers_the_run_that_this_command_began():
     blobs(n=40)
-    for extra in ("", "--lr 0.1", "--batch-size 8"):
+    for extra in ("", "--lr 0.1", "--batch-size 8", "--precision bfloat16"):
         with stop_after(1):
             train.train(flags.parse(f"--dataset blobs.npz --epochs 2 {extra}".split()))
 
@@ -115,6 +115,20 @@ def test_a_resumed_run_keeps_its_settings_when_defaults_move(monkeypatch, capsys
     run("--resume")
     assert same_weights("run", "unbroken")
     assert "ignores" not in capsys.readouterr().out
+
+
+def test_a_resume_says_what_it_inherits_and_records_what_it_changes(capsys):
+    blobs(n=40)
+    with stop_after(1):
+        run("--dataset blobs.npz --selection biased --epochs 4 --warmup 3")
+    assert "epochs was 4, now 2" in refusal(capsys, "--out run --resume --epochs 2")
+    os.rename("blobs.npz", "moved.npz")
+    with stop_after(2):
+        run("--resume --dataset moved.npz --precision bfloat16")
+    capsys.readouterr()
+    run("--resume")
+    output = capsys.readouterr().out
+    assert "keeps its own settings: selection biased" in output and "in bfloat16" in output
 
 
 def test_a_run_keeps_its_synthetic_answers_on_another_processor(monkeypatch, capsys):
@@ -178,6 +192,12 @@ def test_a_signal_in_mid_epoch_saves_the_last_finished_one(name, monkeypatch):
     assert same_weights("run", "unbroken")
 
 
+def test_sigterm_before_the_first_epoch_ends_in_one_line(monkeypatch):
+    monkeypatch.setattr(train, "build", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="--resume"):
+        train.main(["--limit=50"])
+
+
 def test_the_time_left_follows_the_pace_of_teaching(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
@@ -191,7 +211,7 @@ def test_the_time_left_follows_the_pace_of_teaching(monkeypatch):
     with progress.Progress(learners, range(12), warmup=1) as bar:
         clock[0] += 500  # compiling
         work(learners[0], 5)
-        assert bar.text() == "epoch 1/12, over 01:55 left: teaching is slower"
+        assert bar.text() == "epoch 1/12, warm-up, over 01:55 left"
         work(learners[1], 5)
         bar.end_epoch(12.5)
         assert bar.text() == "epoch 2/12, test 12.5%"
