@@ -333,7 +333,7 @@ IMAGE_NAME = re.compile(
     r"[^.].*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[pg]m)", re.IGNORECASE | re.DOTALL
 )
 NOT_UTF8 = re.compile("[\ud800-\udfff]")  # Python's stand-ins for bytes that it could not decode
-RUN_PICTURES = {"curves.png", "review.png"}
+RUN_PICTURES = {"curves.png", "confusions.png", "review.png"}
 LEVELS_16_BIT_PER_8_BIT = 257  # 65,535 / 255
 
 

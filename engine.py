@@ -115,12 +115,14 @@ def place(net: Network, device: torch.device, precision: str = "auto") -> Networ
 
 
 @torch.no_grad()
-def full_pass(net: nn.Module, inputs: Inputs) -> Scores:
-    """A network's features and probabilities for every item, in eval mode and unaugmented."""
+def full_pass(net: nn.Module, inputs: Inputs, rows: Tensor | None = None) -> Scores:
+    """A network's features and probabilities for all items or `rows`: eval mode, unaugmented."""
     net.eval()
     block = GPU_PASS_BLOCK if inputs.device.type == "cuda" else CPU_PASS_BLOCK
     batch_size = max(8, block // inputs.x[0].numel())
-    batches = torch.arange(len(inputs), device=inputs.x.device).split(batch_size)
+    if rows is None:
+        rows = torch.arange(len(inputs))
+    batches = rows.to(inputs.x.device).split(batch_size)
     outputs = [net(x) for x in inputs.plain(batches)]
     features = torch.cat([features for features, _ in outputs])
     logits = torch.cat([logits for _, logits in outputs])

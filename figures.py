@@ -1,4 +1,4 @@
-"""A run's two pictures: curves.png and review.png."""
+"""A run's pictures: curves.png, confusions.png and review.png."""
 
 import io
 import math
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -20,6 +21,10 @@ from encode import pixels
 from files import replace_file
 
 DOTS_PER_INCH = 110
+
+WORST_ANNOTATORS = 3
+MOST_CLASSES_SHOWN = 12
+NAME_WIDTH = 16  # characters
 
 REVIEW_COLUMNS = 6
 REVIEW_IMAGE_SIZE = 192  # pixels a side
@@ -111,6 +116,51 @@ def plot_last_split(plot: Axes, histogram: dict[str, Any]) -> None:
     plot.set_ylabel("answers")
 
 
+# ---- confusions.png
+
+
+def confusions(path: Path, dataset: Dataset, result: Audit) -> None:
+    """The estimated confusion matrices of the annotators who do the most harm."""
+    _, annotator, _ = dataset.answers.unbind(1)
+    # By accuracy alone, the worst would be whoever gave three unlucky answers.
+    excess_mistakes = annotator.bincount(weights=result.p_correct.mean() - result.p_correct)  # (M,)
+    worst = excess_mistakes.argsort(descending=True, stable=True)[:WORST_ANNOTATORS].tolist()
+    figure = Figure(figsize=(1 + 4 * len(worst), 4.8), layout="constrained")
+    figure.suptitle("The annotators with the most mistakes beyond the crowd's rate")
+    (plots,) = figure.subplots(1, len(worst), squeeze=False)
+
+    for plot, number in zip(plots, worst, strict=True):
+        item, _, label = dataset.answers[annotator == number].unbind(1)
+        counts = torch.zeros(len(dataset.classes), len(dataset.classes))
+        counts = counts.index_add_(0, label, result.posterior[item]).T  # [likely class, answer]
+        plot_confusion(plot, counts, dataset.classes)
+        name = shorten(dataset.annotators[number])
+        title = f"{name}\n{result.accuracy[number]:.0%} right, of {len(item):,} answers"
+        plot.set_title(title, fontsize=10, parse_math=False)
+    save(figure, path)
+
+
+def plot_confusion(plot: Axes, counts: Tensor, classes: list[str]) -> None:
+    """Expected `counts` (C, C) as numbers, shaded by their share of the row."""
+    mistakes = counts.clone().fill_diagonal_(0)
+    involved = torch.maximum(mistakes.amax(0), mistakes.amax(1))  # (C,)
+    shown, _ = involved.argsort(descending=True, stable=True)[:MOST_CLASSES_SHOWN].sort()
+    shares = counts / counts.sum(1, keepdim=True).clamp_min(1)
+    shares = shares[shown][:, shown]
+    whole = counts[shown][:, shown].round().long()
+
+    plot.imshow(shares.numpy(), cmap="Blues", aspect="auto", vmin=0, vmax=1)
+    for row, column in whole.nonzero().tolist():
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        text = str(int(whole[row, column]))
+        plot.text(column, row, text, ha="center", va="center", fontsize=7, color=colour)
+    names = [shorten(classes[number], NAME_WIDTH) for number in shown.tolist()]
+    plot.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)
+    plot.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
+    part = "" if len(shown) == len(classes) else f" (the {len(shown)} most confused classes)"
+    plot.set(xlabel=f"answer{part}", ylabel="likely class")
+
+
 # ---- review.png
 
 
@@ -155,8 +205,8 @@ def caption(dataset: Dataset, item: int) -> str:
     return "\n".join(lines)
 
 
-def shorten(text: str) -> str:
+def shorten(text: str, width: int = CAPTION_WIDTH) -> str:
     """Keep the end, which holds the count or the file's own name."""
-    if len(text) <= CAPTION_WIDTH:
+    if len(text) <= width:
         return text
-    return "…" + text[-(CAPTION_WIDTH - 1) :]
+    return "…" + text[-(width - 1) :]

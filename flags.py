@@ -16,7 +16,7 @@ from prepare import LOADERS
 from presets import BASES
 
 PLAIN_BASELINES = ["ensemble", "majority", "majority-mix", "fds", "crowdlab"]
-METHODS = ["retina", *PLAIN_BASELINES, *CROWD_MODELS, "truth"]
+METHODS = ["retina", "crossfit", *PLAIN_BASELINES, *CROWD_MODELS, "truth"]
 
 
 # ---- Parsing
@@ -93,12 +93,13 @@ def add_method_flags(add: Group) -> None:
     add.choice("--selection", ["random", "biased", "self"], "how teachers are drawn", "random")
     networks = within(int, 2, 64)
     add.value("--models", networks, "deal the answers to this many networks (3 for a crowd)")
+    add.choice("--class-prior", ["uniform", "answers"], "even classes, or the answers' shares")
+    add.choice("--guessers", ["drop", "keep"], "annotators who do no better than guessing")
 
 
 def add_base_flags(add: Group) -> None:
     add.value("--lambda-u", within(float, 0), "weight of the noisy term")
     add.value("--noise-rate", within(float, 0, 0.99), "share of wrong answers, if you know it")
-    add.choice("--class-prior", ["uniform", "answers"], "DivideMix and ProMix: the class shares")
     add.value("--rho", within(float, 1e-6, 1), "ProMix: share of labels that small loss selects")
     add.value("--tau", SHARE, "ProMix: confidence that selects or guesses a label")
     add.choice("--anne-rule", ["published", "teacher"], "ANNE: the rule of its split")
@@ -187,7 +188,7 @@ def given(args: argparse.Namespace) -> set[str]:
 
 def complete(args: argparse.Namespace) -> argparse.Namespace:
     """A copy with every setting. A program may have made `args` before some flag existed."""
-    return argparse.Namespace(**unset() | vars(args))
+    return argparse.Namespace(**unset() | {"left_out": []} | vars(args))
 
 
 def add_missing(args: argparse.Namespace) -> None:
@@ -230,21 +231,23 @@ def note_unused(args: argparse.Namespace, names: set[str] | None = None) -> None
     args = complete(args)
     if names is None:
         names = given(args)
-    of_retina = {"base", "published", "selection", "lambda_u", "warmup", "models"}
+    of_retina = {"base", "published", "selection", "lambda_u", "warmup", "models", "guessers"}
     of_any_base = {name for base in BASES.values() for name in base.flags}
 
-    used = set()
+    used = {"class_prior"}  # by the audit, whatever the method
     if args.method == "retina":
-        used = of_retina | set(BASES[args.base].flags)
+        used |= of_retina | set(BASES[args.base].flags)
+    elif args.method == "crossfit":
+        used |= {"warmup", "guessers"}
     elif args.method == "ensemble":
-        used = {"models"}
+        used |= {"models"}
     elif args.method in CROWD_MODELS:
-        used = {"warmup"}
+        used |= {"warmup"}
 
     ignored = names & (of_retina | of_any_base) - used
     if ignored:
         print("note: this method ignores", spelled(ignored))
-    overriding = names & used & (of_any_base | {"lambda_u"})
+    overriding = names & used & (of_any_base | {"lambda_u", "class_prior", "guessers"})
     if args.published and overriding:
         print("note: --published leaves your own value of", spelled(overriding))
 

@@ -281,6 +281,7 @@ class ProMix(Objective):
     """
 
     pi: Tensor  # (2, C): moving averages of the prediction, on clean rows and on noisy rows
+    shares: Tensor | None  # (C,): ours, for classes that are not even
 
     def __init__(
         self,
@@ -289,11 +290,14 @@ class ProMix(Objective):
         batch_size: int,
         epochs: int,
         lambda_u: float = PROMIX_LAMBDA_U,
+        shares: Tensor | None = None,
     ) -> None:
         super().__init__(classes, batch_size, epochs, lambda_u)
+        self.register_buffer("shares", shares, persistent=False)
         self.auxiliary = nn.Linear(width, classes)
         self.k = 0.8 if classes <= FEW_CLASSES else 0.5  # the authors' strength of debiasing
-        self.register_buffer("pi", torch.ones(2, classes) / classes)
+        start = torch.ones(classes) / classes if shares is None else shares
+        self.register_buffer("pi", start.repeat(2, 1))
 
     def forward(
         self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int
@@ -323,7 +327,8 @@ class ProMix(Objective):
             *aux_clean, aux_noisy_weak, aux_noisy_strong = self.auxiliary(features).split(sizes)
 
             # A loss adds the bias to the logits. A guess subtracts it, to favour no class.
-            shifts = self.k * self.pi.clamp_min(TINY).log()  # (2, C)
+            bias = self.pi if self.shares is None else self.pi / self.shares
+            shifts = self.k * bias.clamp_min(TINY).log()  # (2, C)
             clean_shift, noisy_shift = shifts
             guess = sharpen((main_noisy_weak.detach() - noisy_shift).softmax(1))
             self.update_pi(main_clean[0], main_noisy_weak, pi_rate)
@@ -384,10 +389,14 @@ def projection_head(width: int) -> nn.Module:
     )
 
 
-def balanced_draw(index: Tensor, labels: Tensor, count: int) -> Tensor:
-    """`count` of the indices, with replacement, and with equal odds for each of their classes."""
+def balanced_draw(
+    index: Tensor, labels: Tensor, count: int, shares: Tensor | None = None
+) -> Tensor:
+    """`count` of the indices, with replacement. Classes have equal odds, or their `shares` (C,)."""
     y = labels[index]
     odds = 1 / y.bincount()[y]
+    if shares is not None:
+        odds = odds * shares[y]
     return index[torch.multinomial(odds, count, replacement=True)]
 
 
@@ -400,6 +409,8 @@ class ANNE(Objective):
     The second term needs no label, so it covers every item, the clean ones too.
     """
 
+    shares: Tensor | None  # (C,): ours, for classes that are not even
+
     def __init__(
         self,
         width: int,
@@ -407,8 +418,10 @@ class ANNE(Objective):
         batch_size: int,
         epochs: int,
         lambda_u: float = ANNE_LAMBDA_U,
+        shares: Tensor | None = None,
     ) -> None:
         super().__init__(classes, batch_size, epochs, lambda_u)
+        self.register_buffer("shares", shares, persistent=False)
         self.projector = projection_head(width)
         self.predictor = projection_head(PROJECTED_WIDTH)
 
@@ -417,7 +430,7 @@ class ANNE(Objective):
     ) -> Steps:
         is_clean, labels, _ = split
         rows = batches(torch.arange(len(labels), device=labels.device), self.batch_size)
-        drawn = balanced_draw(where(is_clean), labels, count=sum(map(len, rows)))
+        drawn = balanced_draw(where(is_clean), labels, sum(map(len, rows)), self.shares)
         clean_batches = [index.repeat(VIEWS) for index in drawn.tensor_split(len(rows))]
 
         served = zip(clean_batches, strong(clean_batches), weak(rows), strong(rows), strict=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+import crossfit
 import losses
 import selection
 from crowd_models import CROWD_MODELS
@@ -21,18 +22,17 @@ from models import Network
 
 # ---- Data sets and schedules
 
+# On the paper's data sets the base learners behave as in their authors' code.
+AS_PUBLISHED = {"anne_rule": "published", "class_prior": "uniform", "guessers": "keep"}
+CIFAR = {"backbone": "preact18-signed", "noise": "idn50"}
+
 DATASETS: dict[str, dict[str, Any]] = {
     "digits": {"noise": "idn50"},
-    "cifar100": {
-        "backbone": "preact18-signed",
-        "noise": "idn50",
-        "anne_rule": "published",
-        "class_prior": "uniform",
-    },
-    "cifar10": {"backbone": "preact18-signed", "noise": "idn50", "class_prior": "uniform"},
-    "dopanim": {"backbone": "dinov2", "anne_rule": "published"},
-    "flickr_ldl": {"backbone": "resnet18", "anne_rule": "published"},
-    "chaoyang": {"backbone": "resnet18", "anne_rule": "published"},
+    "cifar100": CIFAR | AS_PUBLISHED,
+    "cifar10": CIFAR | {"class_prior": "uniform"},
+    "dopanim": {"backbone": "dinov2"} | AS_PUBLISHED,
+    "flickr_ldl": {"backbone": "resnet18"} | AS_PUBLISHED,
+    "chaoyang": {"backbone": "resnet18"} | AS_PUBLISHED,
 }
 
 
@@ -159,12 +159,16 @@ def promix_split(args: Namespace, pairing: Pairing) -> selection.Split:
     student_probs = None
     if (args.epochs - pairing.epoch) / taught_epochs(args) <= GUESSING_SHARE:
         student_probs = pairing.student.scores().probs
+    rho = args.rho or label_accuracy(args, pairing)
+    shares = pairing.shares
+    if shares is not None:  # the quotas are for right labels
+        shares = selection.shares_without_errors(shares, rho)
     return selection.promix_split(
         pairing.teacher.scores().probs,
         pairing.labels,
-        rho=args.rho or label_accuracy(args, pairing),
+        rho=rho,
         tau=args.tau,
-        shares=pairing.shares,
+        shares=shares,
         student_probs=student_probs,
     )
 
@@ -183,7 +187,8 @@ def label_accuracy(args: Namespace, pairing: Pairing) -> float:
 
 def promix_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
     epochs = taught_epochs(args)
-    return losses.ProMix(net.width, net.head.out_features, args.batch_size, epochs, args.lambda_u)
+    classes = net.head.out_features
+    return losses.ProMix(net.width, classes, args.batch_size, epochs, args.lambda_u, shares)
 
 
 def promix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
@@ -215,12 +220,14 @@ def anne_split(args: Namespace, pairing: Pairing) -> selection.Split:
         gamma_e=args.gamma_e,
         k_min=args.k_min,
         rule=args.anne_rule,
+        shares=pairing.shares,
     )
 
 
 def anne_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
     epochs = taught_epochs(args)
-    return losses.ANNE(net.width, net.head.out_features, args.batch_size, epochs, args.lambda_u)
+    classes = net.head.out_features
+    return losses.ANNE(net.width, classes, args.batch_size, epochs, args.lambda_u, shares)
 
 
 def anne_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
@@ -244,13 +251,13 @@ BASES = {
         split=dividemix_split,
         objective=dividemix_objective,
         defaults=dividemix_defaults,
-        flags=("noise_rate", "class_prior"),
+        flags=("noise_rate",),
     ),
     "promix": Base(
         split=promix_split,
         objective=promix_objective,
         defaults=promix_defaults,
-        flags=("noise_rate", "class_prior", "rho", "tau"),
+        flags=("noise_rate", "rho", "tau"),
         schedules={TABLE_4: TABLE_4_PROMIX, TABLE_6: TABLE_6_PROMIX},
         lr_floor=1 / 1000,
         steady_batches=False,
@@ -260,6 +267,7 @@ BASES = {
 
 # ---- From flags to a value for every setting
 
+OUR_METHODS = ("retina", "crossfit")
 ASSUMED_NOISE = 0.5  # where it is neither given nor estimated
 CROWD_NETWORKS = 3
 SMALL_IMAGE_SIZE = 32
@@ -284,18 +292,33 @@ def apply_dataset(args: Namespace) -> None:
 
 def resolve(args: Namespace, dataset: Dataset) -> None:
     """Turn every remaining default into a value."""
-    vars(args).setdefault("published", False)  # a program may have made `args` without it
+    for name in ("published", "guessers"):  # a program may have made `args` without them
+        vars(args).setdefault(name, None)
     choose_backbone(args, dataset.train)
     check_size(args.method, len(dataset.annotators), len(dataset.classes))
     choose_schedule(args, len(dataset.train))
-    if not selection.has_own_networks(dataset.answers, len(dataset.train)):
-        defaults(args, models=CROWD_NETWORKS)
+    choose_networks(args, dataset)
 
-    problem = Problem(len(dataset.classes), choose_noise(args, dataset))
+    answers = selection.without(dataset.answers, args.left_out)
+    classes = len(dataset.classes)
+    problem = Problem(classes, choose_noise(args, answers, classes))
     for base in (BASES[args.base], *BASES.values()):  # the others too: config.json lists all flags
         defaults(args, **base.defaults(args, problem))
-    is_even = args.published or selection.looks_balanced(dataset.answers, *problem)
+    is_even = args.published or selection.looks_balanced(answers, *problem)
     defaults(args, class_prior="uniform" if is_even else "answers")
+
+
+def choose_networks(args: Namespace, dataset: Dataset) -> None:
+    """Settle `models`, and list in `left_out` the annotators whom no network learns from."""
+    items = len(dataset.train)
+    has_own_networks = selection.has_own_networks(dataset.answers, items)
+    defaults(args, guessers="keep" if args.published else "drop")
+    args.left_out = []
+    if has_own_networks and args.guessers == "drop" and args.method in OUR_METHODS:
+        labels = selection.columns(dataset.answers, items)
+        args.left_out = selection.find_guessers(labels, len(dataset.classes))
+    if not has_own_networks or len(dataset.annotators) - len(args.left_out) < 2:
+        defaults(args, models=CROWD_NETWORKS)
 
 
 def choose_backbone(args: Namespace, items: Items) -> None:
@@ -327,6 +350,8 @@ def check_size(method: str, annotators: int, classes: int) -> None:
 def choose_schedule(args: Namespace, items: int) -> None:
     base = args.base if args.method == "retina" else None
     schedule = preset(args.dataset, args.backbone, base, items)
+    if args.method == "crossfit" and learns_from_features(args.backbone):
+        defaults(args, optimizer="adamw", lr=crossfit.LR)
     if args.method in CROWD_MODELS:  # they were made for Adam: see docs/baselines.md
         model = CROWD_MODELS[args.method]
         lr = CROWD_MODEL_RESNET_LR if args.backbone in RESNETS else model.lr
@@ -341,10 +366,10 @@ def choose_schedule(args: Namespace, items: int) -> None:
         raise ValueError(f"{problem}; raise --epochs")
 
 
-def choose_noise(args: Namespace, dataset: Dataset) -> float:
+def choose_noise(args: Namespace, answers: Tensor, classes: int) -> float:
     """Record the estimate from agreement, and return the rate that the defaults go by."""
     has_own_networks = args.models is None
-    rates = selection.estimate_noise(dataset.answers, len(dataset.classes), each=has_own_networks)
+    rates = selection.estimate_noise(answers, classes, each=has_own_networks)
     args.noise_estimate = None if rates is None else [round(rate, 4) for rate in rates.tolist()]
     if args.noise_rate is not None:
         return args.noise_rate
@@ -368,6 +393,17 @@ def recipe(args: Namespace) -> Recipe:
         precision=args.precision,
         compile=args.compile,
     )
+
+
+def are_classes_even(args: Namespace, dataset: Dataset) -> bool:
+    """For crossfit and the audit. The authors' uniform prior says nothing about the data."""
+    if args.class_prior != "uniform":
+        return False
+    if not args.published and "class_prior" not in DATASETS.get(args.dataset, {}):
+        return True
+    classes = len(dataset.classes)
+    noise = selection.estimate_noise(dataset.answers, classes)
+    return noise is not None and selection.looks_balanced(dataset.answers, classes, float(noise))
 
 
 def has_steady_batches(args: Namespace) -> bool:

@@ -11,15 +11,15 @@ import audit_tables
 import figures
 import hardware
 import selection
+import verdict
 from data import Dataset
 from files import write_json
 from prepare import listing, true_noise
 from runs import Run, fingerprint
+from verdict import percent
 
-
-def percent(hits: Tensor) -> float:
-    return round(100 * int(hits.sum()) / len(hits), 2)
-
+NOTABLE_RATIO = 1.5  # of the largest class's share of the answers to the smallest's
+LOWEST_RECALLS = 3  # that are printed
 
 # ---- Before training
 
@@ -61,6 +61,32 @@ def settings(config: dict[str, Any], annotators: int, device: torch.device) -> N
         print("note: every epoch is warm-up, so nothing is taught; raise --epochs")
 
 
+def assumptions(config: dict[str, Any], dataset: Dataset) -> None:
+    """Say whom the run leaves out and why, and what it takes the classes' shares to be."""
+    names = [dataset.annotators[number] for number in config["left_out"]]
+    if names:
+        why = "no better than guessing by their own class shares, or worse"
+        remedy = "their answers are still audited, and --guessers keep overrides this"
+        print(f"note: no network learns from {listing(names)}: {why}; {remedy}")
+    elif len(dataset.annotators) == 2:
+        labels = selection.columns(dataset.answers, len(dataset.train))
+        kappa, error = selection.kappas(labels, len(dataset.classes))
+        overlaps = (labels >= 0).all(1).any()
+        if overlaps and kappa[0, 1] <= selection.STANDARD_ERRORS * error[0, 1]:
+            problem = "the two annotators agree no more than by chance"
+            print(f"note: {problem}; without a third, one cannot tell who is wrong")
+
+    answers = selection.without(dataset.answers, config["left_out"])
+    shares = selection.class_shares(answers, len(dataset.classes))
+    if shares.max() < NOTABLE_RATIO * shares.min():
+        return
+    spread = f"the classes get from {shares.min():.1%} to {shares.max():.1%} of the answers"
+    if config["class_prior"] == "uniform":
+        print(f"note: {spread}, and are taken as even; if they are not, give --class-prior answers")
+    else:
+        print(f"note: {spread}; if you know that they are even, give --class-prior uniform")
+
+
 def noise_in_words(config: dict[str, Any]) -> str:
     text = "none: no overlap"
     if config["noise_estimate"]:
@@ -74,7 +100,7 @@ def noise_in_words(config: dict[str, Any]) -> str:
 
 
 def method_in_words(config: dict[str, Any], annotators: int) -> str:
-    networks = f"{annotators} networks"
+    networks = f"{annotators - len(config.get('left_out', []))} networks"
     if config["models"]:
         networks = f"{config['models']} networks on dealt answers"
     if config["method"] == "retina":
@@ -87,11 +113,27 @@ def method_in_words(config: dict[str, Any], annotators: int) -> str:
 # ---- After training
 
 
-def finish(run: Run, dataset: Dataset, probs: Tensor, held: Tensor) -> dict[str, Any]:
-    """Audit the answers, those of the `held`-out items too, and complete the run folder."""
-    result = audit.audit(probs, dataset.answers)
+def finish(
+    run: Run,
+    dataset: Dataset,
+    probs: Tensor,
+    held: Tensor,
+    blind: Tensor | None = None,
+    even: bool = False,
+    test_probs: Tensor | None = None,
+) -> dict[str, Any]:
+    """Audit the answers, those of the `held`-out items too, and complete the run folder.
+
+    `probs` (N, C) are the classifier's. `blind` are from networks that never saw the item; without
+    them the audit is overconfident, and there is no verdict.
+    """
+    if blind is None:
+        result = audit.audit(probs, dataset.answers)
+    else:
+        result = audit.audit_blind(blind, dataset.answers, even)
     audit_tables.write_tables(run.folder, dataset, result)
     figures.curves(run.folder / "curves.png", run.history, run.histogram)
+    figures.confusions(run.folder / "confusions.png", dataset, result)
     if dataset.train.is_image:
         figures.review(run.folder / "review.png", dataset, result)
 
@@ -106,8 +148,17 @@ def finish(run: Run, dataset: Dataset, probs: Tensor, held: Tensor) -> dict[str,
     }
     if held.any():
         summary["holdout"] = holdout_agreement(probs, dataset.answers, held)
+    if test_probs is not None:
+        recalls = verdict.recalls(test_probs.argmax(1), dataset.test.y, dataset.classes)
+        summary["balanced_accuracy"] = round(sum(recalls.values()) / len(recalls), 2)
+        summary["recall"] = recalls
+    if blind is not None:
+        corrected = result.posterior.argmax(1)
+        summary["verdict"] = verdict.judge(dataset, probs.argmax(1), blind.argmax(1), corrected)
     print_accuracy(summary)
     print_audit(dataset, result)
+    if blind is not None:
+        print_verdict(summary["verdict"])
 
     write_json(run.folder / "summary.json", summary)  # last, since it marks a finished run
     tables = "labels.csv, answers.csv and annotators.csv"
@@ -133,6 +184,12 @@ def print_accuracy(summary: dict[str, Any]) -> None:
         print(f"test        {summary['test_accuracy']:.2f}% accuracy at the last epoch")
     elif holdout is None:
         print("test        no test labels; --test-labels or --holdout gives a measure")
+    if "recall" in summary:
+        worst_first = sorted(summary["recall"].items(), key=lambda entry: entry[1])
+        lowest = ", ".join(f"{name} {value:.0f}%" for name, value in worst_first[:LOWEST_RECALLS])
+        print(
+            f"by class    {summary['balanced_accuracy']:.2f}% on average; lowest recall: {lowest}"
+        )
     if holdout is None:
         return
     model = f"the model agrees with {holdout['model_agreement']:.1f}% of the answers"
@@ -148,3 +205,14 @@ def print_audit(dataset: Dataset, result: audit.Audit) -> None:
     suspect = f"{wrong:,} of {len(dataset.answers):,} answers look wrong"
     culprit = f"{dataset.annotators[worst]} ({result.accuracy[worst]:.0%})"
     print(f"audit       {suspect}; least accurate: {culprit}")
+
+
+def print_verdict(found: dict[str, Any]) -> None:
+    others = f"always guessing the commonest class {found['commonest_class']:.1f}%"
+    if found["annotator_agreement"] is not None:
+        others = f"another annotator matches {found['annotator_agreement']:.1f}%, and {others}"
+    match = f"{found['blind_agreement']:.1f}% of the answers"
+    print(f"blind test  networks that never saw an item match {match}")
+    print(f"            ({others})")
+    for warning in found["warnings"]:
+        print(f"warning: {warning}")

@@ -32,6 +32,7 @@ FILES = [
     "summary.json",
     "checkpoint.pt",
     "curves.png",
+    "confusions.png",
     "review.png",
     "labels.csv",
     "answers.csv",
@@ -63,6 +64,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     implied = {
         "published": False,
         "variant_seed": config.get("seed"),
+        "guessers": "keep",
         "precision": "auto",
         "compile": False,
     }
@@ -82,7 +84,7 @@ def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
 
 
 def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    fixed = (old.keys() & new.keys()) - MAY_CHANGE - {"data", "noise_estimate"}
+    fixed = (old.keys() & new.keys()) - MAY_CHANGE - {"data", "noise_estimate", "left_out"}
     return [name for name in sorted(fixed) if old[name] != new[name]]
 
 

@@ -8,6 +8,7 @@ There are N items, C classes and M networks. In the paper each annotator has one
     answers   (K, 3)   a row (item, annotator, class) for each answer that anyone gave
 """
 
+import itertools
 import math
 import warnings
 from typing import NamedTuple
@@ -238,6 +239,7 @@ def anne_split(
     gamma_e: float = GAMMA_E,
     k_min: int = K_MIN,
     rule: str = "published",
+    shares: Tensor | None = None,
 ) -> Split:
     """Judge a label by where its item lies among the teacher's features.
 
@@ -245,10 +247,11 @@ def anne_split(
     2. The teacher's confidence divides the items into confident and unsure ones.
     3. A confident item is clean if it lies along its class's main direction, with a posterior
        above `gamma_e`.
-    4. An unsure item is clean if its neighbours vote for its label. At least `k_min` vote.
+    4. An unsure item is clean if its neighbours vote for its label. At least `k_min` vote. Each
+       class has the same number of votes in all, or its part of `shares` (C,).
 
-    rule="teacher" is ours. The teacher's probabilities then also shape the directions and the
-    votes, so that a class swamped by wrong labels does not vouch for them.
+    rule="teacher" is ours. An item then counts, towards a direction and in a vote, only as far as
+    the teacher believes its label. So a class swamped by wrong labels does not vouch for them.
     """
     if rule not in ("published", "teacher"):
         raise ValueError(f"rule must be 'published' or 'teacher', not {rule!r}")
@@ -265,18 +268,16 @@ def anne_split(
     unsure = is_unsure.nonzero()[:, 0]
 
     # Step 3, for all items: the unsure ones help to find the directions.
-    say = torch.ones_like(confidence)  # (A,): how much an item counts towards its class's direction
+    say = torch.ones_like(confidence)  # (A,): how much an item counts
     if rule == "teacher":
         say = p.gather(1, y[:, None])[:, 0]
     keep = eigenvector_posterior(h, y, say) > gamma_e
 
     # Step 4. The less sure half or so of the unsure items ask twice as many neighbours.
-    votes = torch.zeros_like(p).scatter_(1, y[:, None], 1.0)  # (A, C), one-hot
-    if rule == "teacher":
-        votes = (votes + p) / 2
+    votes = torch.zeros_like(p).scatter_(1, y[:, None], say[:, None])  # (A, C)
     least_sure = confidence[unsure] < confidence[unsure].mean()
     fewest = torch.where(least_sure, 2 * k_min, k_min)
-    keep[unsure] = neighbours_agree(h, y, votes, unsure, fewest)
+    keep[unsure] = neighbours_agree(h, y, votes, unsure, fewest, shares)
 
     clean = torch.zeros_like(labels, dtype=torch.bool)
     clean[answered] = keep
@@ -397,7 +398,14 @@ def upper_posterior(
     return torch.where(is_flat[groups], 0.5, posterior).float()
 
 
-def neighbours_agree(h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min: Tensor) -> Tensor:
+def neighbours_agree(
+    h: Tensor,
+    y: Tensor,
+    votes: Tensor,
+    queries: Tensor,
+    k_min: Tensor,
+    shares: Tensor | None = None,
+) -> Tensor:
     """Step 4: whether each query's label wins the `votes` (A, C) of its neighbours.
 
     `queries` (Q,) are indices, and `k_min` (Q,) is how many neighbours each needs, itself
@@ -406,8 +414,10 @@ def neighbours_agree(h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min
     one search for the nearest 200 does the same.
     """
     if len(h) > MOST_SEARCHED:
-        return _agree_within_samples(h, y, votes, queries, k_min)
+        return _agree_within_samples(h, y, votes, queries, k_min, shares)
     votes = votes / votes.sum(0).clamp_min(TINY)  # so that a large class does not win by its size
+    if shares is not None:
+        votes = votes * shares.to(votes)
     most = min(MOST_NEIGHBOURS, len(h))
     k_min = k_min.clamp_max(most)
     block = max(1, SIMILARITY_BLOCK // len(h))
@@ -425,7 +435,7 @@ def neighbours_agree(h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min
 
 
 def _agree_within_samples(
-    h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min: Tensor
+    h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min: Tensor, shares: Tensor | None
 ) -> Tensor:
     """Ours: part many items into equal random samples, and let each query search its own.
 
@@ -441,7 +451,9 @@ def _agree_within_samples(
         inside = sample_of == sample
         asked = inside[queries]
         rows = row_in_sample[queries[asked]]
-        agree[asked] = neighbours_agree(h[inside], y[inside], votes[inside], rows, k_min[asked])
+        agree[asked] = neighbours_agree(
+            h[inside], y[inside], votes[inside], rows, k_min[asked], shares
+        )
     return agree
 
 
@@ -454,6 +466,77 @@ def has_own_networks(answers: Tensor, items: int) -> bool:
     """Whether each annotator can carry a network: 2 to 8 of them, each with half of the items."""
     given = answers[:, 1].bincount()
     return 2 <= len(given) <= MOST_OWN_NETWORKS and bool((2 * given >= items).all())
+
+
+STANDARD_ERRORS = 2  # how far from chance an agreement must lie, to count as evidence
+
+
+def kappas(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """Cohen's kappa of each pair of columns of `labels` (N, M), and its standard error. (M, M)
+
+    Kappa is 1 for two who always agree. It is 0 if they agree as often as they would by guessing,
+    each by their own class shares.
+    """
+    annotators = labels.shape[1]
+    kappa = torch.zeros(annotators, annotators)
+    error = torch.zeros(annotators, annotators)
+    for a, b in itertools.permutations(range(annotators), 2):
+        both_answered = (labels[:, a] >= 0) & (labels[:, b] >= 0)
+        first = labels[both_answered, a]
+        second = labels[both_answered, b]
+        count = max(1, len(first))
+        agreed = int((first == second).sum()) / count
+        matches = first.bincount(minlength=classes) @ second.bincount(minlength=classes)
+        chance = int(matches) / count**2
+        room = max(TINY, 1 - chance)
+        kappa[a, b] = (agreed - chance) / room
+        error[a, b] = math.sqrt(chance / (room * count)) if len(first) else 1.0
+    return kappa, error
+
+
+def find_guessers(labels: Tensor, classes: int) -> list[int]:
+    """The columns of `labels` (N, M) that do no better than guessing by their own class shares.
+
+    One who always gives the same class is such a guesser. For anyone else it takes the word of a
+    majority: with as many on each side, one cannot tell who is wrong.
+    """
+    everyone = range(labels.shape[1])
+    varied = [m for m in everyone if len(labels[labels[:, m] >= 0, m].unique()) > 1]
+    if not varied:
+        return []
+    kappa, error = kappas(labels, classes)
+
+    kept = varied
+    while len(kept) > 2:
+        worst = min(kept, key=lambda m: float(kappa[m, kept].sum()))
+        others = [m for m in kept if m != worst]
+        if not is_guesser(worst, others, kappa, error, classes):
+            break
+        kept = others
+    if 2 * len(kept) <= len(varied):
+        kept = varied
+    return [m for m in everyone if m not in kept]
+
+
+def is_guesser(m: int, others: list[int], kappa: Tensor, error: Tensor, classes: int) -> bool:
+    """Whether m agrees with the `others` only by chance or less, and they can be believed."""
+    own = kappa[m, others].mean()
+    margin = STANDARD_ERRORS * error[m, others].norm() / len(others)
+    best_pair = (kappa - STANDARD_ERRORS * error)[others][:, others].max()  # at least this
+
+    # People who are mostly wrong can agree in their mistakes, and make a fair annotator look bad.
+    # A pair's kappa is the square of their skill: see `estimate_noise`.
+    skill_of_half_right = (1 / 2 - 1 / classes) / (1 - 1 / classes)
+    can_judge = best_pair > skill_of_half_right**2
+    return bool(can_judge and own < margin and own + margin < best_pair)
+
+
+def without(answers: Tensor, annotators: list[int]) -> Tensor:
+    """The other annotators' answers, with those annotators numbered from 0."""
+    is_dropped = torch.isin(answers[:, 1], answers.new_tensor(annotators))
+    item, annotator, label = answers[~is_dropped].unbind(1)
+    _, renumbered = annotator.unique(return_inverse=True)
+    return torch.stack([item, renumbered, label], 1)
 
 
 def columns(answers: Tensor, items: int) -> Tensor:
@@ -490,7 +573,9 @@ def deal(answers: Tensor, items: int, networks: int | None, seed: int, epoch: in
 NOISE_RANGE = (0.01, 0.9)  # agreement can be perfect, or fall below chance
 LEAST_SKILL = 1e-2
 SKILL_ROUNDS = 30
+LEAST_RIGHT = 0.1  # of the answers that name a class, so that no class is written off
 MOST_MOVED_PAIRS = 0.2
+FAVOURITISM_ALLOWANCE = 2.5  # pairs show only a part of it, since people share their mistakes
 
 
 def _pairs_per_class(answers: Tensor, classes: int) -> Tensor:
@@ -558,17 +643,45 @@ def class_shares(answers: Tensor, classes: int) -> Tensor:
     return counts / counts.sum()
 
 
-def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
-    """Whether uneven class shares can be put down to errors, which pile up on favourite classes.
+def shares_without_errors(shares: Tensor, accuracy: float) -> Tensor:
+    """The classes' shares (C,) among the right answers, given those among all answers.
 
-    To even the classes out, one must move fewer answers than are wrong, and under a fifth of the
-    pairs that agree.
+    Errors that fall evenly on the wrong classes swell a rare one: 5% of two classes gets 14% of
+    the answers, if a tenth are wrong.
     """
+    p_each_wrong = (1 - accuracy) / (len(shares) - 1)
+    right = torch.maximum(shares - p_each_wrong, LEAST_RIGHT * shares)
+    return right / right.sum()
 
-    def must_move(shares: Tensor) -> Tensor:
-        return (shares - 1 / classes).abs().sum() / 2
 
-    pairs = _pairs_per_class(answers, classes).double()
-    errors_suffice = must_move(class_shares(answers, classes)) < noise
-    pairs_are_even = must_move(pairs / pairs.sum()) < MOST_MOVED_PAIRS
-    return bool(errors_suffice and pairs_are_even)
+def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
+    """Whether uneven class shares can be put down to errors that pile up on favourite classes.
+
+    If errors had no favourites, a class's share of the answers would fix how often two answers
+    agree on it. The gap from that rule measures the favouritism, which must be large enough to
+    explain the shares. Two classes leave no such gap, and neither does one answer per item. The
+    answers then cannot show that the classes are even, and we do not assume it.
+    """
+    estimate = estimate_noise(answers, classes)
+    if estimate is None or classes == 2:
+        return False
+    item, _, label = answers.unbind(1)
+    partners = (item.bincount()[item] - 1).double()  # (K,): the other answers to the same item
+    shares = label.bincount(partners, minlength=classes) / partners.sum()  # (C,)
+    agreed = _pairs_per_class(answers, classes) / partners.sum()  # (C,)
+
+    # Without favourites, `agreed` rises with `shares` at this slope.
+    p_right = 1 - float(estimate)
+    p_each_wrong = float(estimate) / (classes - 1)
+    favouritism = _unevenness(shares - agreed / (p_right + p_each_wrong))
+    is_explained = _unevenness(shares) < min(noise, FAVOURITISM_ALLOWANCE * favouritism)
+
+    # Whatever the errors, no class may be rare, and the agreeing answers must be nearly even.
+    none_is_rare = shares.min() > (1 - noise) / classes / 2
+    pairs_are_even = _unevenness(agreed / agreed.sum()) < MOST_MOVED_PAIRS
+    return bool(is_explained and none_is_rare and pairs_are_even)
+
+
+def _unevenness(shares: Tensor) -> float:
+    """How much must move between the classes (C,) to make them all equal."""
+    return float((shares - shares.mean()).abs().sum() / 2)

@@ -16,9 +16,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+import audit
 import baselines
+import crossfit
 import engine
 import flags
 import hardware
@@ -126,28 +128,75 @@ def objective(args: Namespace, shares: Tensor | None, net: Network) -> losses.Ob
 def build(
     args: Namespace, dataset: Dataset, inputs: Inputs, resumed: bool = False
 ) -> tuple[list[Learner], Loop]:
-    """Line 6: the learners of RETINA or of a baseline, and the loop that trains them."""
+    """Line 6: the learners of RETINA or of another method, and the loop that trains them."""
     args = flags.complete(args)
     classes = len(dataset.classes)
     backbone = "mlp" if args.backbone == "dinov2" else args.backbone  # DINOv2 has run already
     network = partial(Network, backbone, classes, inputs.x.shape[1])
-    answers = dataset.answers.to(inputs.device)
-    labels = partial(selection.deal, answers, len(inputs), args.models, args.seed)
+    answers = selection.without(dataset.answers, args.left_out)  # ours: guessers teach nothing
+    labels = partial(selection.deal, answers.to(inputs.device), len(inputs), args.models, args.seed)
     recipe = presets.recipe(args)
     torch.backends.cudnn.benchmark = presets.has_steady_batches(args)
 
+    if args.method == "crossfit":
+        learners = [Learner(network(), nn.Module(), inputs, recipe) for _ in range(crossfit.FOLDS)]
+        even = presets.are_classes_even(args, dataset)
+        fold = folds(len(inputs), args.seed)
+        return learners, partial(cross_fit, learners, answers, fold, even, warmup=args.warmup)
     if args.method != "retina":
         learners = baselines.build(args.method, dataset, labels, network, inputs, recipe, resumed)
         return learners, partial(baselines.train, learners)
 
     shares = None
     if args.class_prior == "answers":
-        shares = selection.class_shares(dataset.answers, classes)
-    nets = [network() for _ in range(args.models or len(dataset.annotators))]
+        shares = selection.class_shares(answers, classes)
+    nets = [network() for _ in range(labels(0).shape[1])]
     learners = [Learner(net, objective(args, shares, net), inputs, recipe) for net in nets]
     select = partial(sample_selection, args, shares)
     loop = partial(retina, learners, labels, select, warmup=args.warmup, sampler=args.selection)
     return learners, loop
+
+
+# ---- Ours: teachers that have never seen the item. crossfit.py explains the method.
+
+
+def cross_fit(
+    learners: Sequence[Learner],
+    answers: Tensor,
+    fold: Tensor,
+    even: bool,
+    epochs: range,
+    warmup: int,
+) -> Iterator[list[Lesson]]:
+    """Learner k learns the items whose `fold` (N,) is not k. Yields after each epoch."""
+    inputs = learners[0].inputs
+    view = inputs.weak if inputs.x.ndim == 4 else inputs.strong
+    for epoch in epochs:
+        if epoch < warmup:
+            targets = crossfit.agreement_targets(answers, len(inputs), learners[0].net.classes)
+        else:
+            targets = crossfit.weigh(predict_blind(learners, fold), answers, even=even)
+        targets = targets.to(inputs.device)
+
+        lessons = []
+        for k, learner in enumerate(learners):
+            steps = crossfit.steps(learner.net, targets, fold != k, view, learner.recipe.batch_size)
+            lessons.append(Lesson(k, learner.fit(steps, epoch)))
+        yield lessons
+
+
+def folds(items: int, seed: int) -> Tensor:
+    """Each item's fold. It depends on the seed alone, so a resumed run finds the same ones."""
+    return crossfit.deal_folds(items, torch.Generator().manual_seed(seed))
+
+
+def predict_blind(learners: Sequence[Learner], fold: Tensor) -> Tensor:
+    """Each item's probabilities (N, C), from the one network that has never seen it."""
+    blind = torch.zeros(len(fold), learners[0].net.classes)
+    for k in fold.unique().tolist():
+        rows = losses.where(fold == k)
+        blind[rows] = engine.full_pass(learners[k].net, learners[k].inputs, rows).probs.cpu()
+    return blind
 
 
 # ---- One run: load, train, audit, write
@@ -171,6 +220,7 @@ def train(args: Namespace) -> dict[str, Any]:
     # The items and their answers, and then the settings that depend on them.
     everything, is_held_out, dataset = load_and_resolve(args)
     report.settings(vars(args), len(dataset.annotators), device)
+    report.assumptions(vars(args), dataset)
 
     # The networks' inputs.
     x = encode(everything.train, args.backbone, args.image_size, device)
@@ -213,7 +263,16 @@ def train(args: Namespace) -> dict[str, Any]:
     # The audit covers the held-out items too.
     if args.holdout:
         inputs = Inputs(x, mean, deviation, device)
-    return report.finish(run, everything, engine.predict(nets, inputs), is_held_out)
+    probs = engine.predict(nets, inputs)
+    even = presets.are_classes_even(args, dataset)
+    if args.method == "crossfit":
+        blind = probs.clone()  # no network has seen a held-out item
+        blind[~is_held_out] = predict_blind(learners, folds(len(x_train), args.seed))
+    else:
+        features = x if x.ndim == 2 else engine.full_pass(nets[0], inputs).features.cpu()
+        blind = audit.blind_head(features, everything.answers, probs.shape[1], even, args.seed)
+    test_probs = None if test_inputs is None else engine.predict(nets, test_inputs)
+    return report.finish(run, everything, probs, is_held_out, blind, even, test_probs)
 
 
 def load(args: Namespace) -> Dataset:

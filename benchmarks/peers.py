@@ -32,9 +32,17 @@ from data import Dataset
 
 DAWID_SKENE_ROUNDS = 100
 FOLDS = 5
-INVERSE_PENALTIES = (0.01, 0.1, 1)  # the values of logistic regression's C that are tried
+CALIBRATION_BINS = 10
+INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1)  # the values of logistic regression's C that are tried
 
-AUDIT_HEADER = ["Data", "Method", "Labels right (%)", "AUROC", "Rank correlation"]
+AUDIT_HEADER = [
+    "Data",
+    "Method",
+    "Labels right (%)",
+    "Calibration error",
+    "AUROC",
+    "Rank correlation",
+]
 AGGREGATION_HEADER = [
     "Data (%)",
     "FDS right",
@@ -49,6 +57,7 @@ class Verdict(NamedTuple):
     """What one method makes of N items, K answers and M annotators."""
 
     labels: np.ndarray  # (N,)
+    confidence: np.ndarray  # (N,) in those labels
     p_correct: np.ndarray  # (K,) higher for an answer that is more likely right
     quality: np.ndarray  # (M,) higher for a better annotator
 
@@ -79,11 +88,12 @@ def read_audit(folder: Path, dataset: Dataset) -> Verdict:
     ids = dataset.train.ids
     names = dataset.annotators
     pairs = [(ids[item], names[annotator]) for item, annotator, _ in dataset.answers.tolist()]
-    labels = read_table(folder / "labels.csv", "item").label[ids]
+    corrected = read_table(folder / "labels.csv", "item").loc[ids]
     p_correct = read_table(folder / "answers.csv", "item", "annotator").p_correct[pairs]
     quality = read_table(folder / "annotators.csv", "annotator").accuracy[names]
     return Verdict(
-        labels=labels.map(dataset.classes.index).to_numpy(),
+        labels=corrected.label.map(dataset.classes.index).to_numpy(),
+        confidence=corrected.confidence.astype(float).to_numpy(),
         p_correct=p_correct.astype(float).to_numpy(),
         quality=quality.astype(float).to_numpy(),
     )
@@ -101,7 +111,8 @@ def dawid_skene(dataset: Dataset) -> Verdict:
     fitted = DawidSkene(DAWID_SKENE_ROUNDS).fit_predict_proba(crowd_table(dataset))
     posterior = fitted.sort_index().sort_index(axis=1).to_numpy()  # (N, C)
     p_correct = posterior[item, label]
-    return Verdict(posterior.argmax(1), p_correct, mean_by_annotator(annotator, p_correct))
+    quality = mean_by_annotator(annotator, p_correct)
+    return Verdict(posterior.argmax(1), posterior.max(1), p_correct, quality)
 
 
 def dawid_skene_round(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
@@ -117,18 +128,22 @@ def dawid_skene_round(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
 # ---- cleanlab
 
 
-def held_out_probs(dataset: Dataset) -> np.ndarray:
-    """Cross-validated logistic regression on the majority vote: N x C probabilities."""
+def cross_validate(dataset: Dataset, inverse_penalty: float) -> tuple[np.ndarray, float]:
+    """Logistic regression on the vote: held-out probabilities, and how often they match it."""
     vote = baselines.majority_vote(dataset.answers, len(dataset.train), len(dataset.classes))
     labels = vote.numpy()
-    x = scale(dataset.train.x)
+    x = scale(dataset.train.x.numpy())
     folds = KFold(FOLDS, shuffle=True, random_state=0)
-    tries = []
-    for inverse_penalty in INVERSE_PENALTIES:
-        model = LogisticRegression(C=inverse_penalty)
-        tries.append(cross_val_predict(model, x, labels, cv=folds, method="predict_proba"))
-    # The vote chooses among them, not the truth.
-    return max(tries, key=lambda probs: np.mean(probs.argmax(1) == labels))
+    model = LogisticRegression(C=inverse_penalty)
+    probs = cross_val_predict(model, x, labels, cv=folds, method="predict_proba")
+    return probs, float(np.mean(probs.argmax(1) == labels))
+
+
+def tune(dataset: Dataset) -> tuple[float, np.ndarray]:
+    """The best of INVERSE_PENALTIES, and its probabilities. The vote chooses, not the truth."""
+    tries = {value: cross_validate(dataset, value) for value in INVERSE_PENALTIES}
+    best = max(tries, key=lambda value: tries[value][1])
+    return best, tries[best][0]
 
 
 def cleanlab_crowdlab(dataset: Dataset, probs: np.ndarray) -> Verdict:
@@ -138,6 +153,7 @@ def cleanlab_crowdlab(dataset: Dataset, probs: np.ndarray) -> Verdict:
     found = get_label_quality_multiannotator(table, probs, verbose=False)
     return Verdict(
         labels=found["label_quality"].consensus_label.to_numpy(),
+        confidence=found["label_quality"].consensus_quality_score.to_numpy(),
         p_correct=found["detailed_label_quality"].to_numpy()[item, annotator],
         quality=found["annotator_stats"].annotator_quality.sort_index().to_numpy(),
     )
@@ -146,15 +162,23 @@ def cleanlab_crowdlab(dataset: Dataset, probs: np.ndarray) -> Verdict:
 # ---- The comparison
 
 
+def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
+    """The gap in points between confidence and accuracy, averaged over the items' bins."""
+    bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    gaps = np.bincount(bins, confidence - is_right)
+    return 100 * np.abs(gaps).sum() / len(confidence)
+
+
 def score(verdict: Verdict, dataset: Dataset) -> list[str]:
-    """The last three columns of AUDIT_HEADER."""
+    """The last four columns of AUDIT_HEADER."""
     truth = dataset.train.y.numpy()
     item, annotator, label = dataset.answers.numpy().T
     is_right = label == truth[item]  # (K,)
     percent_right = 100 * np.mean(verdict.labels == truth)
     auroc = roc_auc_score(is_right, verdict.p_correct)
     correlation = spearmanr(verdict.quality, mean_by_annotator(annotator, is_right)).statistic
-    return [f"{percent_right:.1f}", f"{auroc:.3f}", f"{correlation:.2f}"]
+    error = calibration_error(verdict.confidence, verdict.labels == truth)
+    return [f"{percent_right:.1f}", f"{error:.1f}", f"{auroc:.3f}", f"{correlation:.2f}"]
 
 
 def percent_same(first: np.ndarray, second: np.ndarray) -> str:
@@ -170,10 +194,10 @@ def compare(folder: Path) -> tuple[list[list[str]], list[str]]:
 
     ours = read_audit(folder, dataset)
     crowdkit = dawid_skene(dataset)
-    probs = held_out_probs(dataset)
+    _, probs = tune(dataset)
     cleanlab = cleanlab_crowdlab(dataset, probs)
     audits = [
-        [name, "RETINA's audit", *score(ours, dataset)],
+        [name, "Our audit", *score(ours, dataset)],
         [name, "Dawid-Skene", *score(crowdkit, dataset)],
         [name, "CROWDLAB", *score(cleanlab, dataset)],
     ]

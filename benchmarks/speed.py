@@ -40,6 +40,7 @@ WIDTH = 512
 CIFAR_ITEMS = 50_000
 TEACHING_EPOCH = 100  # one that follows warm-up, for every base
 MANY_ITEMS = 200_000
+DINOV2_WIDTH = 384
 
 
 class Row(NamedTuple):
@@ -330,12 +331,13 @@ def write_table(path: Path, items: int, rng: np.random.Generator) -> None:
 def read_and_audit(folder: Path, items: int) -> tuple[float, float]:
     """The seconds that it takes, and the process's peak memory."""
     ids = [f"{number}.jpg" for number in range(items)]
-    probs = torch.randn(items, CLASSES).softmax(1)
+    features = torch.randn(items, DINOV2_WIDTH)
     start = time.perf_counter()
     table = read_answers([folder / "table.csv"], ids)
-    part = data.Items(probs, probs, ids)
+    part = data.numbered(features, torch.zeros(items))
     dataset = data.Dataset(part, part, table.classes, table.answers, table.annotators)
-    audit_tables.write_tables(folder, dataset, audit.audit(probs, table.answers))
+    blind = audit.blind_head(features, table.answers, CLASSES, even=False, seed=0)
+    audit_tables.write_tables(folder, dataset, audit.audit_blind(blind, table.answers))
     return time.perf_counter() - start, peak_memory()
 
 
@@ -349,7 +351,7 @@ def million(device: torch.device) -> Rows:
 
     whole, memory = measure(MANY_ITEMS)
     tenth, _ = measure(MANY_ITEMS // 10)
-    yield ratio_row("Read and audit a million answers", whole, tenth, "about 10")
+    yield ratio_row("Read and audit a million answers", whole, tenth, "under 120 s")
     yield Row("Its peak memory, the whole process", "", "", f"{memory:.2f} GB", "under 4")
 
 

@@ -1,0 +1,97 @@
+"""Two strong and simple rivals on feature vectors, and cleanlab's time beside crossfit's.
+
+It takes the data flags of train.py, such as --dataset and --labels, and needs the bench extra.
+"""
+
+import contextlib
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import peers
+import torch
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.preprocessing import StandardScaler
+from speed import race
+from tables import cell, markdown  # which also puts the project on the path
+
+import crossfit
+import engine
+import flags
+import train
+from data import Dataset
+
+SEEDS = 3
+RIDGE_PENALTIES = np.logspace(-1, 6, 15)
+CPU = torch.device("cpu")
+
+
+def standardised(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    scaler = StandardScaler().fit(dataset.train.x.numpy())
+    return scaler.transform(dataset.train.x.numpy()), scaler.transform(dataset.test.x.numpy())
+
+
+def ridge(dataset: Dataset) -> np.ndarray:
+    """Regression on each item's vote shares. Leave-one-out on those shares chooses the penalty."""
+    x, x_test = standardised(dataset)
+    votes = crossfit.count_votes(dataset.answers, len(x), len(dataset.classes))
+    shares = votes / votes.sum(1, keepdim=True)
+    model = RidgeCV(RIDGE_PENALTIES).fit(x.astype(float), shares.numpy())
+    return model.predict(x_test).argmax(1)
+
+
+def cleanlab(dataset: Dataset, inverse_penalty: float) -> np.ndarray:
+    """Five-fold logistic regression on the vote, then CROWDLAB, then a fit to its labels."""
+    x, x_test = standardised(dataset)
+    probs, _ = peers.cross_validate(dataset, inverse_penalty)
+    labels = peers.cleanlab_crowdlab(dataset, probs).labels
+    return LogisticRegression(C=inverse_penalty).fit(x, labels).predict(x_test)
+
+
+def ours(args: Namespace, dataset: Dataset) -> np.ndarray:
+    """The training and the test predictions of --method crossfit."""
+    mean, deviation = engine.statistics(dataset.train.x)
+    inputs = engine.Inputs(dataset.train.x, mean, deviation, CPU)
+    learners, loop = train.build(args, dataset, inputs)
+    list(loop(range(args.epochs)))
+    nets = [learner.net for learner in learners]
+    test_inputs = engine.Inputs(dataset.test.x, mean, deviation, CPU)
+    return engine.predict(nets, test_inputs).argmax(1).numpy()
+
+
+def accuracy(method: Callable[[], np.ndarray], dataset: Dataset) -> float:
+    return 100 * float(np.mean(method() == dataset.test.y.numpy()))
+
+
+def main() -> None:
+    parser = flags.Parser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--time", action="store_true", help="time cleanlab and crossfit instead")
+    own, data_flags = parser.parse_known_args()
+    warnings.simplefilter("ignore")
+
+    ridges = []
+    cleanlabs = []
+    for seed in range(SEEDS):  # a seed draws synthetic answers, and breaks the vote's ties
+        args = flags.parse([*data_flags, "--method=crossfit", f"--seed={seed}"])
+        with contextlib.redirect_stdout(sys.stderr):
+            _, _, dataset = train.load_and_resolve(args)
+        torch.manual_seed(seed)
+        if seed == 0:
+            inverse_penalty, _ = peers.tune(dataset)  # the timing leaves this search out
+        theirs = partial(cleanlab, dataset, inverse_penalty)
+        if own.time:
+            our_time, their_time = race(CPU, partial(ours, args, dataset), theirs)
+            times = f"crossfit {our_time:.1f} s, cleanlab {their_time:.1f} s"
+            print(f"{times}: {our_time / their_time:.2f} times")
+            return
+        ridges.append(accuracy(partial(ridge, dataset), dataset))
+        cleanlabs.append(accuracy(theirs, dataset))
+    rows = [["Ridge", cell(ridges, SEEDS, None)], ["cleanlab", cell(cleanlabs, SEEDS, None)]]
+    markdown(["Method", "Accuracy"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,241 @@
+"""Cross-fitted teaching. Ours, not the paper's. Works when copied alone.
+
+RETINA's teacher has never seen the student's answers. Here the teacher has never seen the item:
+there are three folds, and network k learns all but fold k. Its prediction for an item of that fold
+is blind, and so is honest evidence, which `weigh` multiplies with all of the item's answers. The
+product is the next epoch's target, and at the end the corrected label.
+
+    nets, blind = fit(make_network, x, answers, classes)
+    labels = weigh(blind, answers).argmax(1)
+
+There are N items, C classes and M annotators. `answers` (K, 3) has a row (item, annotator, class)
+for each answer. A network maps inputs to (features, logits).
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Net = Callable[[Tensor], tuple[Tensor, Tensor]]
+View = Callable[[Sequence[Tensor]], Iterable[Tensor]]  # index batches -> their augmented inputs
+
+FOLDS = 3
+TINY = 1e-12  # keeps a logarithm finite
+
+
+# ---- The whole method, for feature vectors. train.py has the same loop, for any inputs.
+
+LR = 3e-3
+WARMUP = 2
+INPUT_DROPOUT = 0.3
+
+
+def fit(
+    network: Callable[[], nn.Module],
+    x: Tensor,
+    answers: Tensor,
+    classes: int,
+    *,
+    epochs: int = 40,
+    batch_size: int = 64,
+    even: bool = False,
+) -> tuple[list[nn.Module], Tensor]:
+    """Train a `network()` per fold on standardised x (N, D). `even` is as in `weigh`.
+
+    Returns the networks, whose mean probabilities predict new items, and the blind ones (N, C).
+    """
+    fold = deal_folds(len(x))
+    nets = [network().to(x.device) for _ in range(FOLDS)]
+    optimizers = [torch.optim.AdamW(net.parameters(), LR, fused=True) for net in nets]
+    blind = torch.zeros(len(x), classes)
+    targets = agreement_targets(answers, len(x), classes)
+
+    def view(rows: Sequence[Tensor]) -> Iterator[Tensor]:
+        return (F.dropout(x[index], INPUT_DROPOUT) for index in rows)
+
+    for epoch in range(epochs):
+        if epoch >= WARMUP:
+            targets = weigh(blind, answers, even=even)
+        for k, (net, optimizer) in enumerate(zip(nets, optimizers, strict=True)):
+            optimizer.param_groups[0]["lr"] = LR * (1 + math.cos(math.pi * epoch / epochs)) / 2
+            net.train()
+            for terms in steps(net, targets.to(x.device), fold != k, view, batch_size):
+                optimizer.zero_grad()
+                terms["clean"].backward()
+                optimizer.step()
+            net.eval()
+            with torch.no_grad():
+                _, logits = net(x[fold == k])
+            blind[fold == k] = logits.softmax(1).cpu()
+    return nets, blind
+
+
+def deal_folds(items: int, generator: torch.Generator | None = None) -> Tensor:
+    """Each item's fold, (N,)."""
+    return torch.randperm(items, generator=generator) % FOLDS
+
+
+# ---- Learning
+
+MOST_MIXED = 0.5  # the partner's largest share of a row
+
+
+def count_votes(answers: Tensor, items: int, classes: int) -> Tensor:
+    """V (N, C): how many of an item's answers name each class."""
+    item, _, label = answers.unbind(1)
+    counts = (item * classes + label).bincount(minlength=items * classes)
+    return counts.view(items, classes).float()
+
+
+def agreement_targets(answers: Tensor, items: int, classes: int) -> Tensor:
+    """The warm-up's targets (N, C): the share of an item's pairs of answers that both name c.
+
+    They do not sum to 1, so an item whose annotators all differ teaches nothing. One annotator's
+    commonest answer may be wrong, but two rarely agree on a wrong one. A lone answer counts half.
+    """
+    votes = count_votes(answers, items, classes)
+    n = votes.sum(1, keepdim=True)  # (N, 1)
+    agreeing_pairs = votes * (votes - 1) / (n * (n - 1)).clamp_min(1)
+    targets = torch.where(n > 1, agreeing_pairs, votes / 2)
+    return targets / targets.sum(1).mean().clamp_min(TINY)
+
+
+def steps(
+    net: Net, targets: Tensor, is_seen: Tensor, view: View, batch_size: int
+) -> Iterator[dict[str, Tensor]]:
+    """An epoch of cross-entropy with `targets` (N, C), on the items where `is_seen` (N,).
+
+    Feature vectors are blended in pairs (mixup). Images are not: a small network then underfits.
+    """
+    seen = is_seen.nonzero()[:, 0]
+    shuffled = seen[torch.randperm(len(seen))].to(targets.device)
+    if len(shuffled) == 1:  # BatchNorm needs two rows
+        shuffled = shuffled.repeat(2)
+    count = min(math.ceil(len(shuffled) / batch_size), len(shuffled) // 2)
+    rows = shuffled.tensor_split(count)
+
+    for index, x in zip(rows, view(rows), strict=True):
+        target = targets[index]  # (B, C)
+        if x.ndim == 2:
+            share = MOST_MIXED * float(torch.rand(()))
+            x = x.lerp(x.roll(1, 0), share)
+            target = target.lerp(target.roll(1, 0), share)
+        _, logits = net(x)
+        yield {"clean": F.cross_entropy(logits, target)}
+
+
+# ---- Weighing a blind prediction against the answers
+
+ROUNDS = 3
+FIRST_ANSWER_WEIGHT = 2  # added to a class's logit by each answer, until confusions are known
+PRIOR = 0.5  # imagined answers in each row of a confusion matrix, per class
+CREDITED_ANSWERS = 4  # imagined answers of the crowd's accuracy, for each annotator
+TRUSTS = [0.25 * step for step in range(9)]  # the exponents that are tried: 0 to 2
+TRUST_SAMPLE = 2000  # items, which are plenty for one number
+EVENING_ROUNDS = 10
+BLOCK = 2**20  # how many (answer, class) values are held at once
+
+
+def weigh(
+    blind: Tensor,
+    answers: Tensor,
+    *,
+    even: bool = False,
+    trust: float | None = None,
+    prior: float = PRIOR,
+    rounds: int = ROUNDS,
+) -> Tensor:
+    """The posterior (N, C) of each item's class, from its `blind` probabilities p and n answers.
+
+        log posterior = t log p + (1 - t) log(class shares) + E / sqrt(n) + a constant
+
+    E is the log-likelihood of the answers. People share their mistakes, so n answers count as
+    sqrt(n) independent ones. Unless it is given, the `trust` t is the one that best predicts the
+    answers, so inputs that say nothing get none. `even` makes the classes' shares equal.
+    """
+    log_p = blind.float().clamp_min(TINY).log()
+    votes = count_votes(answers, *blind.shape)
+    n = votes.sum(1, keepdim=True).clamp_min(1)  # (N, 1)
+    posterior = (log_p + FIRST_ANSWER_WEIGHT * votes).softmax(1)
+
+    for _ in range(rounds):
+        evidence = log_likelihood(posterior, answers, prior)  # (N, C)
+        log_shares = posterior.mean(0).clamp_min(TINY).log()  # (C,)
+        t = torch.tensor(best_trust(log_p, log_shares, evidence) if trust is None else trust)
+        if trust is None:
+            # Mixup and dropout make a network timid, so t may pass 1. But the network has learnt
+            # the crowd's shared mistakes too, and beside several answers it gets no more than 1.
+            t = torch.where(n > 1, t.clamp_max(1), t)
+        posterior = (log_shares.lerp(log_p, t) + evidence / n.sqrt()).softmax(1)
+        if even:
+            posterior = even_out(posterior)
+    return posterior
+
+
+def annotator_accuracy(posterior: Tensor, answers: Tensor) -> Tensor:
+    """Each annotator's expected share of right answers (M,). A few answers make nobody perfect."""
+    item, annotator, label = answers.unbind(1)
+    p_correct = posterior[item, label]  # (K,)
+    right = annotator.bincount(weights=p_correct) + CREDITED_ANSWERS * p_correct.mean()
+    return right / (annotator.bincount() + CREDITED_ANSWERS)
+
+
+def log_likelihood(posterior: Tensor, answers: Tensor, prior: float) -> Tensor:
+    """E (N, C): the sum over an item's answers of log A_m[c, answer].
+
+    A_m[c, answer] is how often annotator m gives that answer to class c, counted against the
+    `posterior`. The item itself is left out of the count, or an answer would vouch for itself.
+    Each row of A_m also gets prior * C imagined answers: right with m's accuracy, and otherwise
+    spread as the whole crowd's mistakes are.
+    """
+    classes = posterior.shape[1]
+    item, annotator, label = answers.unbind(1)
+    blocks = torch.arange(len(answers)).split(max(1, BLOCK // classes))
+    accuracy = annotator_accuracy(posterior, answers)  # (M,)
+
+    # Whole matrices would take M x C x C. Keep only the U columns that someone has used.
+    used, column = (annotator * classes + label).unique(return_inverse=True)  # (U,) and (K,)
+    whose = used // classes
+    said = used % classes
+    counts = posterior.new_zeros(len(used), classes)  # (U, C)
+    for block in blocks:
+        counts.index_add_(0, column[block], posterior[item[block]])
+    totals = posterior.new_zeros(len(accuracy), classes).index_add_(0, whose, counts)  # (M, C)
+
+    mistakes = posterior.new_ones(classes, classes).index_add_(0, said, counts)  # [answer, c]
+    mistakes.fill_diagonal_(0)
+    mistakes /= mistakes.sum(0)
+    p_right = accuracy[whose, None].float()  # (U, 1)
+    imagined = mistakes[said].mul_(1 - p_right).scatter_(1, said[:, None], p_right)  # (U, C)
+    counts.add_(imagined, alpha=prior * classes)
+    totals += prior * classes
+
+    evidence = torch.zeros_like(posterior)
+    for block in blocks:
+        own = posterior[item[block]]
+        such_answers = (counts[column[block]] - own).clamp_min(TINY)
+        all_answers = (totals[annotator[block]] - own).clamp_min(TINY)
+        evidence.index_add_(0, item[block], (such_answers / all_answers).log())
+    return evidence
+
+
+def best_trust(log_p: Tensor, log_shares: Tensor, evidence: Tensor) -> float:
+    """The t that makes the answers likeliest: the largest sum of log sum_c p_t[c] exp(E[c])."""
+    stride = math.ceil(len(log_p) / TRUST_SAMPLE)
+
+    def likelihood(t: float) -> float:
+        tempered = log_shares.lerp(log_p[::stride], t).log_softmax(1)
+        return float((tempered + evidence[::stride]).logsumexp(1).sum())
+
+    return max(TRUSTS, key=likelihood)
+
+
+def even_out(posterior: Tensor) -> Tensor:
+    """Rescale the columns towards equal sums, keeping the rows' sums at 1 (Sinkhorn)."""
+    for _ in range(EVENING_ROUNDS):
+        posterior = posterior / posterior.mean(0).clamp_min(TINY)
+        posterior = posterior / posterior.sum(1, keepdim=True)
+    return posterior
