@@ -269,11 +269,9 @@ def anne_item_by_item(features, p, z, rule):
             scale = p[y == k, k, None].sqrt() if rule == "teacher" else 1
             u = torch.linalg.svd(h[y == k] * scale).Vh[0]
             clean[y == k] = sklearn_upper((h[y == k] @ u).abs(), 1e-6, 1e-6) > 0.5
-    votes = (
-        (F.one_hot(y, p.shape[1]) + p) / 2
-        if rule == "teacher"
-        else F.one_hot(y, p.shape[1]).double()
-    )
+    votes = F.one_hot(y, p.shape[1]).double()
+    if rule == "teacher":
+        votes *= p
     for i in unsure.nonzero()[:, 0]:
         k_min, radius, similarity = (
             80 if confidence[i] < confidence[unsure].mean() else 40,
@@ -496,7 +494,8 @@ def test_promix_and_dividemix_ramps_and_debiasing():
     assert (torch.stack(noisy) / noisy[-1]).tolist() == pytest.approx([0, 0.5, 1, 1])
 
 
-def test_anne_draws_clean_items_evenly_across_classes():
+@pytest.mark.parametrize(("shares", "expected"), [(None, 0.5), (T([0.8, 0.2]), 0.2)])
+def test_anne_draws_clean_items_evenly_or_by_their_shares(shares, expected):
     labels, asked = (torch.arange(2000) % 10 == 0).long(), []
     split, net = (
         selection.Split(torch.arange(2000) < 1000, labels, labels),
@@ -507,8 +506,10 @@ def test_anne_draws_clean_items_evenly_across_classes():
         asked.append(torch.cat(rows))
         return [torch.randn(len(index), 1) for index in rows]
 
-    next(losses.ANNE(256, 2, 64, 1)(net, net, split, view, view, 0))
-    assert asked[0].max() < 1000 and labels[asked[0]].float().mean() == pytest.approx(0.5, abs=0.04)
+    next(losses.ANNE(256, 2, 64, 1, shares=shares)(net, net, split, view, view, 0))
+    assert asked[0].max() < 1000 and labels[asked[0]].float().mean() == pytest.approx(
+        expected, abs=0.04
+    )
 
 
 @each_base
@@ -624,15 +625,17 @@ def test_the_demonstration_reaches_94_per_cent():
     assert run("")["test_accuracy"] >= 94
 
 
-@each_base
-def test_true_labels_change_no_weight(base):
+@pytest.mark.parametrize(
+    "method", ["--base dividemix", "--base promix", "--base anne", "--method crossfit"]
+)
+def test_true_labels_change_no_weight(method):
     def scramble(arrays):
         arrays["y_train"], arrays["y_test"] = arrays["y_train"] * 0, arrays["y_test"][::-1]
 
     blobs("a.npz"), blobs("b.npz", edit=scramble)
     for name in "ab":
-        run(f"--dataset {name}.npz --base {base} --epochs 4", name)
-    run(f"--dataset a.npz --base {base} --epochs 4 --seed 1", "c")
+        run(f"--dataset {name}.npz {method} --epochs 4", name)
+    run(f"--dataset a.npz {method} --epochs 4 --seed 1", "c")
     assert same_weights("a", "b") and not same_weights("a", "c")
 
 
@@ -642,6 +645,7 @@ def test_true_labels_change_no_weight(base):
         "--base anne",
         "--base promix",
         "--base dividemix --selection biased --models 2",
+        "--method crossfit",
         "--method crowdlab",
         "--method annotmix",
     ],
@@ -655,6 +659,7 @@ def test_resuming_gives_the_same_weights(method):
     assert not same_weights("run", "unbroken")
     run(command + " --resume")
     assert same_weights("run", "unbroken") and [e["epoch"] for e in metrics()] == [1, 2, 3, 4, 5, 6]
+    assert Path("run/labels.csv").read_text() == Path("unbroken/labels.csv").read_text()
 
 
 def predicted(file="blobs.npz"):
@@ -681,7 +686,7 @@ def test_the_others_learn_beside_a_useless_annotator_who_is_ranked_last(base, an
         noise=(0.2, 0.2, 0.2),
         edit=lambda arrays: arrays["labels"].__setitem__((slice(None), 1), answers),
     )
-    assert run(f"--dataset blobs.npz --base {base} --epochs 15")["test_accuracy"] > 80
+    assert run(f"--dataset blobs.npz --base {base} --epochs 15")["test_accuracy"] > 90
     assert Path("run/annotators.csv").read_text().splitlines()[1].startswith("a2,")
 
 
@@ -689,7 +694,7 @@ def test_the_others_learn_beside_a_useless_annotator_who_is_ranked_last(base, an
 def test_a_rare_class_is_still_predicted(base):
     y = blobs(n=400, classes=2, noise=(0.2, 0.2, 0.2), shares=[0.9, 0.1])["y_test"]
     run(f"--dataset blobs.npz --base {base} --epochs 20")
-    assert (predicted()[y == 1] == 1).mean() > 0.8 and (predicted()[y == 0] == 0).mean() > 0.8
+    assert (predicted()[y == 1] == 1).mean() > 0.8 and (predicted()[y == 0] == 0).mean() > 0.9
 
 
 @each_base
@@ -793,7 +798,7 @@ def test_settings_made_by_hand_for_the_first_release_still_train():
     args = Namespace(
         **vars(flags.parse(["--dataset", "blobs.npz", "--epochs", "4", "--out", "run"]))
     )
-    del args.published, args.precision, args.compile, args.variant_seed
+    del args.published, args.precision, args.compile, args.variant_seed, args.guessers
     assert train.train(args)["test_accuracy"] > 80
     train.resolve(args, data.load_npz(Path("blobs.npz")))
     assert args.anne_rule == "teacher"
@@ -812,6 +817,16 @@ ALONE = {
     "data": """
         items = m.load_digits().train
         assert (m.instance_dependent_noise(items.x, items.y, 10, 0.5, 0) != items.y).any()""",
+    "crossfit": """
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                return x, super().forward(x)
+        torch.manual_seed(0)
+        y = torch.arange(300) % 3
+        labels = torch.where(torch.arange(300) < 60, (y + 1) % 3, y)
+        answers = torch.stack([torch.arange(300), 0 * y, labels], 1)
+        _, blind = m.fit(lambda: Net(3, 3), 5 * torch.eye(3)[y], answers, 3, batch_size=16)
+        assert torch.equal(m.weigh(blind, answers).argmax(1), y)""",
     "augment": "assert m.strong(torch.zeros(9, 3, 32, 32).byte()).shape == (9, 3, 32, 32)",
 }
 
