@@ -55,7 +55,12 @@ def clamp(value: int, lowest: int, highest: int) -> int:
 
 def audit_blind(blind: Tensor, answers: Tensor, even: bool = False) -> Audit:
     """A run's audit. It learns from the answers how far to trust the `blind` probabilities."""
-    return from_posterior(crossfit.weigh(blind, answers, even=even, rounds=ROUNDS), answers)
+    item, _, label = answers.unbind(1)
+    weigh = partial(crossfit.weigh, blind, answers, even=even, rounds=ROUNDS)
+    # The discount for shared mistakes would make a good annotator among bad ones look middling.
+    accuracy = crossfit.annotator_accuracy(weigh(independent=True), answers)
+    posterior = weigh()
+    return Audit(posterior, p_correct=posterior[item, label], accuracy=accuracy)
 
 
 def audit(
@@ -63,14 +68,13 @@ def audit(
 ) -> Audit:
     """The audit of any classifier's `probs` (N, C), at a `trust` of your choice.
 
-    The arguments are those of `crossfit.weigh`. Unless `probs` are blind, it is overconfident.
+    The arguments are those of `crossfit.weigh`, and answers count as independent. Unless they are,
+    and `probs` are blind, the result is overconfident.
     """
-    posterior = crossfit.weigh(probs, answers, trust=trust, prior=prior, rounds=rounds)
-    return from_posterior(posterior, answers)
-
-
-def from_posterior(posterior: Tensor, answers: Tensor) -> Audit:
     item, _, label = answers.unbind(1)
+    posterior = crossfit.weigh(
+        probs, answers, trust=trust, prior=prior, rounds=rounds, independent=True
+    )
     accuracy = crossfit.annotator_accuracy(posterior, answers)
     return Audit(posterior, p_correct=posterior[item, label], accuracy=accuracy)
 

@@ -134,7 +134,7 @@ FIRST_ANSWER_WEIGHT = 2  # added to a class's logit by each answer, until confus
 PRIOR = 0.5  # imagined answers in each row of a confusion matrix, per class
 CREDITED_ANSWERS = 4  # imagined answers of the crowd's accuracy, for each annotator
 TRUSTS = [0.25 * step for step in range(9)]  # the exponents that are tried: 0 to 2
-TRUST_SAMPLE = 2000  # items, which are plenty for one number
+TRUST_SAMPLE = 2000  # answered items, which are plenty for one number
 EVENING_ROUNDS = 10
 BLOCK = 2**20  # how many (answer, class) values are held at once
 
@@ -147,29 +147,36 @@ def weigh(
     trust: float | None = None,
     prior: float = PRIOR,
     rounds: int = ROUNDS,
+    independent: bool = False,
 ) -> Tensor:
     """The posterior (N, C) of each item's class, from its `blind` probabilities p and n answers.
 
         log posterior = t log p + (1 - t) log(class shares) + E / sqrt(n) + a constant
 
     E is the log-likelihood of the answers. People share their mistakes, so n answers count as
-    sqrt(n) independent ones. Unless it is given, the `trust` t is the one that best predicts the
-    answers, so inputs that say nothing get none. `even` makes the classes' shares equal.
+    sqrt(n), unless they are declared `independent`. If it is not given, the `trust` t is the one
+    that best predicts the answers, so inputs that say nothing get none. `even` makes the classes'
+    shares equal.
     """
     log_p = blind.float().clamp_min(TINY).log()
     votes = count_votes(answers, *blind.shape)
     n = votes.sum(1, keepdim=True).clamp_min(1)  # (N, 1)
+    discount = 1 if independent else n.sqrt()
+    answered = votes.any(1).nonzero()[:, 0]
+    sample = answered[:: math.ceil(len(answered) / TRUST_SAMPLE)]
     posterior = (log_p + FIRST_ANSWER_WEIGHT * votes).softmax(1)
 
     for _ in range(rounds):
         evidence = log_likelihood(posterior, answers, prior)  # (N, C)
         log_shares = posterior.mean(0).clamp_min(TINY).log()  # (C,)
-        t = torch.tensor(best_trust(log_p, log_shares, evidence) if trust is None else trust)
         if trust is None:
+            t = torch.tensor(best_trust(log_p[sample], log_shares, evidence[sample]))
             # Mixup and dropout make a network timid, so t may pass 1. But the network has learnt
             # the crowd's shared mistakes too, and beside several answers it gets no more than 1.
             t = torch.where(n > 1, t.clamp_max(1), t)
-        posterior = (log_shares.lerp(log_p, t) + evidence / n.sqrt()).softmax(1)
+        else:
+            t = torch.tensor(float(trust))
+        posterior = (log_shares.lerp(log_p, t) + evidence / discount).softmax(1)
         if even:
             posterior = even_out(posterior)
     return posterior
@@ -224,11 +231,10 @@ def log_likelihood(posterior: Tensor, answers: Tensor, prior: float) -> Tensor:
 
 def best_trust(log_p: Tensor, log_shares: Tensor, evidence: Tensor) -> float:
     """The t that makes the answers likeliest: the largest sum of log sum_c p_t[c] exp(E[c])."""
-    stride = math.ceil(len(log_p) / TRUST_SAMPLE)
 
     def likelihood(t: float) -> float:
-        tempered = log_shares.lerp(log_p[::stride], t).log_softmax(1)
-        return float((tempered + evidence[::stride]).logsumexp(1).sum())
+        tempered = log_shares.lerp(log_p, t).log_softmax(1)
+        return float((tempered + evidence).logsumexp(1).sum())
 
     return max(TRUSTS, key=likelihood)
 

@@ -304,15 +304,19 @@ def resolve(args: Namespace, dataset: Dataset) -> None:
     problem = Problem(classes, choose_noise(args, answers, classes))
     for base in (BASES[args.base], *BASES.values()):  # the others too: config.json lists all flags
         defaults(args, **base.defaults(args, problem))
-    is_even = args.published or selection.looks_balanced(answers, *problem)
+    is_even = follows_authors(args) or selection.looks_balanced(answers, *problem)
     defaults(args, class_prior="uniform" if is_even else "answers")
+
+
+def follows_authors(args: Namespace) -> bool:
+    return bool(args.published) and args.method == "retina"
 
 
 def choose_networks(args: Namespace, dataset: Dataset) -> None:
     """Settle `models`, and list in `left_out` the annotators whom no network learns from."""
     items = len(dataset.train)
     has_own_networks = selection.has_own_networks(dataset.answers, items)
-    defaults(args, guessers="keep" if args.published else "drop")
+    defaults(args, guessers="keep" if follows_authors(args) else "drop")
     args.left_out = []
     if has_own_networks and args.guessers == "drop" and args.method in OUR_METHODS:
         labels = selection.columns(dataset.answers, items)
@@ -373,7 +377,7 @@ def choose_noise(args: Namespace, answers: Tensor, classes: int) -> float:
     args.noise_estimate = None if rates is None else [round(rate, 4) for rate in rates.tolist()]
     if args.noise_rate is not None:
         return args.noise_rate
-    if rates is None or args.published:
+    if rates is None or follows_authors(args):
         return ASSUMED_NOISE
     return float(rates.mean())
 
@@ -395,11 +399,15 @@ def recipe(args: Namespace) -> Recipe:
     )
 
 
-def are_classes_even(args: Namespace, dataset: Dataset) -> bool:
-    """For crossfit and the audit. The authors' uniform prior says nothing about the data."""
+def are_classes_even(args: Namespace, dataset: Dataset, recheck: bool = False) -> bool:
+    """For crossfit and the audit: --class-prior uniform, if the user or the answers chose it.
+
+    The authors' uniform prior says nothing about the data, so then the answers must agree.
+    """
     if args.class_prior != "uniform":
         return False
-    if not args.published and "class_prior" not in DATASETS.get(args.dataset, {}):
+    is_imposed = follows_authors(args) or "class_prior" in DATASETS.get(args.dataset, {})
+    if not (is_imposed or recheck):
         return True
     classes = len(dataset.classes)
     noise = selection.estimate_noise(dataset.answers, classes)

@@ -1,7 +1,7 @@
 """What a run says: its settings before training, and its audit, pictures and summary after."""
 
 import shlex
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from prepare import listing, true_noise
 from runs import Run, fingerprint
 from verdict import percent
 
-NOTABLE_RATIO = 1.5  # of the largest class's share of the answers to the smallest's
+NOTABLE_RATIO = 1.2  # of the largest class's share of the answers to the smallest's
 LOWEST_RECALLS = 3  # that are printed
 
 # ---- Before training
@@ -61,7 +61,7 @@ def settings(config: dict[str, Any], annotators: int, device: torch.device) -> N
         print("note: every epoch is warm-up, so nothing is taught; raise --epochs")
 
 
-def assumptions(config: dict[str, Any], dataset: Dataset) -> None:
+def assumptions(config: dict[str, Any], dataset: Dataset, even: bool) -> None:
     """Say whom the run leaves out and why, and what it takes the classes' shares to be."""
     names = [dataset.annotators[number] for number in config["left_out"]]
     if names:
@@ -81,9 +81,9 @@ def assumptions(config: dict[str, Any], dataset: Dataset) -> None:
     if shares.max() < NOTABLE_RATIO * shares.min():
         return
     spread = f"the classes get from {shares.min():.1%} to {shares.max():.1%} of the answers"
-    if config["class_prior"] == "uniform":
+    if even or (config["method"] == "retina" and config["class_prior"] == "uniform"):
         print(f"note: {spread}, and are taken as even; if they are not, give --class-prior answers")
-    else:
+    elif config["class_prior"] == "answers":
         print(f"note: {spread}; if you know that they are even, give --class-prior uniform")
 
 
@@ -92,9 +92,11 @@ def noise_in_words(config: dict[str, Any]) -> str:
     if config["noise_estimate"]:
         rates = [f"{rate:.1%}" for rate in config["noise_estimate"]]
         text = f"{listing(rates)}, from agreement"
+    if config.get("left_out"):
+        text += ", among those who do not guess"
     if config["noise_rate"] is not None:
         text += f"; using {config['noise_rate']:.1%}"
-    elif config.get("published"):
+    elif config.get("published") and config["method"] == "retina":
         text += "; not used under --published"
     return text
 
@@ -113,24 +115,32 @@ def method_in_words(config: dict[str, Any], annotators: int) -> str:
 # ---- After training
 
 
+class Evidence(NamedTuple):
+    """What the audit and the verdict go by."""
+
+    blind: Tensor  # (N, C), from networks that never saw the item
+    even: bool  # whether the classes are taken as even
+    left_out: list[str]  # annotators who only guess: the verdict does not count their answers
+    on_learnt_features: bool  # which have seen the answers, so that `blind` is not wholly blind
+
+
 def finish(
     run: Run,
     dataset: Dataset,
     probs: Tensor,
     held: Tensor,
-    blind: Tensor | None = None,
-    even: bool = False,
+    evidence: Evidence | None = None,
     test_probs: Tensor | None = None,
 ) -> dict[str, Any]:
     """Audit the answers, those of the `held`-out items too, and complete the run folder.
 
-    `probs` (N, C) are the classifier's. `blind` are from networks that never saw the item; without
-    them the audit is overconfident, and there is no verdict.
+    `probs` (N, C) are the classifier's. Without `evidence` the audit has only those, and is
+    overconfident.
     """
-    if blind is None:
+    if evidence is None:
         result = audit.audit(probs, dataset.answers)
     else:
-        result = audit.audit_blind(blind, dataset.answers, even)
+        result = audit.audit_blind(evidence.blind, dataset.answers, evidence.even)
     audit_tables.write_tables(run.folder, dataset, result)
     figures.curves(run.folder / "curves.png", run.history, run.histogram)
     figures.confusions(run.folder / "confusions.png", dataset, result)
@@ -152,18 +162,29 @@ def finish(
         recalls = verdict.recalls(test_probs.argmax(1), dataset.test.y, dataset.classes)
         summary["balanced_accuracy"] = round(sum(recalls.values()) / len(recalls), 2)
         summary["recall"] = recalls
-    if blind is not None:
-        corrected = result.posterior.argmax(1)
-        summary["verdict"] = verdict.judge(dataset, probs.argmax(1), blind.argmax(1), corrected)
     print_accuracy(summary)
     print_audit(dataset, result)
-    if blind is not None:
-        print_verdict(summary["verdict"])
+    if evidence is not None:
+        summary["verdict"] = judge(dataset, probs, evidence, result)
+        print_verdict(summary["verdict"], evidence.on_learnt_features)
 
     write_json(run.folder / "summary.json", summary)  # last, since it marks a finished run
     tables = "labels.csv, answers.csv and annotators.csv"
     print(f"finished    in {summary['seconds']:.0f} s; {tables} are in {run.folder}")
     return summary
+
+
+def judge(
+    dataset: Dataset, probs: Tensor, evidence: Evidence, result: audit.Audit
+) -> dict[str, Any]:
+    left_out = [dataset.annotators.index(name) for name in evidence.left_out]
+    return verdict.judge(
+        selection.without(dataset.answers, left_out),
+        dataset.classes,
+        predicted=probs.argmax(1),
+        blind=evidence.blind.argmax(1),
+        corrected=result.posterior.argmax(1),
+    )
 
 
 def holdout_agreement(probs: Tensor, answers: Tensor, held: Tensor) -> dict[str, Any]:
@@ -207,12 +228,15 @@ def print_audit(dataset: Dataset, result: audit.Audit) -> None:
     print(f"audit       {suspect}; least accurate: {culprit}")
 
 
-def print_verdict(found: dict[str, Any]) -> None:
+def print_verdict(found: dict[str, Any], on_learnt_features: bool) -> None:
     others = f"always guessing the commonest class {found['commonest_class']:.1f}%"
     if found["annotator_agreement"] is not None:
         others = f"another annotator matches {found['annotator_agreement']:.1f}%, and {others}"
     match = f"{found['blind_agreement']:.1f}% of the answers"
-    print(f"blind test  networks that never saw an item match {match}")
+    print(f"blind test  predictions for items left out of training match {match}")
     print(f"            ({others})")
+    if on_learnt_features:
+        flaw = "this may be too high, as the backbone has seen those answers"
+        print(f"            {flaw}; --holdout or --method crossfit is wholly blind")
     for warning in found["warnings"]:
         print(f"warning: {warning}")

@@ -826,7 +826,8 @@ ALONE = {
         labels = torch.where(torch.arange(300) < 60, (y + 1) % 3, y)
         answers = torch.stack([torch.arange(300), 0 * y, labels], 1)
         _, blind = m.fit(lambda: Net(3, 3), 5 * torch.eye(3)[y], answers, 3, batch_size=16)
-        assert torch.equal(m.weigh(blind, answers).argmax(1), y)""",
+        assert torch.equal(blind.argmax(1), y)
+        assert (m.weigh(blind, answers).argmax(1) == y).sum() > 270  # 240 answers are right""",
     "augment": "assert m.strong(torch.zeros(9, 3, 32, 32).byte()).shape == (9, 3, 32, 32)",
 }
 

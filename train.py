@@ -209,10 +209,11 @@ def train(args: Namespace) -> dict[str, Any]:
     device = hardware.choose_device(args.device)
     if args.resume:
         args.out = args.out or find_run(args, given)
+    inherited = runs.read_config(args.out) if args.out else {}
     if args.out:
         runs.check_free(args.out, args.resume)
         runs.check_unchanged(args.out, {name: vars(args)[name] for name in given})
-        flags.inherit(args, runs.read_config(args.out), given)
+        flags.inherit(args, inherited, given)
     flags.check_annotator_lr(args)
     flags.note_unused(args, given)
     report.warn_if_slow(vars(args), device)
@@ -220,7 +221,10 @@ def train(args: Namespace) -> dict[str, Any]:
     # The items and their answers, and then the settings that depend on them.
     everything, is_held_out, dataset = load_and_resolve(args)
     report.settings(vars(args), len(dataset.annotators), device)
-    report.assumptions(vars(args), dataset)
+    # A folder without `left_out` chose its class prior by a test that took 68:32 as even.
+    recheck = bool(inherited) and "left_out" not in inherited
+    even = presets.are_classes_even(args, dataset, recheck)
+    report.assumptions(vars(args), dataset, even)
 
     # The networks' inputs.
     x = encode(everything.train, args.backbone, args.image_size, device)
@@ -264,15 +268,17 @@ def train(args: Namespace) -> dict[str, Any]:
     if args.holdout:
         inputs = Inputs(x, mean, deviation, device)
     probs = engine.predict(nets, inputs)
-    even = presets.are_classes_even(args, dataset)
     if args.method == "crossfit":
         blind = probs.clone()  # no network has seen a held-out item
         blind[~is_held_out] = predict_blind(learners, folds(len(x_train), args.seed))
     else:
         features = x if x.ndim == 2 else engine.full_pass(nets[0], inputs).features.cpu()
         blind = audit.blind_head(features, everything.answers, probs.shape[1], even, args.seed)
+    left_out = [dataset.annotators[number] for number in args.left_out]
+    on_learnt_features = x.ndim == 4 and args.method != "crossfit"
+    evidence = report.Evidence(blind, even, left_out, on_learnt_features)
     test_probs = None if test_inputs is None else engine.predict(nets, test_inputs)
-    return report.finish(run, everything, probs, is_held_out, blind, even, test_probs)
+    return report.finish(run, everything, probs, is_held_out, evidence, test_probs)
 
 
 def load(args: Namespace) -> Dataset:

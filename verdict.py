@@ -11,10 +11,10 @@ from torch import Tensor
 
 import crossfit
 import selection
-from data import Dataset
 from prepare import listing
 
 SIGNAL_ERRORS = 3  # standard errors by which blind predictions must beat chance
+LEAST_FIT = 0.9  # of the blind networks' agreement
 LEAST_PREDICTED = 0.1  # of the items that the vote gives a class
 FEWEST_ITEMS = 5  # below this many, a class or a change is too small to judge
 MOST_OVERRULED = 0.1  # of the unanimous items
@@ -24,22 +24,28 @@ def percent(hits: Tensor) -> float:
     return round(100 * int(hits.sum()) / len(hits), 2)
 
 
-def judge(dataset: Dataset, predicted: Tensor, blind: Tensor, corrected: Tensor) -> dict[str, Any]:
+def judge(
+    answers: Tensor, names: list[str], predicted: Tensor, blind: Tensor, corrected: Tensor
+) -> dict[str, Any]:
     """The agreements in per cent, and the warnings. The last three arguments are classes (N,).
 
     `predicted` is the trained classifier's, `blind` that of networks which never saw the item,
     and `corrected` the audit's.
     """
-    item, _, label = dataset.answers.unbind(1)
-    votes = crossfit.count_votes(dataset.answers, len(blind), len(dataset.classes))
-    mutual = selection.agreement(dataset.answers)
+    item, _, label = answers.unbind(1)
+    votes = crossfit.count_votes(answers, len(blind), len(names))
+    mutual = selection.agreement(answers)
+    blind_agreement = percent(blind[item] == label)
+    classifier_agreement = percent(predicted[item] == label)
     warnings = [
         warn_of_no_signal(votes, blind),
-        warn_of_lost_classes(votes, [predicted, blind], dataset.classes),
+        warn_of_underfitting(classifier_agreement, blind_agreement),
+        warn_of_lost_classes(votes, [predicted, blind], names),
         warn_of_overruling(votes, corrected),
     ]
     return {
-        "blind_agreement": percent(blind[item] == label),
+        "blind_agreement": blind_agreement,
+        "classifier_agreement": classifier_agreement,
         "annotator_agreement": None if mutual is None else round(100 * mutual, 2),
         "commonest_class": percent(label == label.bincount().argmax()),
         "warnings": [warning for warning in warnings if warning],
@@ -57,6 +63,16 @@ def warn_of_no_signal(votes: Tensor, blind: Tensor) -> str | None:
     return (
         "the inputs say next to nothing about the answers, so the classifier only guesses; "
         "check that answers and items match, or use better features or more items"
+    )
+
+
+def warn_of_underfitting(classifier_agreement: float, blind_agreement: float) -> str | None:
+    """If the classifier, which has seen the answers, matches clearly fewer than blind networks."""
+    if classifier_agreement >= LEAST_FIT * blind_agreement:
+        return None
+    return (
+        f"the trained classifier matches only {classifier_agreement:.1f}% of the answers, fewer "
+        "than the blind networks; try more --epochs, another --lr, or --method crossfit"
     )
 
 

@@ -1,6 +1,8 @@
 """Tests of our own method, and of the audit that is built on it."""
 
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ import data
 import engine
 import flags
 import train
-from tests.conftest import SMALL, blobs, photos, run, table
+from tests.conftest import SMALL, blobs, photos, run, stop_after, table
 
 
 def crowd(items, classes, errors, signal=2.0):
@@ -133,3 +135,22 @@ def test_published_does_not_even_out_the_corrected_labels():
     run("--dataset blobs.npz --published --epochs 2")
     share = np.mean([row["label"] == "1" for row in table("run/labels.csv")])
     assert share == pytest.approx(y.mean(), abs=0.03)
+
+
+def test_a_few_answered_items_among_many_set_the_trust(monkeypatch):
+    monkeypatch.setattr(crossfit, "TRUST_SAMPLE", 100)
+    y, answers, blind = crowd(1000, 3, [0.2, 0.2])
+    sparse = answers[answers[:, 0] % 10 == 1]  # a stride over all items would miss every one
+    assert (crossfit.weigh(blind, sparse).argmax(1) == y).float().mean() > 0.85
+
+
+def test_an_inherited_uniform_prior_does_not_even_out_the_corrected_labels():
+    y = blobs(n=300, classes=2, noise=(0.2, 0.2, 0.2), shares=[0.7, 0.3])["y_train"]
+    with stop_after(1):
+        run("--dataset blobs.npz --class-prior uniform --epochs 2")
+    config = json.loads(Path("run/config.json").read_text())
+    del config["guessers"], config["left_out"]  # as the first release wrote it
+    Path("run/config.json").write_text(json.dumps(config))
+    run("--resume")
+    share = np.mean([row["label"] == "1" for row in table("run/labels.csv")])
+    assert share == pytest.approx(y.mean(), abs=0.02)

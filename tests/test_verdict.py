@@ -61,3 +61,15 @@ def test_test_labels_give_each_recall_and_their_mean():
     assert recall[0] != recall[1]
     assert summary["balanced_accuracy"] == pytest.approx(recall.mean(), abs=0.01)
     assert summary["test_accuracy"] == pytest.approx(recall[y].mean(), abs=0.01)
+
+
+def test_a_classifier_that_learnt_nothing_is_not_vouched_for(capsys):
+    blobs(n=120, noise=(0.2, 0.2))
+    run("--dataset blobs.npz --epochs 2 --lr 1e-7")
+    assert "warning: the trained classifier matches only" in capsys.readouterr().out
+
+
+def test_a_guessers_answers_do_not_count():
+    blobs(noise=(0.1, 0.1, 0.1), edit=lambda arrays: arrays["labels"][:, 2].fill(0))
+    found = run("--dataset blobs.npz --method crossfit --epochs 10")["verdict"]
+    assert found["blind_agreement"] > 85 and found["commonest_class"] < 35
