@@ -136,7 +136,7 @@ CREDITED_ANSWERS = 4  # imagined answers of the crowd's accuracy, for each annot
 TRUSTS = [0.25 * step for step in range(9)]  # the exponents that are tried: 0 to 2
 TRUST_SAMPLE = 2000  # answered items, which are plenty for one number
 EVENING_ROUNDS = 10
-BLOCK = 2**20  # how many (answer, class) values are held at once
+BLOCK = 2**18  # how many (answer, class) values are held at once
 
 
 def weigh(
@@ -209,7 +209,7 @@ def log_likelihood(posterior: Tensor, answers: Tensor, prior: float) -> Tensor:
     said = used % classes
     counts = posterior.new_zeros(len(used), classes)  # (U, C)
     for block in blocks:
-        counts.index_add_(0, column[block], posterior[item[block]])
+        counts.index_add_(0, column[block], posterior.index_select(0, item[block]))
     totals = posterior.new_zeros(len(accuracy), classes).index_add_(0, whose, counts)  # (M, C)
 
     mistakes = posterior.new_ones(classes, classes).index_add_(0, said, counts)  # [answer, c]
@@ -222,10 +222,10 @@ def log_likelihood(posterior: Tensor, answers: Tensor, prior: float) -> Tensor:
 
     evidence = torch.zeros_like(posterior)
     for block in blocks:
-        own = posterior[item[block]]
-        such_answers = (counts[column[block]] - own).clamp_min(TINY)
-        all_answers = (totals[annotator[block]] - own).clamp_min(TINY)
-        evidence.index_add_(0, item[block], (such_answers / all_answers).log())
+        own = posterior.index_select(0, item[block])
+        such_answers = counts.index_select(0, column[block]).sub_(own).clamp_min_(TINY)
+        all_answers = totals.index_select(0, annotator[block]).sub_(own).clamp_min_(TINY)
+        evidence.index_add_(0, item[block], such_answers.div_(all_answers).log_())
     return evidence
 
 

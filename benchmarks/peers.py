@@ -22,12 +22,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.preprocessing import scale
-from tables import markdown  # which also puts the project on the path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import baselines
 import flags
 import selection
 import train
+from benchmarks.tables import markdown
 from data import Dataset
 
 DAWID_SKENE_ROUNDS = 100

@@ -9,19 +9,21 @@ import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-import peers
 import torch
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import StandardScaler
-from speed import race
-from tables import cell, markdown  # which also puts the project on the path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import crossfit
 import engine
 import flags
 import train
+from benchmarks import peers
+from benchmarks.speed import race
+from benchmarks.tables import cell, markdown
 from data import Dataset
 
 SEEDS = 3
