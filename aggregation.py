@@ -112,7 +112,7 @@ def crowdlab_consensus(answers: Tensor, probs: Tensor) -> Tensor:
     model_weight = skill(model_error, constant_error) * mean_count.sqrt()
 
     weighted_answers = annotator_weights[annotator, None] * softened  # (K, C)
-    total = (model_weight * probs).index_add(0, item, weighted_answers)  # (N, C)
+    total = (model_weight * probs.float()).index_add(0, item, weighted_answers)  # (N, C)
     return total / total.sum(1, keepdim=True)
 
 

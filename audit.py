@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,9 +18,9 @@ import crossfit
 import engine
 from data import Dataset
 from models import Network
+from presets import EPOCHS_TIMES_ROOT_ITEMS
 
 # The blind head gets fewer passes over more items, in larger batches.
-EPOCHS_TIMES_ROOT_ITEMS = 1500
 EPOCH_RANGE = (5, 40)
 STEPS_PER_PASS = 80
 BATCH_RANGE = (64, 1024)
@@ -32,31 +33,35 @@ class Audit(NamedTuple):
     accuracy: Tensor  # (M,) for each annotator
 
 
-def blind_head(features: Tensor, answers: Tensor, classes: int, even: bool, seed: int) -> Tensor:
+def blind_head(
+    features: Tensor,
+    answers: Tensor,
+    classes: int,
+    even: bool,
+    seed: int,
+    trusted: Tensor | None = None,
+) -> Tensor:
     """Blind probabilities (N, C), from small networks cross-fitted on `features` (N, D)."""
     items, width = features.shape
-    epochs = clamp(round(EPOCHS_TIMES_ROOT_ITEMS / math.sqrt(items)), *EPOCH_RANGE)
-    batch_size = clamp(items // STEPS_PER_PASS, *BATCH_RANGE)
+    epochs = int(np.clip(round(EPOCHS_TIMES_ROOT_ITEMS / math.sqrt(items)), *EPOCH_RANGE))
+    batch_size = int(np.clip(items // STEPS_PER_PASS, *BATCH_RANGE))
     mean, deviation = engine.statistics(features)
     x = (features - mean).div_(deviation)
     network = partial(Network, "mlp", classes, width)
 
     with torch.random.fork_rng(devices=[]):  # the same audit, whatever was drawn before it
         torch.default_generator.manual_seed(seed)
-        _, blind = crossfit.fit(
-            network, x, answers, classes, epochs=epochs, batch_size=batch_size, even=even
-        )
+        fit = partial(crossfit.fit, epochs=epochs, batch_size=batch_size, even=even)
+        _, blind = fit(network, x, answers, classes, trusted=trusted)
     return blind
 
 
-def clamp(value: int, lowest: int, highest: int) -> int:
-    return min(max(value, lowest), highest)
-
-
-def audit_blind(blind: Tensor, answers: Tensor, even: bool = False) -> Audit:
+def audit_blind(
+    blind: Tensor, answers: Tensor, even: bool = False, trusted: Tensor | None = None
+) -> Audit:
     """A run's audit. It learns from the answers how far to trust the `blind` probabilities."""
     item, _, label = answers.unbind(1)
-    weigh = partial(crossfit.weigh, blind, answers, even=even, rounds=ROUNDS)
+    weigh = partial(crossfit.weigh, blind, answers, even=even, rounds=ROUNDS, trusted=trusted)
     # The discount for shared mistakes would make a good annotator among bad ones look middling.
     accuracy = crossfit.annotator_accuracy(weigh(independent=True), answers)
     posterior = weigh()

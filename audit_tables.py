@@ -7,60 +7,77 @@ and no tensor is indexed row by row.
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from audit import Audit
 from data import Dataset
-from files import write_csv
+from files import csv_bytes, replace_keeping_edits
 
 DECIMALS = 4
 
+Columns = dict[str, list]  # a table, by its columns' names
+
+
+def tables(dataset: Dataset, result: Audit) -> dict[str, Columns]:
+    return {
+        "labels": label_table(dataset, result),
+        "answers": answer_table(dataset, result),
+        "annotators": annotator_table(dataset, result),
+    }
+
 
 def write_tables(folder: Path, dataset: Dataset, result: Audit) -> None:
-    write_labels(folder / "labels.csv", dataset, result)
-    write_answers(folder / "answers.csv", dataset, result)
-    write_annotators(folder / "annotators.csv", dataset, result)
+    for name, columns in tables(dataset, result).items():
+        rows = zip(*columns.values(), strict=True)
+        replace_keeping_edits(folder / f"{name}.csv", csv_bytes(list(columns), rows))
 
 
-def write_labels(path: Path, dataset: Dataset, result: Audit) -> None:
-    """A row per item, with its corrected label."""
+def label_table(dataset: Dataset, result: Audit) -> Columns:
+    """A row per item, with its corrected label. Trusted ones come last."""
     confidence, suggested = result.posterior.max(1)  # (N,) each
-    order = confidence.argsort(stable=True)
-    columns: dict[str, list] = {
+    is_trusted = torch.zeros(len(confidence), dtype=torch.bool)
+    if dataset.trusted is not None:
+        is_trusted = dataset.trusted >= 0
+    order = (confidence + is_trusted).argsort(stable=True)
+    columns: Columns = {
         "item": look_up(dataset.train.ids, order),
         "label": look_up(dataset.classes, suggested[order]),
         "confidence": rounded(confidence[order]),
         "votes": look_up(vote_tallies(dataset), order),
     }
-    write_columns(path, columns)
+    if dataset.trusted is not None:
+        columns["trusted"] = is_trusted[order].tolist()
+    return columns
 
 
-def write_answers(path: Path, dataset: Dataset, result: Audit) -> None:
+def answer_table(dataset: Dataset, result: Audit) -> Columns:
     """A row per answer, with the chance that it is right."""
     suggested = result.posterior.argmax(1)  # (N,)
     order = result.p_correct.argsort(stable=True)
     item, annotator, label = dataset.answers[order].unbind(1)  # (K,) each
-    columns: dict[str, list] = {
+    names = [""] * len(dataset.annotators) if dataset.is_anonymous else dataset.annotators
+    return {
         "item": look_up(dataset.train.ids, item),
-        "annotator": look_up(dataset.annotators, annotator),
+        "annotator": look_up(names, annotator),
         "label": look_up(dataset.classes, label),
         "p_correct": rounded(result.p_correct[order]),
         "suggested": look_up(dataset.classes, suggested[item]),
     }
-    write_columns(path, columns)
 
 
-def write_annotators(path: Path, dataset: Dataset, result: Audit) -> None:
-    """A row per annotator, with their estimated accuracy and commonest mistake."""
+def annotator_table(dataset: Dataset, result: Audit) -> Columns:
+    """A row per named annotator, with their estimated accuracy and commonest mistake."""
     _, annotator, _ = dataset.answers.unbind(1)
     order = result.accuracy.argsort(stable=True)
-    columns: dict[str, list] = {
+    if dataset.is_anonymous:
+        order = order[:0]
+    return {
         "annotator": look_up(dataset.annotators, order),
         "answers": annotator.bincount()[order].tolist(),
         "accuracy": rounded(result.accuracy[order]),
         "confusion": look_up(commonest_mistakes(dataset, result), order),
     }
-    write_columns(path, columns)
 
 
 # ---- The columns that count answers
@@ -109,8 +126,3 @@ def look_up(texts: Sequence[str], numbers: Tensor) -> list[str]:
 def rounded(probabilities: Tensor) -> list[float]:
     """In float64, because a rounded float32 prints with a tail of stray digits."""
     return probabilities.double().round(decimals=DECIMALS).tolist()
-
-
-def write_columns(path: Path, columns: dict[str, list]) -> None:
-    rows = zip(*columns.values(), strict=True)
-    write_csv(path, list(columns), rows)

@@ -9,7 +9,8 @@ product is the next epoch's target, and at the end the corrected label.
     labels = weigh(blind, answers).argmax(1)
 
 There are N items, C classes and M annotators. `answers` (K, 3) has a row (item, annotator, class)
-for each answer. A network maps inputs to (features, logits).
+for each answer. `trusted` (N,) holds the labels that someone has verified, and -1 for the other
+items. A network maps inputs to (features, logits).
 """
 
 import math
@@ -26,7 +27,7 @@ FOLDS = 3
 TINY = 1e-12  # keeps a logarithm finite
 
 
-# ---- The whole method, for feature vectors. train.py has the same loop, for any inputs.
+# ---- The whole method, for feature vectors. folds.py has the same loop, for any inputs.
 
 LR = 3e-3
 WARMUP = 2
@@ -42,6 +43,7 @@ def fit(
     epochs: int = 40,
     batch_size: int = 64,
     even: bool = False,
+    trusted: Tensor | None = None,
 ) -> tuple[list[nn.Module], Tensor]:
     """Train a `network()` per fold on standardised x (N, D). `even` is as in `weigh`.
 
@@ -58,11 +60,12 @@ def fit(
 
     for epoch in range(epochs):
         if epoch >= WARMUP:
-            targets = weigh(blind, answers, even=even)
+            targets = weigh(blind, answers, even=even, trusted=trusted)
+        stressed = stress_trusted(targets, trusted).to(x.device)
         for k, (net, optimizer) in enumerate(zip(nets, optimizers, strict=True)):
             optimizer.param_groups[0]["lr"] = LR * (1 + math.cos(math.pi * epoch / epochs)) / 2
             net.train()
-            for terms in steps(net, targets.to(x.device), fold != k, view, batch_size):
+            for terms in steps(net, stressed, fold != k, view, batch_size):
                 optimizer.zero_grad()
                 terms["clean"].backward()
                 optimizer.step()
@@ -81,6 +84,7 @@ def deal_folds(items: int, generator: torch.Generator | None = None) -> Tensor:
 # ---- Learning
 
 MOST_MIXED = 0.5  # the partner's largest share of a row
+TRUSTED_WEIGHT = 5  # how many other items a trusted one counts for
 
 
 def count_votes(answers: Tensor, items: int, classes: int) -> Tensor:
@@ -101,6 +105,15 @@ def agreement_targets(answers: Tensor, items: int, classes: int) -> Tensor:
     agreeing_pairs = votes * (votes - 1) / (n * (n - 1)).clamp_min(1)
     targets = torch.where(n > 1, agreeing_pairs, votes / 2)
     return targets / targets.sum(1).mean().clamp_min(TINY)
+
+
+def stress_trusted(targets: Tensor, trusted: Tensor | None) -> Tensor:
+    """The targets (N, C), with each trusted item's own label in its row, at a greater weight."""
+    if trusted is None:
+        return targets
+    is_trusted = trusted[:, None] >= 0  # (N, 1)
+    labels = F.one_hot(trusted.clamp_min(0), targets.shape[1])
+    return torch.where(is_trusted, TRUSTED_WEIGHT * labels, targets)
 
 
 def steps(
@@ -148,6 +161,7 @@ def weigh(
     prior: float = PRIOR,
     rounds: int = ROUNDS,
     independent: bool = False,
+    trusted: Tensor | None = None,
 ) -> Tensor:
     """The posterior (N, C) of each item's class, from its `blind` probabilities p and n answers.
 
@@ -156,7 +170,8 @@ def weigh(
     E is the log-likelihood of the answers. People share their mistakes, so n answers count as
     sqrt(n), unless they are declared `independent`. If it is not given, the `trust` t is the one
     that best predicts the answers, so inputs that say nothing get none. `even` makes the classes'
-    shares equal.
+    shares equal. A `trusted` label rules out the other classes, so the annotators' confusions are
+    counted against it.
     """
     log_p = blind.float().clamp_min(TINY).log()
     votes = count_votes(answers, *blind.shape)
@@ -164,10 +179,10 @@ def weigh(
     discount = 1 if independent else n.sqrt()
     answered = votes.any(1).nonzero()[:, 0]
     sample = answered[:: math.ceil(len(answered) / TRUST_SAMPLE)]
-    posterior = (log_p + FIRST_ANSWER_WEIGHT * votes).softmax(1)
+    posterior = rule_out(log_p + FIRST_ANSWER_WEIGHT * votes, trusted).softmax(1)
 
     for _ in range(rounds):
-        evidence = log_likelihood(posterior, answers, prior)  # (N, C)
+        evidence = rule_out(log_likelihood(posterior, answers, prior), trusted)  # (N, C)
         log_shares = posterior.mean(0).clamp_min(TINY).log()  # (C,)
         if trust is None:
             t = torch.tensor(best_trust(log_p[sample], log_shares, evidence[sample]))
@@ -180,6 +195,15 @@ def weigh(
         if even:
             posterior = even_out(posterior)
     return posterior
+
+
+def rule_out(logits: Tensor, trusted: Tensor | None) -> Tensor:
+    """The logits (N, C), at minus infinity for the classes that a trusted item does not have."""
+    if trusted is None:
+        return logits
+    is_trusted = trusted[:, None] >= 0  # (N, 1)
+    is_other_class = trusted[:, None] != torch.arange(logits.shape[1])  # (N, C)
+    return logits.masked_fill(is_trusted & is_other_class, -math.inf)
 
 
 def annotator_accuracy(posterior: Tensor, answers: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ import re
 import sys
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -85,6 +86,14 @@ MAX_ANNOTATORS = 100_000
 MAX_IMAGE_SIZE = 2_048  # pixels a side
 NO_LABEL = -1  # an unknown true class, or no answer
 
+MAX_VOTES = 20_000_000
+FEWEST_ROWS_TO_JUDGE = 5
+COUNTS_VARIANCE = 0.25  # of a row's sum, as a share of what independent columns would give
+SPARSE_COUNTS_VARIANCE = 0.9  # mostly zeros leave less doubt, even if items get unequal votes
+COUNTS_REMEDY = (
+    "looks like votes per class; give --counts, or --no-counts if each column is an annotator"
+)
+
 
 @dataclass
 class Items:
@@ -120,6 +129,8 @@ class Dataset:
     # (K, 3): rows of (item, annotator, class), which index train, annotators and classes
     answers: Tensor = field(default_factory=lambda: torch.zeros(0, 3, dtype=torch.long))
     annotators: list[str] = field(default_factory=list)
+    trusted: Tensor | None = None  # (N,): the classes that someone has verified, else NO_LABEL
+    is_anonymous: bool = False  # the answers are counted votes, and `annotators` only numbers them
 
     def keep(self, mask: Tensor) -> "Dataset":
         """Only the training items under a boolean mask, with their answers."""
@@ -127,13 +138,47 @@ class Dataset:
         answers = self.answers[is_about_kept_item]
         new_row = mask.cumsum(0) - 1  # (N,): each kept item's place among the kept
         answers[:, 0] = new_row[answers[:, 0]]
-        return replace(self, train=self.train[mask], answers=answers)
+        trusted = None if self.trusted is None else self.trusted[mask]
+        return replace(self, train=self.train[mask], answers=answers, trusted=trusted)
 
 
 def to_answers(labels: Tensor) -> Tensor:
     """An N x M matrix, with NO_LABEL for no answer, as K x 3 rows of (item, annotator, class)."""
     item, annotator = (labels >= 0).nonzero(as_tuple=True)  # (K,) each
     return torch.stack([item, annotator, labels[item, annotator]], dim=1)
+
+
+def counts_to_answers(counts: Tensor) -> tuple[Tensor, list[str]]:
+    """Votes per class (N, C) as answers (K, 3), and names for the voters' places.
+
+    Nobody knows who voted, so each item's votes take the places 0, 1, ... in a fixed random order.
+    """
+    per_item = counts.sum(1)  # (N,)
+    if not 0 < per_item.sum() <= MAX_VOTES:
+        raise ValueError(f"the counts add up to {per_item.sum():,} votes; give 1 to {MAX_VOTES:,}")
+    item, label = counts.nonzero().repeat_interleave(counts[counts > 0], dim=0).unbind(1)
+    shuffle = torch.randperm(len(item), generator=torch.Generator().manual_seed(0))
+    label = label[shuffle][item[shuffle].argsort(stable=True)]
+    first_of_item = per_item.cumsum(0) - per_item
+    place = torch.arange(len(item)) - first_of_item[item]
+    names = [f"vote{number}" for number in range(1, int(per_item.max()) + 1)]
+    return torch.stack([item, place, label], dim=1), names
+
+
+def look_like_counts(values: np.ndarray) -> bool:
+    """Whether the columns of whole numbers (N, M) seem to be classes' votes, and not annotators.
+
+    Annotators agree, so a row's sum varies more than it would if the columns were independent.
+    Classes compete for the votes, so then it varies less.
+    """
+    rows, columns = values.shape
+    is_one_hot_or_more = values.max() > 1 or columns > 2
+    if rows < FEWEST_ROWS_TO_JUDGE or columns < 2 or values.min() < 0 or not is_one_hot_or_more:
+        return False
+    if_independent = values.var(0).sum()
+    is_sparse = values.max() > 2 and (values == 0).mean() > 1 / 2
+    bound = SPARSE_COUNTS_VARIANCE if is_sparse else COUNTS_VARIANCE
+    return bool(values.sum(1).var() < bound * if_independent)
 
 
 def numbered(x: Tensor, y: Tensor) -> Items:
@@ -335,6 +380,7 @@ IMAGE_NAME = re.compile(
 NOT_UTF8 = re.compile("[\ud800-\udfff]")  # Python's stand-ins for bytes that it could not decode
 RUN_PICTURES = {"curves.png", "confusions.png", "review.png"}
 LEVELS_16_BIT_PER_8_BIT = 257  # 65,535 / 255
+CROP_SHARE = 224 / 256  # of the short side
 
 
 def load_folder(root: Path) -> Dataset:
@@ -413,27 +459,46 @@ def in_memory(items: Items, size: int) -> Items:
     return Items(read_images(items.files, size), items.y, items.ids)
 
 
-def read_images(files: Sequence[Path], size: int) -> Tensor:
+def read_images(files: Sequence[Path], size: int, crop: bool = False) -> Tensor:
     """Image files as uint8, N x 3 x size x size."""
     images = np.empty((len(files), 3, size, size), np.uint8)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        decoded = pool.map(lambda path: read_image(path, size), files)
+        decoded = pool.map(lambda path: read_image(path, size, crop), files)
         for row, image in enumerate(decoded):
             images[row] = image.transpose(2, 0, 1)
     return torch.from_numpy(images)
 
 
-def read_image(path: Path, size: int) -> np.ndarray:
-    """One file as upright RGB, size x size x 3. Transparent parts become white."""
+def read_image(path: Path, size: int, crop: bool = False) -> np.ndarray:
+    """One file as upright RGB, size x size x 3: squeezed, or with `crop` its central square.
+
+    Transparent parts become white.
+    """
     try:
         with Image.open(path) as file:
             file.draft("RGB", (2 * size, 2 * size))  # lets JPEG skip detail that resizing drops
             upright = ImageOps.exif_transpose(file)
         image = to_rgb(upright, file.format)
+        if crop:
+            image = image.crop(central_square(*image.size))
         return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         remedy = "convert it to PNG or remove it"
+        if lacks_a_reader(path):
+            remedy = 'for HEIC and AVIF, run pip install ".[photos]" in the clone'
         raise ValueError(f"{path} cannot be read as an image ({error}); {remedy}") from None
+
+
+def central_square(width: int, height: int) -> tuple[int, int, int, int]:
+    """The left, top, right and bottom of what DINOv2's own processor keeps."""
+    side = round(CROP_SHARE * min(width, height))
+    left = (width - side) // 2
+    top = (height - side) // 2
+    return left, top, left + side, top + side
+
+
+def lacks_a_reader(path: Path) -> bool:
+    return path.suffix.lower() not in Image.registered_extensions()
 
 
 def to_rgb(image: Image.Image, file_format: str | None) -> Image.Image:
@@ -455,25 +520,35 @@ NPZ_ARRAYS = ("x_train", "y_train", "x_test", "y_test", "labels", "ids", "classe
 NUMERIC_KINDS = "biuf"  # numpy's codes for booleans, integers, unsigned integers and floats
 
 
-def load_npz(path: Path) -> Dataset:
-    """x_train, and optionally labels (N x M), ids, classes, y_train, and x_test with y_test."""
+def load_npz(path: Path, counts: bool | None = None) -> Dataset:
+    """x_train, and optionally labels (N x M), ids, classes, y_train, and x_test with y_test.
+
+    With `counts`, labels holds each class's votes (N x C). Left at None, such labels are an error.
+    """
     arrays = read_npz(path)
     x, x_test = npz_inputs(path, arrays)
     y = class_numbers(path, arrays, "y_train", len(x)).flatten()  # (N,)
     y_test = class_numbers(path, arrays, "y_test", len(x_test)).flatten()
     labels = class_numbers(path, arrays, "labels", len(x)).reshape(len(x), -1)  # (N, M)
+    ids = to_names(arrays.get("ids", np.arange(len(x))), f"{path}: ids", len(x))
+
+    if counts:
+        classes = npz_counted_classes(path, arrays, classes_in(y) | classes_in(y_test))
+        answers, voters = counts_to_answers(labels.clamp_min(0))
+        test = numbered(x_test, y_test)[y_test != NO_LABEL]
+        return Dataset(Items(x, y, ids), test, classes, answers, voters, is_anonymous=True)
+    if counts is None:
+        refuse_counts(path, labels)
 
     answered_classes = classes_in(labels)
     true_classes = classes_in(y) | classes_in(y_test)
     refuse_shifted_numbers(path, answered_classes, true_classes)
-    refuse_one_hot(path, labels)
 
     classes, first_number = npz_classes(path, arrays, answered_classes | true_classes)
     y = count_from_zero(y, first_number)
     y_test = count_from_zero(y_test, first_number)
     labels = count_from_zero(labels, first_number)
 
-    ids = to_names(arrays.get("ids", np.arange(len(x))), f"{path}: ids", len(x))
     train = Items(x, y, ids)
     test = numbered(x_test, y_test)[y_test != NO_LABEL]
     if "labels" not in arrays:
@@ -505,7 +580,11 @@ def npz_inputs(path: Path, arrays: dict[str, np.ndarray]) -> tuple[Tensor, Tenso
         remedy = "save it as numpy.savez(file, x_train=...)"
         raise ValueError(f"{path} has no array named x_train; {remedy}")
     x = to_inputs(arrays["x_train"], f"{path}: x_train")
-    if "x_test" not in arrays or "y_test" not in arrays:
+    if "y_test" in arrays and "x_test" not in arrays:
+        raise ValueError(f"{path} has y_test but no x_test; save both, or neither")
+    if "y_test" not in arrays:
+        if "x_test" in arrays:
+            print("note: without y_test, x_test is not tested on", file=sys.stderr)
         return x, x[:0]
 
     x_test = to_inputs(arrays["x_test"], f"{path}: x_test")
@@ -574,13 +653,25 @@ def refuse_shifted_numbers(path: Path, answered_classes: set[int], true_classes:
         raise ValueError(f"{path}: labels and the true classes are numbered one apart; {remedy}")
 
 
-def refuse_one_hot(path: Path, labels: Tensor) -> None:
-    """One-hot rows would pass for C annotators' answers. Two columns may well be just that."""
-    is_binary = ((labels == 0) | (labels == 1)).all()
-    has_one_per_row = (labels.sum(1) == 1).all()
-    if labels.shape[1] > 2 and is_binary and has_one_per_row:
-        remedy = "give class numbers, with a column per annotator"
-        raise ValueError(f"{path}: labels looks one-hot; {remedy}")
+def refuse_counts(path: Path, labels: Tensor) -> None:
+    """Counts or one-hot rows would pass for C annotators' answers. Two columns may well be that."""
+    is_one_hot = labels.shape[1] > 2 and labels.min() >= 0 and (labels.sum(1) == 1).all()
+    if is_one_hot:
+        raise ValueError(f"{path}: labels is one-hot, which {COUNTS_REMEDY}")
+    if look_like_counts(labels.numpy()):
+        raise ValueError(f"{path}: labels {COUNTS_REMEDY}")
+
+
+def npz_counted_classes(path: Path, arrays: dict[str, np.ndarray], true: set[int]) -> list[str]:
+    """The names of the classes whose votes are the columns of labels."""
+    if "labels" not in arrays or arrays["labels"].ndim != 2:
+        raise ValueError(f"--counts needs --labels, or an N x C array named labels in {path}")
+    columns = arrays["labels"].shape[1]
+    names = to_names(arrays.get("classes", np.arange(columns)), f"{path}: classes")
+    if len(names) != columns or max(true, default=0) >= columns:
+        remedy = "give a column for each class, and number the classes from 0"
+        raise ValueError(f"{path}: the {columns} columns of labels are not its classes; {remedy}")
+    return names
 
 
 def npz_classes(path: Path, arrays: dict[str, np.ndarray], used: set[int]) -> tuple[list[str], int]:
@@ -616,9 +707,9 @@ def to_names(values: np.ndarray, name: str, count: int | None = None) -> list[st
         value.decode() if isinstance(value, bytes) else str(value)
         for value in values.ravel().tolist()
     ]
-    has_repeats = len(set(names)) < len(names)
-    has_wrong_count = count is not None and len(names) != count
-    if has_repeats or has_wrong_count:
-        remedy = "each must have its own"
-        raise ValueError(f"{name} holds a name twice, or not one for each row; {remedy}")
+    if count is not None and len(names) != count:
+        raise ValueError(f"{name} holds {len(names):,} names; give one for each of {count:,} rows")
+    for text, times in Counter(names).items():
+        if times > 1:
+            raise ValueError(f"{name} holds {text!r} twice or more; each name must be its own")
     return names

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import os
 import re
@@ -21,10 +22,25 @@ def replace_file(path: Path, content: bytes) -> None:
 def replace_files(contents: dict[Path, bytes]) -> None:
     """Write every file under a hidden name, and only then rename each one, in order."""
     partials = {path: path.with_name(f".{path.name}.{os.getpid()}.partial") for path in contents}
-    for path, content in contents.items():
-        partials[path].write_bytes(content)
+    try:
+        for path, content in contents.items():
+            partials[path].write_bytes(content)
+    except OSError as error:  # such as a full disk
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
     for path, partial in partials.items():
         partial.replace(path)
+
+
+def replace_keeping_edits(path: Path, content: bytes) -> None:
+    """As `replace_file`, but a file with other content is set aside under a free name."""
+    if path.exists() and path.read_bytes() != content:
+        names = (path.with_stem(f"{path.stem}-earlier{number}") for number in itertools.count(1))
+        aside = next(name for name in names if not name.exists())
+        path.rename(aside)
+        print(f"note: {path.name} may have been edited, so it is kept as {aside.name}")
+    replace_file(path, content)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -39,6 +55,11 @@ def as_text(cell: object) -> object:
     return cell
 
 
+def from_text(cell: str) -> str:
+    """The reverse of `as_text`, for one of our own tables that comes back."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell
+
+
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
@@ -48,7 +69,11 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     text = to_csv(header, rows)
     encoding = "utf-8" if text.isascii() else "utf-8-sig"  # Excel needs the mark beyond ASCII
-    replace_file(path, text.encode(encoding))
+    return text.encode(encoding)
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    replace_file(path, csv_bytes(header, rows))

@@ -1,13 +1,13 @@
 """The command line of train.py. A flag that is left unset takes its value from presets.py."""
 
 import argparse
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import selection
+from console import refuse as refuse  # released under this module's name
 from crowd_models import CROWD_MODELS
 from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE
 from hardware import PRECISIONS
@@ -20,12 +20,6 @@ METHODS = ["retina", "crossfit", *PLAIN_BASELINES, *CROWD_MODELS, "truth"]
 
 
 # ---- Parsing
-
-
-def refuse(message: str) -> NoReturn:
-    """End in one line, with exit status 2."""
-    print("error:", *message.split(), file=sys.stderr)
-    sys.exit(2)
 
 
 class Parser(argparse.ArgumentParser):
@@ -64,8 +58,10 @@ class Group:
     def choice(self, name: str, choices: Sequence[str], text: str, default: Any = None) -> None:
         self.value(name, str, f"{text}: {', '.join(choices)}", default, choices=choices)
 
-    def switch(self, name: str, text: str, action: Any = "store_true") -> None:
-        self.group.add_argument(name, action=action, default=False, help=text)
+    def switch(
+        self, name: str, text: str, action: Any = "store_true", default: Any = False
+    ) -> None:
+        self.group.add_argument(name, action=action, default=default, help=text)
 
 
 def add_data_flags(add: Group) -> None:
@@ -74,14 +70,19 @@ def add_data_flags(add: Group) -> None:
     add.value("--labels", Path, "tables of real answers", nargs="+", action="extend")
     layouts = "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... for a wide table"
     add.value("--columns", lambda text: text.split(","), layouts)
+    counts = "the labels are votes, a column per class"
+    add.switch("--counts", counts, argparse.BooleanOptionalAction, default=None)
+    verified = "item,label tables of verified labels, to train on"
+    add.value("--trusted", Path, verified, nargs="+", action="extend")
     add.value("--noise", str, "synthetic answers: idn50, or a rate per annotator as in idn30,idn50")
     count = within(int, 1, MAX_ANNOTATORS)
     add.value("--annotators", count, "how many to synthesise (3), or real ones to use, in order")
-    add.value("--test-labels", Path, "an item,label table of trusted items, held out to test on")
+    add.value("--test-labels", Path, "an item,label table of verified items, held out to test on")
     add.value("--holdout", SHARE, "share of the items on which to compare model and answers", 0.0)
     add.value("--limit", within(int, 2), "keep a seeded sample of this many items, and test items")
     side = within(int, 16, MAX_IMAGE_SIZE)
     add.value("--image-size", side, "side in pixels (224 for dinov2 and resnet18)")
+    add.choice("--framing", ["crop", "squeeze"], "to a square (crop for files with dinov2)")
     add.choice("--variant", ["worst", "rand"], "which of dopanim's answers to keep", "worst")
     add.value("--variant-seed", SEED, "for that choice of answers", 0)
 
@@ -130,7 +131,7 @@ def make_parser() -> Parser:
         description="Train a classifier from several annotators' noisy labels. "
         "Alone, a demonstration on digits.",
         usage="%(prog)s [flags]",
-        formatter_class=partial(argparse.HelpFormatter, width=120),
+        formatter_class=partial(argparse.HelpFormatter, width=120, max_help_position=28),
         allow_abbrev=False,
     )
     add_data_flags(Group(parser, "data"))
@@ -170,6 +171,7 @@ def is_a_layout(columns: Sequence[str]) -> bool:
 # ---- Which settings the user gave, and where the others come from
 
 PATHS = ("data_dir", "test_labels")
+PATH_LISTS = ("labels", "trusted")
 NOT_INHERITED = ("device", "out", "resume")
 # With another value of one of these, a resumed run is another experiment than the command reads as.
 NOTED_IF_INHERITED = ("published", "selection", "variant", "holdout", "limit")
@@ -211,7 +213,7 @@ def inherit(args: argparse.Namespace, config: dict[str, Any], given: set[str]) -
             unexpected.append(f"{name.replace('_', '-')} {value}")
         if value is not None and name in PATHS:
             value = Path(value)
-        if value is not None and name == "labels":
+        if value is not None and name in PATH_LISTS:
             value = [Path(path) for path in value]
         setattr(args, name, value)
     if unexpected:

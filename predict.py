@@ -1,5 +1,10 @@
 """Apply a trained run to new items: python predict.py RUN INPUT writes item,label,confidence."""
 
+if __name__ == "__main__":  # the imports take seconds, in which someone may press Ctrl-C
+    import console
+
+    console.guard_imports()
+
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 
+import console
 import data
 import engine
 import files
 import flags
 import hardware
 import runs
-from encode import encode, takes_images
+from encode import encode, note_dark_images, takes_images
 from models import Network
 
 HEADER = ["item", "label", "confidence"]
@@ -45,8 +51,8 @@ def has_own_ids(arrays: dict[str, np.ndarray], split: str) -> bool:
     if "ids" not in arrays:
         return False
     if split == "test" and "x_train" in arrays:
-        return len(arrays["ids"]) != len(arrays["x_train"])
-    return len(arrays["ids"]) > 0
+        return arrays["ids"].size != len(arrays["x_train"])
+    return arrays["ids"].size > 0
 
 
 def predict(run: Path, items: data.Items, device: torch.device) -> list[tuple[str, str, float]]:
@@ -61,9 +67,16 @@ def predict(run: Path, items: data.Items, device: torch.device) -> list[tuple[st
     if done < planned:
         print(f"note: the run stopped after epoch {done} of {planned}", file=sys.stderr)
 
-    x = encode(items, preprocessing["backbone"], preprocessing["size"], device)
+    note_dark_images(items)
+    x = encode(
+        items, preprocessing["backbone"], preprocessing["size"], device, preprocessing["crop"]
+    )
     inputs = engine.Inputs(x, preprocessing["mean"], preprocessing["deviation"], device)
     probs = engine.predict(nets, inputs)  # (N, C)
+    is_finite = probs.isfinite().all(1)
+    if not is_finite.all():
+        name = items.ids[int((~is_finite).nonzero()[0])]
+        raise ValueError(f"the prediction for item {name} is not finite; check its values")
     confidence, label = probs.max(1)
 
     labels = [checkpoint["classes"][number] for number in label.tolist()]
@@ -109,7 +122,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if present)")
     args = parser.parse_args(argv)
 
-    try:
+    with console.command("stopped"):
         if args.out and (args.out.exists() or not args.out.parent.is_dir()):
             raise ValueError(f"--out {args.out} already exists or has no folder; choose another")
         items = read_items(args.input, args.split)
@@ -118,9 +131,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if args.out:
             files.write_csv(args.out, HEADER, rows)
         else:  # as bytes, so that the output is UTF-8 whatever the terminal's encoding
-            sys.stdout.buffer.write(files.to_csv(HEADER, rows).encode())
-    except (ValueError, OSError) as error:
-        flags.refuse(str(error))
+            console.write_output(files.to_csv(HEADER, rows).encode())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A run's data: load it, read or synthesise its answers, set items aside, and say what was read."""
+"""A run's data: load it, read or synthesise its answers, and set items aside."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 import data
-import selection
-from answers import read_answers
+import overview
+from answers import read_answers, read_counts
+from answers.verified import read_trusted
 from data import Dataset
 from encode import pixels
 
 DEFAULT_ANNOTATORS = 3  # where they are synthesised or drawn
 NOISE_IMAGE_SIZE = data.CIFAR_SIZE  # at which the noise generator sees image files
-LISTED_NAMES = 10
 
 
 class Request(NamedTuple):
@@ -43,8 +43,17 @@ LOADERS: dict[str, Callable[[Request], Dataset]] = {
 }
 
 
-def load(name: str, data_dir: Path, annotators: int | None, variant: str, seed: int) -> Dataset:
+def load(
+    name: str,
+    data_dir: Path,
+    annotators: int | None,
+    variant: str,
+    seed: int,
+    counts: bool | None = None,
+) -> Dataset:
     """The data set that --dataset names: one in LOADERS, a folder of images, or an .npz file."""
+    if counts and (name in LOADERS or Path(name).is_dir()):
+        raise ValueError("--counts needs --labels, or an .npz file with an array named labels")
     if name in LOADERS:
         return LOADERS[name](Request(data_dir, annotators, variant, seed))
 
@@ -54,7 +63,7 @@ def load(name: str, data_dir: Path, annotators: int | None, variant: str, seed: 
         raise ValueError(f"--dataset {name} does not exist; {remedy}")
     if path.is_dir():
         return data.load_folder(path)
-    return data.load_npz(path)
+    return data.load_npz(path, counts)
 
 
 # ---- Where the answers come from
@@ -97,15 +106,25 @@ def synthesise(dataset: Dataset, rates: Sequence[float], seed: int) -> Dataset:
         noisy = data.instance_dependent_noise(x, y, len(dataset.classes), rate, own_seed)
         labels[is_known, annotator] = noisy
     names = [f"synthetic{number}" for number in range(1, len(rates) + 1)]
-    return replace(dataset, answers=data.to_answers(labels), annotators=names)
+    return replace(dataset, answers=data.to_answers(labels), annotators=names, is_anonymous=False)
 
 
-def read_tables(dataset: Dataset, paths: Sequence[Path], columns: Sequence[str]) -> Dataset:
-    """Replace the answers by those in label tables."""
-    ids = dataset.train.ids
+def nameable_items(dataset: Dataset) -> list[str]:
+    """The names that a table may use: the training items', and then any test files'."""
     if dataset.test.files:  # an export may cover the whole folder
-        ids = ids + dataset.test.ids
-    table = read_answers(paths, ids, dataset.classes, columns)
+        return dataset.train.ids + dataset.test.ids
+    return dataset.train.ids
+
+
+def read_tables(
+    dataset: Dataset, paths: Sequence[Path], columns: Sequence[str], counts: bool | None = None
+) -> Dataset:
+    """Replace the answers by those in label tables. `counts` is as in `data.load_npz`."""
+    ids = nameable_items(dataset)
+    if counts:
+        table = read_counts(paths, ids, dataset.classes, columns)
+    else:
+        table = read_answers(paths, ids, dataset.classes, columns, may_be_counts=counts is None)
     for note in table.notes:
         print("note:", note)
 
@@ -113,14 +132,31 @@ def read_tables(dataset: Dataset, paths: Sequence[Path], columns: Sequence[str])
     if is_about_test.any():
         print(f"note: left out {int(is_about_test.sum()):,} answers about test items")
     answers = table.answers[~is_about_test]
-    return replace(dataset, answers=answers, annotators=table.annotators, classes=table.classes)
+    dataset = replace(dataset, answers=answers, annotators=table.annotators, classes=table.classes)
+    return replace(dataset, is_anonymous=bool(counts))
+
+
+def add_trusted(dataset: Dataset, paths: Sequence[Path], held_out: Sequence[str] = ()) -> Dataset:
+    """Add the labels in item,label tables. They may not be about the items named `held_out`."""
+    ids = nameable_items(dataset)
+    test_names = set(held_out)
+    is_test = torch.tensor([name in test_names for name in ids])
+    is_test[len(dataset.train) :] = True
+    notes: list[str] = []
+    trusted = read_trusted(paths, ids, dataset.classes, is_test, notes)
+    for note in notes:
+        print("note:", note)
+    return replace(dataset, trusted=trusted[: len(dataset.train)])
 
 
 # ---- Setting items and annotators aside
 
 
-def hold_out_test(dataset: Dataset, path: Path) -> Dataset:
-    """Make the items of an item,label table the test set. Their answers are not used."""
+def hold_out_test(dataset: Dataset, path: Path, trusted: Sequence[Path] = ()) -> Dataset:
+    """Make the items of an item,label table the test set. Their answers are not used.
+
+    The labels in any `trusted` tables are added first, to check that they are about other items.
+    """
     if len(dataset.test):
         raise ValueError("the data set has its own test set; drop --test-labels")
     table = read_answers([path], dataset.train.ids, dataset.classes)
@@ -129,6 +165,11 @@ def hold_out_test(dataset: Dataset, path: Path) -> Dataset:
         raise ValueError(f"{path} holds several annotators; {remedy}")
     item, _, label = table.answers.unbind(1)
     test = replace(dataset.train[item], y=label)
+    if len(test) == len(dataset.train):
+        problem = f"{path} holds out every item, so nothing is left to train on"
+        raise ValueError(f"{problem}; keep only some of its rows")
+    if trusted:
+        dataset = add_trusted(dataset, trusted, held_out=test.ids)
 
     for note in table.notes:
         print("note:", note)
@@ -170,8 +211,8 @@ def tidy(dataset: Dataset) -> Dataset:
     names = [dataset.annotators[number] for number in active.tolist()]
 
     idle = sorted(set(dataset.annotators) - set(names))
-    if idle:
-        print(f"note: dropped {len(idle):,} annotators without answers: {listing(idle)}")
+    if idle and not dataset.is_anonymous:
+        print(f"note: dropped {len(idle):,} annotators without answers: {overview.listing(idle)}")
     return replace(dataset, answers=answers, annotators=names)
 
 
@@ -207,58 +248,9 @@ def holdout_mask(dataset: Dataset, fraction: float, seed: int) -> Tensor:
     return torch.isin(torch.arange(len(dataset.train)), held)
 
 
-# ---- Saying what was read
-
-
-def true_noise(dataset: Dataset) -> dict[str, float]:
-    """Each annotator's error in per cent, where true labels are known. For reports only."""
-    item, annotator, label = dataset.answers.unbind(1)
-    truth = dataset.train.y[item]  # (K,)
-    is_known = truth >= 0
-    is_wrong = is_known & (label != truth)
-    judged = annotator[is_known].bincount(minlength=len(dataset.annotators)).tolist()  # (M,)
-    wrong = annotator[is_wrong].bincount(minlength=len(dataset.annotators)).tolist()  # (M,)
-
-    errors = {}
-    for number, name in enumerate(dataset.annotators):
-        if judged[number]:
-            errors[name] = round(100 * wrong[number] / judged[number], 2)
-    return errors
-
-
-def describe(dataset: Dataset, rates: Sequence[float]) -> None:
-    """Print what was read. `rates` are those asked of synthetic annotators, if any."""
-    agreement = selection.agreement(dataset.answers)
-    if agreement is None:
-        overlap = "no item has two"
-    else:
-        overlap = f"two about one item agree {agreement:.1%} of the time"
-    print(f"items       {len(dataset.train):,}, and {len(dataset.test):,} more to test on")
-    print(f"classes     {len(dataset.classes):,}: {listing(dataset.classes)}")
-    print(f"annotators  {len(dataset.annotators):,}: {listing(dataset.annotators)}")
-    print(f"answers     {len(dataset.answers):,}; {overlap}")
-
-    errors = true_noise(dataset)
-    if errors:
-        noise = listing([f"{percent:.1f}%" for percent in errors.values()])
-        if rates:
-            requested = listing([f"{rate:.0%}" for rate in rates])
-            noise += f" (requested {requested})"
-        print(f"true noise  {noise}")
-
-    unanswered = len(dataset.train) - len(answered_items(dataset))
-    if unanswered:
-        print(f"note: {unanswered:,} items have no answer; RETINA trains on them as unlabelled")
-
-
-def listing(names: Sequence[str]) -> str:
-    """The first few names, for a line of output."""
-    shown = ", ".join(names[:LISTED_NAMES])
-    if len(names) > LISTED_NAMES:
-        return f"{shown}, ..."
-    return shown
-
-
 # ---- Kept for programs written against a release
 
 NAMED = tuple(LOADERS)
+describe = overview.describe
+listing = overview.listing
+true_noise = overview.true_noise

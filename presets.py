@@ -292,7 +292,7 @@ def apply_dataset(args: Namespace) -> None:
 
 def resolve(args: Namespace, dataset: Dataset) -> None:
     """Turn every remaining default into a value."""
-    for name in ("published", "guessers"):  # a program may have made `args` without them
+    for name in ("published", "guessers", "framing"):  # a program may have made `args` without them
         vars(args).setdefault(name, None)
     choose_backbone(args, dataset.train)
     check_size(args.method, len(dataset.annotators), len(dataset.classes))
@@ -327,7 +327,7 @@ def choose_networks(args: Namespace, dataset: Dataset) -> None:
 
 def choose_backbone(args: Namespace, items: Items) -> None:
     if not items.is_image:
-        defaults(args, backbone="mlp")
+        defaults(args, backbone="mlp", framing="squeeze")
         if takes_images(args.backbone) or args.image_size:
             remedy = "use --backbone mlp, without --image-size"
             raise ValueError(f"the data set holds features; {remedy}")
@@ -336,6 +336,8 @@ def choose_backbone(args: Namespace, items: Items) -> None:
     defaults(args, backbone="dinov2" if items.files else "cnn")
     if not takes_images(args.backbone):
         raise ValueError("the data set holds images; choose another --backbone")
+    # docs/results.md compares the two. Whoever made an array has framed its images already.
+    defaults(args, framing="crop" if args.backbone == "dinov2" and items.files else "squeeze")
     if args.backbone in ("dinov2", "resnet18"):
         defaults(args, image_size=DEFAULT_IMAGE_SIZE)
     elif items.files:

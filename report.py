@@ -14,7 +14,7 @@ import selection
 import verdict
 from data import Dataset
 from files import write_json
-from prepare import listing, true_noise
+from overview import listing, true_noise
 from runs import Run, fingerprint
 from verdict import percent
 
@@ -28,13 +28,16 @@ def fingerprints(dataset: Dataset) -> dict[str, str]:
     """What a resumed run must find unchanged, by the name that a refusal gives it."""
     train = dataset.train
     test = dataset.test
-    return {
+    marks = {
         "training items": fingerprint(train.x, train.files, train.ids),
         "answers": fingerprint(dataset.answers, dataset.annotators),
         "classes": fingerprint(dataset.classes),
         "true labels": fingerprint(train.y),
         "test items": fingerprint(test.x, test.files, test.y),
     }
+    if dataset.trusted is not None:
+        marks["trusted labels"] = fingerprint(dataset.trusted)
+    return marks
 
 
 def warn_if_slow(config: dict[str, Any], device: torch.device) -> None:
@@ -140,10 +143,11 @@ def finish(
     if evidence is None:
         result = audit.audit(probs, dataset.answers)
     else:
-        result = audit.audit_blind(evidence.blind, dataset.answers, evidence.even)
+        result = audit.audit_blind(evidence.blind, dataset.answers, evidence.even, dataset.trusted)
     audit_tables.write_tables(run.folder, dataset, result)
     figures.curves(run.folder / "curves.png", run.history, run.histogram)
-    figures.confusions(run.folder / "confusions.png", dataset, result)
+    if not dataset.is_anonymous:
+        figures.confusions(run.folder / "confusions.png", dataset, result)
     if dataset.train.is_image:
         figures.review(run.folder / "review.png", dataset, result)
 
@@ -151,11 +155,13 @@ def finish(
         "test_accuracy": run.history[-1]["test_accuracy"],
         "items": len(dataset.train),
         "answers": len(dataset.answers),
-        "annotators": len(dataset.annotators),
+        "annotators": None if dataset.is_anonymous else len(dataset.annotators),
         "classes": len(dataset.classes),
         "noise_rates": true_noise(dataset),
         "seconds": run.seconds(),
     }
+    if dataset.trusted is not None:
+        summary["trusted"] = int((dataset.trusted >= 0).sum())
     if held.any():
         summary["holdout"] = holdout_agreement(probs, dataset.answers, held)
     if test_probs is not None:
@@ -169,8 +175,17 @@ def finish(
         print_verdict(summary["verdict"], evidence.on_learnt_features)
 
     write_json(run.folder / "summary.json", summary)  # last, since it marks a finished run
-    tables = "labels.csv, answers.csv and annotators.csv"
-    print(f"finished    in {summary['seconds']:.0f} s; {tables} are in {run.folder}")
+    print_end(summary, run)
+    return summary
+
+
+def recall(run: Run) -> dict[str, Any]:
+    """Print a finished run's result again. Write nothing: its tables may have been edited."""
+    summary = run.summary()
+    print_accuracy(summary)
+    for warning in summary.get("verdict", {}).get("warnings", []):
+        print(f"warning: {warning}")
+    print_end(summary, run)
     return summary
 
 
@@ -184,6 +199,7 @@ def judge(
         predicted=probs.argmax(1),
         blind=evidence.blind.argmax(1),
         corrected=result.posterior.argmax(1),
+        trusted=dataset.trusted,
     )
 
 
@@ -224,8 +240,16 @@ def print_audit(dataset: Dataset, result: audit.Audit) -> None:
     wrong = int((result.p_correct < 0.5).sum())
     worst = int(result.accuracy.argmin())
     suspect = f"{wrong:,} of {len(dataset.answers):,} answers look wrong"
+    if dataset.is_anonymous:
+        print(f"audit       {suspect}")
+        return
     culprit = f"{dataset.annotators[worst]} ({result.accuracy[worst]:.0%})"
     print(f"audit       {suspect}; least accurate: {culprit}")
+
+
+def print_end(summary: dict[str, Any], run: Run) -> None:
+    tables = "labels.csv, answers.csv and annotators.csv"
+    print(f"finished    in {summary['seconds']:.0f} s; {tables} are in {run.folder}")
 
 
 def print_verdict(found: dict[str, Any], on_learnt_features: bool) -> None:

@@ -9,7 +9,6 @@ import math
 import pickle
 import re
 import signal
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
@@ -21,7 +20,8 @@ import torch
 from torch import Tensor
 
 import files
-from engine import Learner, Lesson
+from console import handling
+from engine import Learner, Lesson, all_finite
 from selection import Split, label_loss
 
 FORMAT = 1
@@ -44,7 +44,7 @@ CHECKPOINT_SECONDS = 120  # between two writes, at least
 HISTOGRAM_BINS = 40
 
 # What a resumed run may change: where its files lie, and what it runs on.
-PLACES = {"dataset", "labels", "test_labels", "columns", "data_dir"}
+PLACES = {"dataset", "labels", "trusted", "test_labels", "columns", "counts", "data_dir"}
 SPEED = {"precision", "compile"}
 MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions"}
 
@@ -65,10 +65,21 @@ def read_config(folder: Path) -> dict[str, Any]:
         "published": False,
         "variant_seed": config.get("seed"),
         "guessers": "keep",
+        "counts": False,
+        "framing": "squeeze",
         "precision": "auto",
         "compile": False,
     }
     return implied | config
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """A finished run's result; empty if the run is unfinished, or a power cut lost the file."""
+    try:
+        summary = json.loads((folder / "summary.json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return summary if isinstance(summary, dict) and "test_accuracy" in summary else {}
 
 
 def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
@@ -89,7 +100,8 @@ def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 
 def changed_data(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    return [part for part, mark in old["data"].items() if new["data"][part] != mark]
+    parts = old["data"] | new["data"]
+    return [part for part in parts if old["data"].get(part) != new["data"].get(part)]
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -242,20 +254,14 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
     if found != FORMAT:
         problem = f"{path} has format {found}, and this release reads {FORMAT}"
         raise ValueError(f"{problem}; upgrade RETINA")
+
+    checkpoint["preprocessing"].setdefault("crop", False)  # a run that lacks it has squeezed
+    numbers = [checkpoint["preprocessing"]["mean"], checkpoint["preprocessing"]["deviation"]]
+    for learner in checkpoint["learners"]:
+        numbers.extend(learner["net"].values())
+    if not all_finite(numbers):
+        raise ValueError(f"{path} holds a weight that is not finite; restore it, or train again")
     return checkpoint
-
-
-@contextlib.contextmanager
-def handling(number: signal.Signals, handler: Any) -> Iterator[None]:
-    """Give a signal this handler for a while. Only the main thread has signals."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(number, handler)
-    try:
-        yield
-    finally:
-        signal.signal(number, before)
 
 
 class Run:
@@ -296,10 +302,10 @@ class Run:
             files.write_json(self.folder / "config.json", old | latest)
 
     def is_finished(self) -> bool:
-        return (self.folder / "summary.json").exists()
+        return bool(read_summary(self.folder))
 
     def summary(self) -> dict[str, Any]:
-        return json.loads((self.folder / "summary.json").read_bytes())
+        return read_summary(self.folder)
 
     def seconds(self) -> float:
         return round(time.monotonic() - self.started, 2)

@@ -528,7 +528,9 @@ def is_guesser(m: int, others: list[int], kappa: Tensor, error: Tensor, classes:
     # A pair's kappa is the square of their skill: see `estimate_noise`.
     skill_of_half_right = (1 / 2 - 1 / classes) / (1 - 1 / classes)
     can_judge = best_pair > skill_of_half_right**2
-    return bool(can_judge and own < margin and own + margin < best_pair)
+    is_near_chance = own < margin
+    is_below_the_others = own + margin < best_pair
+    return bool(can_judge and is_near_chance and is_below_the_others)
 
 
 def without(answers: Tensor, annotators: list[int]) -> Tensor:
@@ -537,6 +539,21 @@ def without(answers: Tensor, annotators: list[int]) -> Tensor:
     item, annotator, label = answers[~is_dropped].unbind(1)
     _, renumbered = annotator.unique(return_inverse=True)
     return torch.stack([item, renumbered, label], 1)
+
+
+def with_trusted(answers: Tensor, trusted: Tensor, own_networks: bool) -> Tensor:
+    """The answers, with a `trusted` label (N,; -1 for none) in place of those about its item.
+
+    Annotators with their own networks all give that label. In a crowd one more annotator gives
+    it, and `deal` takes it to every network.
+    """
+    annotators = int(answers[:, 1].max()) + 1
+    givers = torch.arange(annotators) if own_networks else torch.tensor([annotators])
+    item, giver = torch.cartesian_prod((trusted >= 0).nonzero()[:, 0], givers).unbind(1)
+    unchecked = answers[trusted[answers[:, 0]] < 0]
+    both = torch.cat([unchecked, torch.stack([item, giver, trusted[item]], 1)])
+    by_item = both[both[:, 0].argsort(stable=True)]
+    return without(by_item, [])  # someone may have no answer left
 
 
 def columns(answers: Tensor, items: int) -> Tensor:
@@ -677,7 +694,8 @@ def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
     is_explained = _unevenness(shares) < min(noise, FAVOURITISM_ALLOWANCE * favouritism)
 
     # Whatever the errors, no class may be rare, and the agreeing answers must be nearly even.
-    none_is_rare = shares.min() > (1 - noise) / classes / 2
+    right_answers_of_even_class = (1 - noise) / classes
+    none_is_rare = shares.min() > right_answers_of_even_class / 2
     pairs_are_even = _unevenness(agreed / agreed.sum()) < MOST_MOVED_PAIRS
     return bool(is_explained and none_is_rare and pairs_are_even)
 

@@ -4,13 +4,17 @@
 this is a demonstration on digits.
 """
 
+if __name__ == "__main__":  # the imports take seconds, in which someone may press Ctrl-C
+    import console
+
+    console.guard_imports()
+
 import contextlib
 import io
-import signal
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,18 +24,21 @@ from torch import Tensor, nn
 
 import audit
 import baselines
+import console
 import crossfit
 import engine
 import flags
+import folds
 import hardware
 import losses
+import overview
 import prepare
 import presets
 import report
 import runs
 import selection
 from data import Dataset
-from encode import encode
+from encode import encode, note_dark_images
 from engine import Inputs, Learner, Lesson
 from models import Network
 from progress import Progress
@@ -134,16 +141,23 @@ def build(
     backbone = "mlp" if args.backbone == "dinov2" else args.backbone  # DINOv2 has run already
     network = partial(Network, backbone, classes, inputs.x.shape[1])
     answers = selection.without(dataset.answers, args.left_out)  # ours: guessers teach nothing
-    labels = partial(selection.deal, answers.to(inputs.device), len(inputs), args.models, args.seed)
     recipe = presets.recipe(args)
     torch.backends.cudnn.benchmark = presets.has_steady_batches(args)
 
-    if args.method == "crossfit":
+    if args.method == "crossfit":  # ours
         learners = [Learner(network(), nn.Module(), inputs, recipe) for _ in range(crossfit.FOLDS)]
         even = presets.are_classes_even(args, dataset)
-        fold = folds(len(inputs), args.seed)
-        return learners, partial(cross_fit, learners, answers, fold, even, warmup=args.warmup)
+        fold = folds.deal(len(inputs), args.seed)
+        loop: Loop = partial(
+            folds.cross_fit, learners, answers, dataset.trusted, fold, even, warmup=args.warmup
+        )
+        return learners, loop
+
+    if dataset.trusted is not None:
+        answers = selection.with_trusted(answers, dataset.trusted, own_networks=not args.models)
+    labels = partial(selection.deal, answers.to(inputs.device), len(inputs), args.models, args.seed)
     if args.method != "retina":
+        dataset = replace(dataset, answers=answers)
         learners = baselines.build(args.method, dataset, labels, network, inputs, recipe, resumed)
         return learners, partial(baselines.train, learners)
 
@@ -155,48 +169,6 @@ def build(
     select = partial(sample_selection, args, shares)
     loop = partial(retina, learners, labels, select, warmup=args.warmup, sampler=args.selection)
     return learners, loop
-
-
-# ---- Ours: teachers that have never seen the item. crossfit.py explains the method.
-
-
-def cross_fit(
-    learners: Sequence[Learner],
-    answers: Tensor,
-    fold: Tensor,
-    even: bool,
-    epochs: range,
-    warmup: int,
-) -> Iterator[list[Lesson]]:
-    """Learner k learns the items whose `fold` (N,) is not k. Yields after each epoch."""
-    inputs = learners[0].inputs
-    view = inputs.weak if inputs.x.ndim == 4 else inputs.strong
-    for epoch in epochs:
-        if epoch < warmup:
-            targets = crossfit.agreement_targets(answers, len(inputs), learners[0].net.classes)
-        else:
-            targets = crossfit.weigh(predict_blind(learners, fold), answers, even=even)
-        targets = targets.to(inputs.device)
-
-        lessons = []
-        for k, learner in enumerate(learners):
-            steps = crossfit.steps(learner.net, targets, fold != k, view, learner.recipe.batch_size)
-            lessons.append(Lesson(k, learner.fit(steps, epoch)))
-        yield lessons
-
-
-def folds(items: int, seed: int) -> Tensor:
-    """Each item's fold. It depends on the seed alone, so a resumed run finds the same ones."""
-    return crossfit.deal_folds(items, torch.Generator().manual_seed(seed))
-
-
-def predict_blind(learners: Sequence[Learner], fold: Tensor) -> Tensor:
-    """Each item's probabilities (N, C), from the one network that has never seen it."""
-    blind = torch.zeros(len(fold), learners[0].net.classes)
-    for k in fold.unique().tolist():
-        rows = losses.where(fold == k)
-        blind[rows] = engine.full_pass(learners[k].net, learners[k].inputs, rows).probs.cpu()
-    return blind
 
 
 # ---- One run: load, train, audit, write
@@ -225,25 +197,29 @@ def train(args: Namespace) -> dict[str, Any]:
     recheck = bool(inherited) and "left_out" not in inherited
     even = presets.are_classes_even(args, dataset, recheck)
     report.assumptions(vars(args), dataset, even)
+    config = vars(args) | {"device": device, "data": report.fingerprints(everything)}
+    if inherited and runs.read_summary(args.out):
+        return report.recall(runs.Run(config))
 
     # The networks' inputs.
-    x = encode(everything.train, args.backbone, args.image_size, device)
+    note_dark_images(everything.train)
+    crop = args.framing == "crop"
+    x = encode(everything.train, args.backbone, args.image_size, device, crop)
     x_train = x[~is_held_out] if args.holdout else x
-    x_test = encode(dataset.test, args.backbone, args.image_size, device)
+    x_test = encode(dataset.test, args.backbone, args.image_size, device, crop)
     mean, deviation = engine.statistics(x_train)
     inputs = Inputs(x_train, mean, deviation, device)
     test_inputs = Inputs(x_test, mean, deviation, device) if len(x_test) else None
     preprocessing = {
         "backbone": args.backbone,
         "size": args.image_size,
+        "crop": crop,
         "mean": mean,
         "deviation": deviation,
     }
 
     # The run folder, and the learners as it left them.
-    run = runs.Run(vars(args) | {"device": device, "data": report.fingerprints(everything)})
-    if run.is_finished():  # write nothing: its tables may have been edited since
-        return run.summary()
+    run = runs.Run(config)
     if args.noise:
         runs.keep_synthetic(run.folder, everything.answers)
     torch.manual_seed(args.seed)
@@ -268,17 +244,37 @@ def train(args: Namespace) -> dict[str, Any]:
     if args.holdout:
         inputs = Inputs(x, mean, deviation, device)
     probs = engine.predict(nets, inputs)
-    if args.method == "crossfit":
-        blind = probs.clone()  # no network has seen a held-out item
-        blind[~is_held_out] = predict_blind(learners, folds(len(x_train), args.seed))
-    else:
-        features = x if x.ndim == 2 else engine.full_pass(nets[0], inputs).features.cpu()
-        blind = audit.blind_head(features, everything.answers, probs.shape[1], even, args.seed)
+    blind = predict_blind(args, everything, x, learners, inputs, is_held_out, even)
     left_out = [dataset.annotators[number] for number in args.left_out]
     on_learnt_features = x.ndim == 4 and args.method != "crossfit"
     evidence = report.Evidence(blind, even, left_out, on_learnt_features)
     test_probs = None if test_inputs is None else engine.predict(nets, test_inputs)
     return report.finish(run, everything, probs, is_held_out, evidence, test_probs)
+
+
+def predict_blind(
+    args: Namespace,
+    everything: Dataset,
+    x: Tensor,
+    learners: Sequence[Learner],
+    inputs: Inputs,
+    is_held_out: Tensor,
+    even: bool,
+) -> Tensor:
+    """For the audit: each item's probabilities (N, C), from networks that never saw it."""
+    nets = [learner.net for learner in learners]
+    classes = len(everything.classes)
+    if args.method != "crossfit":
+        features = x if x.ndim == 2 else engine.full_pass(nets[0], inputs).features.cpu()
+        answers = everything.answers
+        return audit.blind_head(features, answers, classes, even, args.seed, everything.trusted)
+
+    blind = torch.zeros(len(x), classes)
+    fold = folds.deal(len(learners[0].inputs), args.seed)
+    blind[~is_held_out] = folds.predict_blind(learners, fold)
+    if is_held_out.any():  # no network has seen those
+        blind[is_held_out] = engine.predict(nets, inputs)[is_held_out]
+    return blind
 
 
 def load(args: Namespace) -> Dataset:
@@ -288,10 +284,11 @@ def load(args: Namespace) -> Dataset:
     rates = prepare.noise_rates(args.noise, args.annotators) if args.noise else []
     # dopanim's authors fix which answers are kept, so --seed must not choose them.
     seed = args.variant_seed if args.dataset == "dopanim" else args.seed
-    dataset = prepare.load(args.dataset, args.data_dir, args.annotators, args.variant, seed)
+    counts = False if args.labels else args.counts  # of the data set's own answers
+    dataset = prepare.load(args.dataset, args.data_dir, args.annotators, args.variant, seed, counts)
 
     if args.labels:
-        dataset = prepare.read_tables(dataset, args.labels, args.columns or ())
+        dataset = prepare.read_tables(dataset, args.labels, args.columns or (), args.counts)
     if rates:
         dataset = prepare.synthesise(dataset, rates, args.seed)
     elif args.annotators and args.dataset in ("dopanim", "flickr_ldl") and not args.labels:
@@ -301,7 +298,9 @@ def load(args: Namespace) -> Dataset:
         dataset = prepare.first_annotators(dataset, args.annotators)
 
     if args.test_labels:
-        dataset = prepare.hold_out_test(dataset, args.test_labels)
+        dataset = prepare.hold_out_test(dataset, args.test_labels, args.trusted or ())
+    elif args.trusted:
+        dataset = prepare.add_trusted(dataset, args.trusted)
     if args.limit:
         dataset = prepare.limit(dataset, args.limit, args.seed)
     dataset = prepare.tidy(dataset)
@@ -311,7 +310,7 @@ def load(args: Namespace) -> Dataset:
     if args.method == "truth" and not (dataset.train.y >= 0).any():
         sources = "y_train, or train/<class>/ folders"
         raise ValueError(f"--method truth needs true labels ({sources}); choose another")
-    prepare.describe(dataset, rates)
+    overview.describe(dataset, rates)
     return dataset
 
 
@@ -340,17 +339,12 @@ def find_run(args: Namespace, given: set[str]) -> Path | None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        with runs.handling(signal.SIGTERM, signal.default_int_handler):  # as Ctrl-C
+        with console.command("stopped; repeat the command with --resume to continue"):
             train(flags.parse(argv))
-    except (ValueError, OSError) as error:
-        flags.refuse(str(error))
     except FloatingPointError as error:
         remedy = "Try a lower --lr or --lambda-u in a new run"
         sys.exit(f"error: {error}; any earlier epoch is in the checkpoint. {remedy}")
-    except KeyboardInterrupt:
-        sys.exit("stopped; repeat the command with --resume to continue")
 
 
 # ---- Kept for programs written against a release

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import crossfit
 import selection
-from prepare import listing
+from overview import listing
 
 SIGNAL_ERRORS = 3  # standard errors by which blind predictions must beat chance
 LEAST_FIT = 0.9  # of the blind networks' agreement
@@ -25,23 +25,29 @@ def percent(hits: Tensor) -> float:
 
 
 def judge(
-    answers: Tensor, names: list[str], predicted: Tensor, blind: Tensor, corrected: Tensor
+    answers: Tensor,
+    names: list[str],
+    predicted: Tensor,
+    blind: Tensor,
+    corrected: Tensor,
+    trusted: Tensor | None = None,
 ) -> dict[str, Any]:
-    """The agreements in per cent, and the warnings. The last three arguments are classes (N,).
+    """The agreements in per cent, and the warnings. The last four arguments are classes (N,).
 
     `predicted` is the trained classifier's, `blind` that of networks which never saw the item,
-    and `corrected` the audit's.
+    and `corrected` the audit's. A `trusted` label may overrule anyone.
     """
     item, _, label = answers.unbind(1)
     votes = crossfit.count_votes(answers, len(blind), len(names))
     mutual = selection.agreement(answers)
     blind_agreement = percent(blind[item] == label)
     classifier_agreement = percent(predicted[item] == label)
+    unchecked = slice(None) if trusted is None else trusted < 0
     warnings = [
         warn_of_no_signal(votes, blind),
         warn_of_underfitting(classifier_agreement, blind_agreement),
         warn_of_lost_classes(votes, [predicted, blind], names),
-        warn_of_overruling(votes, corrected),
+        warn_of_overruling(votes[unchecked], corrected[unchecked]),
     ]
     return {
         "blind_agreement": blind_agreement,

@@ -1,10 +1,11 @@
 """Users' label tables in; a row (item, annotator, class) per answer out.
 
-A file goes through `formats` (its cells), `columns` (what each column holds) and `items` (which
-item a row is about). Then `labels` numbers the classes of all files together.
+A file goes through `formats` (its cells; `studio` if it is JSON), `platforms` (which rows count),
+`columns` (what each column holds) and `items` (which item a row is about). Then `labels` numbers
+the classes of all files together. `counts` and `verified` read the two other kinds of table.
 
 Where a file could mean two things, ValueError names the place and the remedy. Whatever is skipped
-gets a note. docs/your-data.md states the rules.
+gets a note. docs/label-tables.md states the rules.
 """
 
 from collections import Counter
@@ -12,10 +13,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 
-from answers.cells import each, fold, forbid, numbers
+from answers import counts, platforms
+from answers.cells import each, fold, forbid, named, numbers, recipe
 from answers.columns import (
     ANNOTATOR,
     COLUMNS,
@@ -26,15 +29,17 @@ from answers.columns import (
     TRUTH,
     Columns,
     choose_columns,
-    named,
+    note_other_items,
 )
-from answers.formats import read_cells, read_csv, read_json
+from answers.formats import Export, naming, read_cells, read_csv, read_exports
 from answers.items import Finder, item_finder, read_items
 from answers.labels import BLANKS, NO_ANSWER, read_labels
-from data import MAX_ANNOTATORS
+from answers.studio import read_json
+from data import MAX_ANNOTATORS, counts_to_answers
 
-VOID_STATUSES = ["rejected", "expired", "cancelled", "canceled", "skipped"]
-UNSET_FLAGS = ["", "false", "0", "no"]
+# The columns that may say when an answer was given, the best first.
+TIMES = ["updated_at", r"(\w+_)?submit\w*", "created_at", r"(\w+_)?(at|timestamp|date|datetime)"]
+FOR_THE_TRUTH = "give true labels to --trusted or --test-labels"
 
 
 class Table(NamedTuple):
@@ -49,15 +54,24 @@ def read_answers(
     ids: Sequence[str],
     classes: Sequence[str] = (),
     columns: Sequence[str] = (),
+    *,
+    may_be_counts: bool = True,
 ) -> Table:
     """Read tables about the items named `ids`.
 
     If `classes` are given, any other label is an error. If `columns` are given, they name the
-    item, annotator and label columns of every file.
+    item, annotator and label columns of every file. Unless `may_be_counts` is off, a table that
+    looks like counts of votes is an error.
     """
     notes: list[str] = []
     find = item_finder(ids)
-    frames = [read_file(Path(path), find, columns, notes) for path in paths]
+    exports = read_exports(paths, find, len(ids))
+    frames = []
+    for export in exports:
+        if may_be_counts and not columns and not export.rows.empty:
+            counts.forbid_counts(export.rows, classes, export.path)
+        frames.append(read_export(export, find, columns, notes, is_alone=len(exports) == 1))
+    paths = [export.path for export in exports]
     name_annotators_after_files(frames, paths, notes)
     rows = pd.concat(frames, keys=[str(path) for path in paths])  # indexed by (file, row)
 
@@ -68,20 +82,46 @@ def read_answers(
         raise ValueError(f"{paths[0]} holds no answers; check that it is the finished export")
 
     rows, annotator_names = number_annotators(rows)
+    note_doubtful_annotators(annotator_names, notes)
     rows = drop_repeats(rows, notes)
     rows = rows.sort_values(["item", "annotator"])
     answers = torch.tensor(rows[["item", "annotator", "label"]].to_numpy("int64"))  # K x 3
     return Table(answers.contiguous(), annotator_names, class_names, notes)
 
 
+def read_counts(
+    paths: Sequence[Path],
+    ids: Sequence[str],
+    classes: Sequence[str] = (),
+    columns: Sequence[str] = (),
+) -> Table:
+    """As `read_answers`, for tables with a column of votes for each class."""
+    notes: list[str] = []
+    find = item_finder(ids)
+    tables = []
+    for path, rows, _ in read_exports(paths, find, len(ids)):
+        if rows.empty:
+            raise ValueError(f"{path} holds no votes; check that it is the finished export")
+        tables.append(counts.read_count_table(rows, find, classes, columns, path, notes))
+    votes = counts.add_up(tables, classes, notes)
+    answers, voters = counts_to_answers(torch.tensor(votes.to_numpy()))
+    answers[:, 0] = torch.tensor(votes.index.to_numpy("int64"))[answers[:, 0]]
+    return Table(answers, voters, list(votes.columns), notes)
+
+
 # ---- One file
 
 
-def read_file(path: Path, find: Finder, columns: Sequence[str], notes: list[str]) -> pd.DataFrame:
-    """One file as columns item (a number), annotator ("" if it names nobody) and label (text)."""
-    rows, heading = read_cells(path, find)
-    rows = drop_cancelled(rows, columns, path, notes)
-    heading -= set(named(ITEM, heading))  # a column "image" may stand beside a file image.png
+def read_export(
+    export: Export, find: Finder, columns: Sequence[str], notes: list[str], is_alone: bool = True
+) -> pd.DataFrame:
+    """One file as columns item (a number), annotator ("" if it names nobody), label and time."""
+    path, rows, heading = export
+    rows = platforms.drop_cancelled(rows, columns, path, notes)
+    rows = platforms.merge_options(rows, columns)
+    heading = heading - set(
+        named(ITEM, heading)
+    )  # a column "image" may stand beside a file image.png
     forbid_items_in_heading(heading, find, path)
     if rows.empty:
         raise ValueError(
@@ -90,15 +130,17 @@ def read_file(path: Path, find: Finder, columns: Sequence[str], notes: list[str]
 
     chosen = choose_columns(rows, find, columns, path, notes)
     if chosen.item in heading and find(chosen.item) >= 0:
-        raise ValueError(
-            f"{path} starts with item {chosen.item!r}, not a header; "
-            "start with a name for every column"
-        )
+        problem = f"{path} starts with item {chosen.item!r}, not a header"
+        raise ValueError(f"{problem}; {recipe('No header')}")
+    if columns:
+        note_other_items(rows, chosen, find, path, notes)
+    elif not is_alone:
+        forbid_truth(chosen, path)
     unused = [name for name in chosen.labels if (rows[name] == "").all()]
     if unused:
         notes.append(f"{path.name}: dropped columns without answers: {', '.join(unused)}")
     is_answered = (rows[chosen.labels] != "").any(axis=1)
-    rows = rows[is_answered]
+    rows = platforms.drop_foreign_controls(rows[is_answered], chosen.item, find, path, notes)
 
     items = read_items(rows[chosen.item], find, path)
     if chosen.annotator:
@@ -107,37 +149,28 @@ def read_file(path: Path, find: Finder, columns: Sequence[str], notes: list[str]
     return row_per_answer(rows, items, chosen)
 
 
-def drop_cancelled(
-    rows: pd.DataFrame, columns: Sequence[str], path: Path, notes: list[str]
-) -> pd.DataFrame:
-    """The rows that the labelling tool does not mark as void."""
-    # A column that the user named holds answers, even if it is called "status".
-    user_named = {fold(name) for name in columns}
-    names = [name for name in rows.columns if fold(name) not in user_named]
-
-    is_void = pd.Series(False, rows.index)
-    for name in named(r"(assignment_?)?status", names):
-        is_void |= rows[name].str.lower().isin(VOID_STATUSES)
-    for name in named("was_cancelled|reject", names):
-        is_void |= ~rows[name].str.lower().isin(UNSET_FLAGS)
-    if not is_void.any():
-        return rows
-    notes.append(f"{path.name}: skipped {is_void.sum():,} cancelled, rejected or expired answers")
-    return rows[~is_void]
+def forbid_truth(chosen: Columns, path: Path) -> None:
+    """Refuse a file of true labels among the annotators' files."""
+    if chosen.annotator or len(chosen.labels) > 1:
+        return
+    is_named_as_truth = named(rf"(\w+_)?(truth|gt|consensus|majority)(_\w+)?|{TRUTH}", [path.stem])
+    if named(TRUTH, chosen.labels) or is_named_as_truth:
+        problem = f"by its name or its column's, {path} holds the truth and not one more annotator"
+        raise ValueError(f"{problem}; {FOR_THE_TRUTH}, or rename it if it is a person's answers")
 
 
 def forbid_items_in_heading(heading: set[str], find: Finder, path: Path) -> None:
     """A row of answers that passed for the header, or for a title, would be lost."""
     for cell in sorted(heading):
         if find(cell) >= 0 and not fold(cell).isdigit():  # a number may name an annotator
-            raise ValueError(
-                f"{path}: item {cell!r} is in or above the header; "
-                "start with a name for every column"
-            )
+            problem = f"{path}: item {cell!r} is in or above the header"
+            raise ValueError(f"{problem}; name every column, or {recipe('No header')}")
 
 
 def row_per_answer(rows: pd.DataFrame, items: pd.Series, chosen: Columns) -> pd.DataFrame:
-    """An item, an annotator and a label for each filled cell of the label columns."""
+    """An item, an annotator, a label and a time for each filled cell of the label columns."""
+    clocks = [name for pattern in TIMES for name in named(pattern, rows.columns)]
+    time = rows[clocks[0]] if clocks else ""
     parts = []
     for name in chosen.labels:
         if chosen.annotator:
@@ -147,7 +180,7 @@ def row_per_answer(rows: pd.DataFrame, items: pd.Series, chosen: Columns) -> pd.
         else:
             annotator = ""
         part = pd.DataFrame({"item": items, "annotator": annotator, "label": rows[name]})
-        parts.append(part[rows[name] != ""])
+        parts.append(part.assign(time=time)[rows[name] != ""])
     return pd.concat(parts)
 
 
@@ -200,16 +233,55 @@ def number_annotators(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     return rows.assign(annotator=annotators), names
 
 
+def note_doubtful_annotators(names: list[str], notes: list[str]) -> None:
+    """Point out a name that is hardly a person's. It may still be one, so it is no error."""
+    for name in named(TRUTH, names):
+        notes.append(f"{name!r} counts as an annotator; if it is the truth, {FOR_THE_TRUTH}")
+    for name in names:
+        if fold(name) in BLANKS:
+            notes.append(f"all answers by {name!r} count as one person's")
+
+
 def drop_repeats(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Keep an annotator's last answer about each item."""
-    latest = rows.drop_duplicates(["item", "annotator"], keep="last")
-    repeats = len(rows) - len(latest)
-    if repeats:
-        notes.append(f"{repeats:,} repeated answers replaced the same annotator's earlier one")
-    return latest
+    """Keep an annotator's latest answer about each item: by its time, or else the last one."""
+    pair = ["item", "annotator"]
+    is_repeated = rows.duplicated(pair, keep=False)
+    if not is_repeated.any():
+        return rows
+    repeated = rows[is_repeated]
+
+    times = read_times(repeated["time"])
+    rule = "the last in the file stands"
+    if times is not None:
+        repeated = repeated.iloc[np.argsort(times, kind="stable")]
+        rule = "the latest by its time stands"
+    elif (repeated["time"] != "").any():
+        rule += ", as not every time is like 2025-01-31 09:00"
+    latest = repeated.drop_duplicates(pair, keep="last")
+    repeats = len(repeated) - len(latest)
+    notes.append(f"{repeats:,} repeated answers by the same annotator are dropped; {rule}")
+    return pd.concat([rows[~is_repeated], latest])
 
 
-# Besides `read_answers` and `Table`, these names are kept here for released callers.
+def read_times(cells: pd.Series) -> np.ndarray | None:
+    """Times that sort, if all are numbers or ISO 8601. In 1/2/2025 either may be the month."""
+    times = pd.to_numeric(cells, errors="coerce")
+    if times.isna().any():
+        cells = cells.str.removesuffix(" UTC")
+        times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    return None if times.isna().any() else times.rank().to_numpy()
+
+
+# ---- Kept for programs written against a release
+
+
+def read_file(path: Path, find: Finder, columns: Sequence[str], notes: list[str]) -> pd.DataFrame:
+    """One file as columns item (a number), annotator ("" if it names nobody) and label (text)."""
+    with naming(path):
+        export = Export(path, *read_cells(path, find))
+    return read_export(export, find, columns, notes).drop(columns="time")
+
+
 __all__ = [
     "ANNOTATOR",
     "BLANKS",
@@ -228,6 +300,7 @@ __all__ = [
     "named",
     "numbers",
     "read_answers",
+    "read_counts",
     "read_csv",
     "read_file",
     "read_json",

@@ -36,6 +36,20 @@ def numbers(keys: Iterable[str]) -> bool:
     return all(re.fullmatch(r"-?\d+", key) for key in keys)
 
 
+def named(pattern: str, names: Iterable[str]) -> list[str]:
+    """The names that match a pattern, once they are in lower case and have _ between words."""
+    return [name for name in names if re.fullmatch(pattern, plain(name))]
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def recipe(title: str) -> str:
+    """The remedy for a rare layout."""
+    return f'follow "{title}" in docs/label-tables.md'
+
+
 def each(column: pd.Series, function: Callable[[str], Any]) -> pd.Series:
     """`column.map(function)`, with one call per distinct value."""
     results = {value: function(value) for value in column.unique().tolist()}

@@ -5,6 +5,7 @@ item and a label column for each annotator, of whom there may be just one.
 """
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,31 +13,39 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from answers.cells import each, fold, numbers
+from answers.cells import each, fold, named, numbers, plain, recipe
 from answers.items import NO_ITEM, Finder
+from answers.studio import QUESTION
 
 # Usual column names, in lower case and with _ between words.
 ITEM = (
     r"(input_)?(item|task|image|img|photo|picture|file|path|url|sample|instance|example)"
-    r"(_?(id|name|url|path))?"
+    r"(_?(id|name|url|path))?|subject_ids"
 )
 ANNOTATOR = (
     r"(assignment_)?(annotator|worker|rater|user|labell?er|coder|judge|performer)(_?(id|name))?"
     r"|completed_by"
 )
-LABEL = r"(label|choice|answer|class|category|response|result|annotation)(_?name)?"
+LABEL = (
+    r"(label|choice|answer|class|category|response|result|annotation)(_?name)?|annotations|accept"
+)
 PLATFORM_ANSWER = r"(answer|output)_\w+"  # Mechanical Turk's Answer.x and Toloka's OUTPUT:x
 LABEL_ID = r"(label|class|category)_?id"
 ANY_ID = r"(\w+_)?id|idx"
+# The truth, or what was worked out from the answers.
+TRUTH_WORD = (
+    r"truth|gold|golden|gt|ground_?truth|gold_standard|true|clean|correct|verified|trusted|final"
+    r"|consensus|majority|mv|agg|aggre|aggregated?|worse|worst"
+)
 TRUTH = (
-    r"truth|gold|golden|gt|ground_?truth"
-    r"|(true|gold|final|consensus|majority)_?(label|class|vote)?"
+    rf"({TRUTH_WORD})(_?(labels?|class|vote|answer))?|(label|class|y)_({TRUTH_WORD})"
+    r"|\w+_(gold|truth)"
 )
 COUNTER = r"|unnamed_\d+|index|row"  # also matches the empty name
 OTHER = (
     r"(\w+_)?(id|at|time|date|timestamp|notes?|comments?|remarks?|confidence|status)"
     r"|(input|golden|hint)_\w+|assignment\w+|hitid|approve|reject|was_cancelled|agreement"
-    r"|no|batch|split|fold|width|height"
+    r"|no|batch|split|fold|width|height|votes"
 )
 
 COLUMNS = "name the columns with --columns ITEM,ANNOTATOR,LABEL"  # the remedy for any doubt
@@ -60,9 +69,7 @@ def choose_columns(
         return look_up_columns(rows, columns, path)
 
     names = list(rows.columns)
-    annotators = named(ANNOTATOR, names)
-    if len(annotators) > 1:
-        raise cannot_tell("names the annotator", annotators, path)
+    annotators = find_annotator_columns(rows, path)
     is_long = bool(annotators)
     label_like = named_like_labels(names)
 
@@ -70,14 +77,18 @@ def choose_columns(
     items = find_item_columns(rows, candidates, find, is_long, path)
 
     never_labels = named(f"{TRUTH}|{COUNTER}|{OTHER}|{ITEM}", names)
+    if is_long:  # CrowdFlower's own columns start with _
+        never_labels += [name for name in names if name.startswith("_")]
     unclaimed = without(names, items + annotators + never_labels)
+    if is_long:
+        forbid_several_questions(rows, items[0], annotators[0], label_like, path)
     labels = find_label_columns(rows, label_like, unclaimed, is_long, path)
 
     # A spare column could be one more annotator, the real answers, or the annotator's name.
     spare = without(unclaimed, labels)
     if is_long:
         chosen = Columns(items[0], annotators[0], labels)
-        check_long_table(rows, chosen, annotators + spare, path)
+        check_long_table(rows, chosen, annotators[:1] + spare, path)
         return chosen
 
     check_wide_table(rows, items, labels, spare, path)
@@ -90,15 +101,53 @@ def choose_columns(
 
 def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], path: Path) -> Columns:
     """The table's own spelling of ITEM,ANNOTATOR,LABEL, or of ITEM,,LABEL,LABEL,..."""
-    spelling = {fold(name): name for name in rows.columns}
+    spelling = {fold(short_name(name)): name for name in rows.columns}
+    spelling |= {fold(name): name for name in rows.columns}
+
     found = []
     for place, name in enumerate(wanted):
         is_omitted_annotator = place == 1 and not name
         if fold(name) not in spelling and not is_omitted_annotator:
             raise ValueError(f"{path} has no column {name!r}; it has {list(rows.columns)}")
-        found.append(spelling.get(fold(name), ""))
+        found.append("" if is_omitted_annotator else spelling[fold(name)])
     item, annotator, *labels = found
     return Columns(item, annotator or None, labels)
+
+
+def short_name(name: str) -> str:
+    """Without a platform's prefix, which the user may leave out."""
+    return re.sub(r"(?i)^(input|answer|output|choice|rating)[_.:]", "", name)
+
+
+def note_other_items(
+    rows: pd.DataFrame, chosen: Columns, find: Finder, path: Path, notes: list[str]
+) -> None:
+    """Say so if a column that is not read names other items, whose answers may be left out."""
+    sample = rows.head(SAMPLE_ROWS)
+    items = each(sample[chosen.item], find)
+    for name in without(rows.columns, [chosen.item, chosen.annotator or "", *chosen.labels]):
+        if numbers(values_in(sample, [name])):
+            continue
+        others = each(sample[name], find)
+        if ((others >= 0) & (others != items)).any():
+            remedy = f"if the row has answers about them too, {recipe('Several items to a row')}"
+            notes.append(f"{path.name}: column {name!r} names other items; {remedy}")
+
+
+# ---- The annotator column
+
+
+def find_annotator_columns(rows: pd.DataFrame, path: Path) -> list[str]:
+    """None in a wide table. Of a pair like user_name and user_id, the better one comes first."""
+    names = named(ANNOTATOR, rows.columns)
+    if len(names) < 2:
+        return names
+    stems = {re.sub(r"_?(id|name)$", "", plain(name)) for name in names}
+    complete = [name for name in names if (rows[name] != "").all()]
+    if len(stems) > 1 or not complete:
+        raise cannot_tell("names the annotator", names, path)
+    finest = max(complete, key=lambda name: rows[name].nunique())  # two people may share a name
+    return [finest, *without(names, [finest])]
 
 
 # ---- The item column
@@ -121,15 +170,34 @@ def find_item_columns(
     best_rate = max(hit_rates.values(), default=0)
     if best_rate > 0:
         chosen = [name for name, rate in hit_rates.items() if rate >= ITEM_RIVAL_RATIO * best_rate]
-    elif likely:
+    elif likely and (is_long or not holds_labels(sample, likely[0])):
         chosen = likely[:1]  # reading it ends in an error that names the row and the value
-    else:
+    elif is_long:
         raise cannot_tell("names the item", rows.columns, path)
+    else:
+        raise no_item_column(path)
 
     for name in chosen[1:]:
         if not items_in[name].equals(items_in[chosen[0]]):
-            raise cannot_tell("names the item", chosen, path)
+            if len(named(PLATFORM_ANSWER, rows.columns)) >= len(chosen):
+                remedy = recipe("Several items to a row")
+                raise ValueError(f"{path}: the columns {chosen} name different items; {remedy}")
+            remedy = f"{COLUMNS}, or if each has answers, {recipe('Several items to a row')}"
+            raise cannot_tell("names the item", chosen, path, remedy)
     return chosen
+
+
+def holds_labels(rows: pd.DataFrame, name: str) -> bool:
+    """Whether a column with no item's name repeats its values, and shares them with the others."""
+    if named(f"{ITEM}|{ANY_ID}", [name]) or rows[name].is_unique:
+        return False
+    own = values_in(rows, [name])
+    shared = own & values_in(rows, without(rows.columns, [name]))
+    return len(shared) > len(own) / 2
+
+
+def no_item_column(path: Path) -> ValueError:
+    return ValueError(f"{path}: no column names the items; {recipe('No item column')}")
 
 
 def likely_item_columns(candidates: list[str], is_long: bool) -> list[str]:
@@ -155,7 +223,18 @@ def named_like_labels(names: list[str]) -> list[str]:
     platform_answers = named(PLATFORM_ANSWER, names)
     bookkeeping = named(OTHER, platform_answers)  # such as Answer.comment
     label_like = named(LABEL, names) + without(platform_answers, bookkeeping)
-    return label_like or named(LABEL_ID, names)
+    label_like += [name for name in names if name.startswith(QUESTION)]
+    return list(dict.fromkeys(label_like)) or named(LABEL_ID, names)
+
+
+def forbid_several_questions(
+    rows: pd.DataFrame, item: str, annotator: str, label_like: list[str], path: Path
+) -> None:
+    """Refuse a long table with the answers to several questions, and give each one's flag."""
+    questions = [name for name in label_like if values_in(rows, [name])]
+    if len(questions) > 1:
+        flags = [flag(item, annotator, name) for name in questions]
+        raise cannot_tell("holds the label", questions, path, f"give {' or '.join(flags)}")
 
 
 def find_label_columns(
@@ -201,6 +280,8 @@ def check_wide_table(
     rows: pd.DataFrame, items: list[str], labels: list[str], spare: list[str], path: Path
 ) -> None:
     """Refuse a wide table that may be a long one, or that has labels in a spare column."""
+    if holds_labels(rows, items[0]):  # small numbers, which name items by accident
+        raise no_item_column(path)
     repeated_share = rows[items[0]].duplicated().mean()
     repeats_often = repeated_share > MAX_REPEATED_ITEMS
     spare_may_name_annotator = repeated_share > 0 and bool(spare)
@@ -234,16 +315,6 @@ def check_labels_are_shared(rows: pd.DataFrame, labels: list[str], path: Path) -
 # ---- Lists of columns
 
 
-def named(pattern: str, names: Iterable[str]) -> list[str]:
-    """The names that match a pattern, once they are in lower case and have _ between words."""
-    matches = []
-    for name in names:
-        plain_name = re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
-        if re.fullmatch(pattern, plain_name):
-            matches.append(name)
-    return matches
-
-
 def without(names: Iterable[str], unwanted: list[str]) -> list[str]:
     return [name for name in names if name not in unwanted]
 
@@ -256,5 +327,12 @@ def values_in(rows: pd.DataFrame, names: list[str]) -> set[str]:
     return values - {""}
 
 
-def cannot_tell(job: str, candidates: Iterable[str], path: Path) -> ValueError:
-    return ValueError(f"{path}: cannot tell which column {job} among {list(candidates)}; {COLUMNS}")
+def flag(*names: str) -> str:
+    """--columns with these names, as it must be typed."""
+    return f"--columns {shlex.quote(','.join(names))}"
+
+
+def cannot_tell(
+    job: str, candidates: Iterable[str], path: Path, remedy: str = COLUMNS
+) -> ValueError:
+    return ValueError(f"{path}: cannot tell which column {job} among {list(candidates)}; {remedy}")

@@ -1,51 +1,155 @@
-"""From a CSV or JSON file to a table of text cells, whatever its columns mean."""
+"""From a file to a table of text cells, whatever its columns mean."""
 
+import contextlib
 import csv
 import io
 import itertools
-import json
 import re
+import zipfile
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from answers.cells import fold
+from answers import studio
+from answers.cells import each, fold, numbers, recipe
 from answers.items import NO_ITEM, Finder
 
 JSON_START = re.compile(r"\s*[\[{]\s*[{\"\]]")  # a bracket alone may start a CSV file's title
+WORKBOOKS = (".xlsx", ".xlsm")
 SEPARATORS = "\t;,|"  # the earlier one wins a tie
 SEPARATOR_SAMPLE_LINES = 50
 HEADER_SEARCH_ROWS = 20
 
 
-def read_cells(path: Path, find: Finder) -> tuple[pd.DataFrame, set[str]]:
-    """A file's rows under distinct column names, and the cells in and above a CSV header."""
-    heading: set[str] = set()
+class Export(NamedTuple):
+    path: Path
+    rows: pd.DataFrame  # text, under distinct column names
+    heading: set[str]  # the cells in and above the header
+
+
+def read_exports(paths: Sequence[Path], find: Finder, items: int) -> list[Export]:
+    """A table for each file, in a data set of this many `items`. A folder stands for its files.
+
+    A Label Studio storage has a file for each task or annotation. Those make one table together.
+    """
+    exports = []
+    stored = {}
+    for path in files_in(paths):
+        with naming(path):
+            task = stored_task(path)
+            if task:
+                stored[path] = task
+            else:
+                exports.append(Export(path, *read_cells(path, find, items)))
+    if stored:
+        folder = next(iter(stored)).parent
+        with naming(folder):
+            rows = studio.tabulate((f"of {path.name}", task) for path, task in stored.items())
+        exports.append(Export(folder, rows, set()))
+    return exports
+
+
+def files_in(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in map(Path, paths):
+        if not path.is_dir():
+            yield path
+            continue
+        files = sorted(file for file in path.glob("[!.~]*"))  # ~ starts an open workbook's lock
+        if not files:
+            raise ValueError(f"the folder {path} is empty")
+        yield from files
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong in parsing a file into one message that names it."""
     try:
-        text = path.read_text("utf-8-sig")
-        if JSON_START.match(text):
-            rows = read_json(text)
-        else:
-            rows, heading = read_csv(text, find)
-    except UnicodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from None
-    except (ValueError, csv.Error) as error:
+        yield
+    except UnicodeDecodeError as error:
+        row = len((error.object[: error.start] + b".").splitlines())
+        raise ValueError(
+            f"{path} is not UTF-8 text, in row {row}; save it as 'CSV UTF-8'"
+        ) from None
+    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} cannot be read as a table: {str(error).strip()}") from None
     except (LookupError, TypeError, AttributeError):  # valid JSON of another shape
         raise ValueError(
             f"{path} is not a list of single-choice tasks; export it as JSON, JSON-MIN or CSV"
         ) from None
 
+
+def stored_task(path: Path) -> studio.Record | None:
+    """The file's content, if that is one Label Studio task or annotation and no list."""
+    if path.suffix.lower() not in (".json", "") or not path.is_file():
+        return None
+    text = path.read_text("utf-8-sig")
+    if not text.lstrip().startswith("{"):
+        return None
+    task, *others = studio.tasks_in(text)
+    return task if studio.annotations_of(task) and not others else None
+
+
+def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.DataFrame, set[str]]:
+    """A file's rows under distinct column names, and the cells in and above its header."""
+    suffix = path.suffix.lower()
+    heading: set[str] = set()
+    if suffix == ".npy":
+        rows = read_matrix(path, items)
+    elif suffix in WORKBOOKS:
+        rows, heading = split_at_header(read_workbook(path), find)
+    else:
+        text = path.read_text("utf-8-sig")
+        if not text.strip():
+            raise ValueError("it is empty")
+        if JSON_START.match(text) or suffix in (".json", ".jsonl"):
+            rows = studio.read_json(text)
+        else:
+            rows, heading = read_csv(text, find)
+
     name_counts = Counter(fold(name) for name in rows.columns)
     for name, count in name_counts.items():
         if count > 1:
-            raise ValueError(
-                f"{path} has two columns named {name!r}; "
-                "it needs a header with a name for each column"
-            )
+            raise ValueError(f"it has two columns named {name!r}; its header must name each one")
     return rows, heading
+
+
+# ---- NumPy and Excel
+
+
+def read_matrix(path: Path, items: int | None) -> pd.DataFrame:
+    """An array with a row for each item. Rows and columns are named by their numbers, from 0."""
+    with path.open("rb") as file:
+        matrix = np.lib.format.read_array(file, allow_pickle=False)
+    if matrix.ndim not in (1, 2) or items not in (None, len(matrix)):
+        raise ValueError(f"its shape is {matrix.shape}; expected a row for each of {items} items")
+    rows = pd.DataFrame(matrix)
+    rows = rows.astype(str).mask(rows.isna(), "").rename(columns=str)
+    rows.insert(0, "item", rows.index.astype(str))
+    return rows
+
+
+def read_workbook(path: Path) -> pd.DataFrame:
+    """The cells of a workbook's one filled sheet."""
+    try:
+        sheets = pd.read_excel(
+            path, None, header=None, dtype=str, keep_default_na=False, engine="openpyxl"
+        )
+    except ImportError:
+        raise ValueError(
+            'workbooks need an extra; run pip install ".[excel]" in the clone'
+        ) from None
+    except KeyError:  # another kind of zip file
+        raise ValueError("it is no workbook; save it as 'CSV UTF-8'") from None
+    filled = [name for name, sheet in sheets.items() if not sheet.empty]
+    if not filled:
+        raise ValueError("it is empty")
+    if len(filled) > 1:
+        raise ValueError(f"it has the sheets {filled}; {recipe('Several sheets')}")
+    return as_grid(sheets[filled[0]])
 
 
 # ---- CSV
@@ -59,16 +163,7 @@ def read_csv(text: str, find: Finder) -> tuple[pd.DataFrame, set[str]]:
     grid = read_grid(text, separator, width)
     if len(grid) < len(lines):  # some cell spans lines
         forbid_runaway_quotes(grid, separator, find)
-
-    is_filled = (grid != "").any(axis=1)
-    grid = grid[is_filled]
-    if len(grid) < 2 or width < 2:
-        raise ValueError(
-            "expected a header and rows of answers, separated by commas, semicolons or tabs"
-        )
-    header_row = find_header_row(grid)
-    heading = set(grid.loc[:header_row].values.ravel())
-    return rows_under_header(grid, header_row), heading
+    return split_at_header(grid, find)
 
 
 def choose_separator(lines: list[str]) -> str:
@@ -86,7 +181,6 @@ def choose_separator(lines: list[str]) -> str:
 
 
 def read_grid(text: str, separator: str, width: int) -> pd.DataFrame:
-    """Every cell as stripped text. Rows count from 1, as in a spreadsheet, and columns from 0."""
     grid = pd.read_csv(
         io.StringIO(text),
         sep=separator,
@@ -97,6 +191,11 @@ def read_grid(text: str, separator: str, width: int) -> pd.DataFrame:
         skip_blank_lines=False,  # they count in the row numbers
         skipinitialspace=True,
     )
+    return as_grid(grid)
+
+
+def as_grid(grid: pd.DataFrame) -> pd.DataFrame:
+    """Every cell as stripped text. Rows count from 1, as in a spreadsheet, and columns from 0."""
     grid = grid.fillna("")
     grid = grid.apply(lambda column: column.str.strip())
     return grid.set_axis(grid.index + 1)
@@ -115,6 +214,38 @@ def forbid_runaway_quotes(grid: pd.DataFrame, separator: str, find: Finder) -> N
         filled_cells = (grid.loc[row] != "").sum()
         if names_an_item and cell.count(separator) >= filled_cells - 1:
             raise ValueError(f"a quote in row {row} runs on into the next rows; close or remove it")
+
+
+# ---- The header
+
+
+def split_at_header(grid: pd.DataFrame, find: Finder) -> tuple[pd.DataFrame, set[str]]:
+    """The rows under the header, by row number, and the cells of the header and any title."""
+    is_filled = (grid != "").any(axis=1)
+    grid = grid[is_filled]
+    if len(grid) < 2 or len(grid.columns) < 2:
+        expected = "expected a header and rows of answers, separated by commas, semicolons or tabs"
+        raise ValueError(f"{expected}; for bare numbers, {recipe('No item column')}")
+    header_row = find_header_row(grid)
+    forbid_missing_header(grid, header_row, find)
+    heading = set(grid.loc[:header_row].values.ravel())
+    return rows_under_header(grid, header_row), heading
+
+
+def forbid_missing_header(grid: pd.DataFrame, header_row: int, find: Finder) -> None:
+    """Refuse a first row whose every cell names an item, is a number, or recurs in its column."""
+    header = grid.loc[header_row]
+    rows = grid.loc[header_row + 1 :]
+    rows = rows[(rows != header).any(axis=1)]  # files joined end to end repeat a true header
+    is_number = each(header, lambda cell: numbers([fold(cell)]))
+    looks_like_value = is_number | (each(header, find) != NO_ITEM) | (rows == header).any()
+    is_used = (grid != "").any()
+    if not (looks_like_value & (header != ""))[is_used].all():
+        return
+    remedy = recipe("No header")
+    if is_number[is_used].all():
+        remedy += ', or "No item column" if a row holds only one item\'s labels'
+    raise ValueError(f"it has no header; {remedy}")
 
 
 def find_header_row(grid: pd.DataFrame) -> int:
@@ -140,47 +271,3 @@ def rows_under_header(grid: pd.DataFrame, header_row: int) -> pd.DataFrame:
             raise ValueError(f"column {column + 1} has no name, but row {row} has a value there")
     is_kept = has_name.values | has_values.values
     return rows.set_axis(header, axis=1).loc[:, is_kept]
-
-
-# ---- JSON
-
-
-def read_json(text: str) -> pd.DataFrame:
-    """Label Studio's JSON or JSON-MIN, or any list of flat records.
-
-    A task's place in the list, from 1, stands for its row number.
-    """
-    tasks = json.loads(text, parse_constant=lambda _: None)  # NaN is an empty cell
-    rows = []
-    row_numbers = []
-    for number, task in enumerate(tasks, start=1):
-        for record in records_of(task):
-            rows.append({key: as_cell(value) for key, value in record.items() if value is not None})
-            row_numbers.append(number)
-    return pd.DataFrame(rows, index=row_numbers, dtype=str).fillna("")
-
-
-def records_of(task: dict[str, Any]) -> list[dict[str, Any]]:
-    """A flat record for each annotation of a Label Studio task. Any other task is one record."""
-    if "annotations" not in task:
-        return [task]
-    records = []
-    for annotation in task["annotations"]:
-        choices = []
-        for result in annotation["result"]:
-            choices.extend(result["value"].get("choices", []))
-        record = {f"input_{key}": value for key, value in task["data"].items()}
-        record["completed_by"] = annotation.get("completed_by")
-        record["was_cancelled"] = annotation.get("was_cancelled")
-        record["choice"] = choices
-        records.append(record)
-    return records
-
-
-def as_cell(value: Any) -> str:
-    """A JSON value as text. An object with an id, such as a user, becomes that id."""
-    if isinstance(value, dict):
-        value = value.get("id", value)
-    if isinstance(value, str):
-        return value.strip()
-    return json.dumps(value)

@@ -1,5 +1,6 @@
 """Which item of the data set a name, path or URL stands for."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,7 +8,8 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from answers.cells import each, fold, forbid
+from answers.cells import each, fold, forbid, recipe
+from files import from_text
 
 Finder = Callable[[str], int]  # a cell's text -> an item's number, NO_ITEM or SEVERAL_ITEMS
 NO_ITEM = -1
@@ -18,6 +20,7 @@ FOREIGN_START = re.compile(r"[/\\~]|\.\.?[/\\]|\w+:[/\\]")  # as in /a, ~/a, ../
 # Label Studio puts a random prefix before an uploaded file's name, and serves a local file
 # as /data/local-files/?d=PATH.
 UPLOAD_PREFIX = re.compile(r"(^|/)[0-9a-f]{8}-(?=[^/]+$)")
+DROPPED_IN_UPLOAD = re.compile(r"[^-\w.]")  # once spaces have become _
 
 
 def item_finder(ids: Sequence[str]) -> Finder:
@@ -25,11 +28,24 @@ def item_finder(ids: Sequence[str]) -> Finder:
     by_exact_name = {name: item for item, name in enumerate(ids)}
     by_full_path, by_short_name = index_names(ids)
 
+    @functools.cache
+    def originals() -> dict[str, set[str]]:
+        return index_upload_names(ids)
+
     def find(value: str) -> int:
-        if value in by_exact_name:
-            return by_exact_name[value]
+        for exact in (value, from_text(value)):  # our own tables may have added an apostrophe
+            if exact in by_exact_name:
+                return by_exact_name[exact]
         is_foreign = FOREIGN_START.match(value) is not None
-        for spelling in spellings(value, is_foreign):
+        candidates = spellings(from_text(value), is_foreign)
+
+        if UPLOAD_PREFIX.search(value):
+            names = originals().get(tails(candidates[-1])[-1], set())
+            if len(names) > 1:
+                return SEVERAL_ITEMS
+            candidates.extend(names)
+
+        for spelling in candidates:
             for folders_dropped, tail in enumerate(tails(spelling)):
                 if tail in by_full_path:
                     return by_full_path[tail]
@@ -57,6 +73,16 @@ def index_names(ids: Sequence[str]) -> tuple[dict[str, int], dict[str, int]]:
     return by_full_path, by_short_name
 
 
+def index_upload_names(ids: Sequence[str]) -> dict[str, set[str]]:
+    """The items' file names, by what an upload makes of them: "a (2).png" becomes "a_2.png"."""
+    originals: dict[str, set[str]] = {}
+    for name in ids:
+        file_name = tails(name)[-1]
+        uploaded = DROPPED_IN_UPLOAD.sub("", name.split("/")[-1].strip().replace(" ", "_"))
+        originals.setdefault(fold(uploaded), set()).add(file_name)
+    return originals
+
+
 def tails(path: str) -> list[str]:
     """A path's folded endings, the longest first: a/b/c.jpg, b/c.jpg, c.jpg."""
     parts = path.replace("\\", "/").split("/")
@@ -78,7 +104,10 @@ def spellings(value: str, is_foreign: bool) -> list[str]:
 def read_items(cells: pd.Series, find: Finder, path: Path) -> pd.Series:
     """The number of the one item that each cell names."""
     items = each(cells, find)
-    forbid(cells, items == NO_ITEM, "names no item of the data set; fix or remove the row", path)
+    remedy = "fix or remove the row"
+    if len(cells) > 1 and (items == NO_ITEM).all():
+        remedy = f"nor does any other row: check --dataset, or {recipe('Other item names')}"
+    forbid(cells, items == NO_ITEM, f"names no item of the data set; {remedy}", path)
     forbid(cells, items == SEVERAL_ITEMS, "names several items; give its folder too", path)
 
     # /a/1.jpg and /b/1.jpg both match a local 1.jpg, but are likely to be two pictures.

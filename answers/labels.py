@@ -8,9 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from answers.cells import each, fold, forbid, numbers
+from answers.cells import each, fold, forbid, named, numbers
 from answers.columns import COLUMNS
 from data import MAX_CLASSES
+from files import from_text
 
 NO_ANSWER = -1
 # How some programs write "no answer".
@@ -20,6 +21,9 @@ FREE_TEXT_LABELS = 20
 FREE_TEXT_LABELS_PER_ANSWER = 0.9
 LISTED_CLASSES = 10  # in an error message
 SEVERAL_CHOICES = "has several choices; keep one"
+# The keys of a JSON object that hold the answer, if it has one of them, and those that never do.
+ANSWER_KEYS = "choices?|value|label"
+REMARK_KEYS = r"(\w+_)?(comments?|notes?|feedback)"
 
 
 def read_labels(
@@ -32,6 +36,8 @@ def read_labels(
     choice_counts = each(cells, lambda cell: len(choices(cell)))
     forbid(cells, choice_counts > 1, SEVERAL_CHOICES)
     texts = each(cells, lambda cell: "".join(choices(cell)))
+    if classes:  # our own tables may have added an apostrophe
+        texts = each(texts, lambda text: text if text in classes else from_text(text))
     keys = each(texts, fold)
     used = set(keys.unique().tolist()) - {""}
 
@@ -69,14 +75,34 @@ def choices(cell: Any) -> list[str]:
     if cell is None:
         return []
     if isinstance(cell, dict):
-        return choices(list(cell.values()))
+        return choices_in_object(cell)
     if isinstance(cell, list):
         return [choice for part in cell for choice in choices(part)]
     if isinstance(cell, str) and cell.startswith(("[", "{")):
         as_json = cell if '"' in cell else cell.replace("'", '"')
         with contextlib.suppress(ValueError):  # a plain label may start with a bracket too
             return choices(json.loads(as_json))
-    return [str(cell).strip()]
+    text = str(cell).strip()
+    return [text] if text else []
+
+
+def choices_in_object(cell: dict[str, Any]) -> list[str]:
+    if "taxonomy" in cell:  # Label Studio gives each choice as a path from the root
+        return ["/".join(choices(path)) for path in cell["taxonomy"]]
+    ticks = {key: tick(key, value) for key, value in cell.items()}
+    options = [key for key in cell if ticks[key] is not None]
+    keys = [key for key in cell if not named(REMARK_KEYS, [key])]
+    if len(options) > 1:  # radio buttons, as in {"oak": true, "elm": false}
+        others = [cell[key] for key in keys if key not in options]
+        return [option for option in options if ticks[option]] + choices(others)
+    return choices([cell[key] for key in named(ANSWER_KEYS, keys) or keys])
+
+
+def tick(key: str, value: Any) -> bool | None:
+    """Whether an option is chosen; None if it is no option. Mechanical Turk may nest it."""
+    if isinstance(value, dict) and list(value) in (["on"], [key]):
+        (value,) = value.values()
+    return value if isinstance(value, bool) else None
 
 
 def check_label_count(labels: int, answers: int, has_classes: bool) -> None:

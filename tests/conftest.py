@@ -13,6 +13,7 @@ from hypothesis import settings
 from PIL import Image
 
 import flags
+import models
 import runs
 import train
 
@@ -29,6 +30,19 @@ def seeded_and_apart(tmp_path, monkeypatch):
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the tensors are tiny
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def stand_in_dino(monkeypatch, tmp_path):
+    """Mean colours in place of DINOv2. The list counts the images that were embedded."""
+    seen = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(
+        models,
+        "dinov2",
+        lambda _: lambda x: seen.extend(x) or x.float().mean((2, 3)).repeat(1, 128),
+    )
+    return seen
 
 
 def blobs(path="blobs.npz", n=240, classes=4, noise=(0.3, 0.3, 0.3), shares=None, edit=None):

@@ -233,7 +233,7 @@ def test_what_is_skipped_is_counted(form, note):
         ),
         (long(rows=[("t1.jpg", f"r{i}", "oak") for i in range(100_001)]), "limit of 100,000"),
         (long().replace("oak", "érable").encode("cp1252"), "not UTF-8"),
-        ("", "expected a header"),
+        ("", "it is empty"),
         ("item,annotator,label\n", "expected a header"),
         ('{"tasks": 3}', "not a list"),
     ],

@@ -16,6 +16,7 @@ import crossfit
 import data
 import engine
 import flags
+import folds
 import train
 from tests.conftest import SMALL, blobs, photos, run, stop_after, table
 
@@ -97,7 +98,7 @@ def test_no_network_learns_the_items_that_it_judges(monkeypatch):
     learners, loop = train.build(args, dataset, inputs)
     list(loop(range(3)))
 
-    blind = train.predict_blind(learners, train.folds(30, args.seed))
+    blind = folds.predict_blind(learners, folds.deal(30, args.seed))
     for k, learner in enumerate(learners):
         judged = torch.isclose(learner.scores().probs, blind, atol=1e-6).all(1).nonzero()[:, 0]
         seen = torch.cat([torch.cat(rows) for rows in learnt[k::3]]).unique()

@@ -32,19 +32,6 @@ from tests.conftest import (
 CPU = torch.device("cpu")
 
 
-@pytest.fixture
-def stand_in_dino(monkeypatch, tmp_path):
-    """Mean colours in place of DINOv2. The list counts the images that were embedded."""
-    seen = []
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(
-        models,
-        "dinov2",
-        lambda _: lambda x: seen.extend(x) or x.float().mean((2, 3)).repeat(1, 128),
-    )
-    return seen
-
-
 # ---- Images and arrays
 
 

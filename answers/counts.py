@@ -1,0 +1,133 @@
+"""Tables of vote counts: a row per item and a column per class, with nobody named."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import data
+from answers import columns
+from answers.cells import each, fold, forbid, named, numbers
+from answers.items import Finder, read_items
+
+# Columns of numbers that are no class. "no", "clean" and "gold" may well be one.
+NOT_A_CLASS = "|".join(
+    [
+        columns.ITEM,
+        columns.ANY_ID,
+        columns.COUNTER,
+        columns.LABEL,
+        r"\w+_(label|class)|truth|ground_?truth|gt|batch|split|fold|width|height",
+        r"total|sum|count|((n|num|total)_)?(votes|answers|annotators|raters|workers)",
+    ]
+)
+
+
+def count_columns(rows: pd.DataFrame, classes: Sequence[str]) -> list[str]:
+    """The columns that may hold a class's votes. The first may not, if it can name the items."""
+    names = list(rows.columns)
+    class_keys = {fold(name) for name in classes}
+    if rows[names[0]].is_unique and fold(names[0]) not in class_keys:
+        names = names[1:]
+    others = [name for name in named(NOT_A_CLASS, names) if fold(name) not in class_keys]
+    sample = rows.head(columns.SAMPLE_ROWS)
+    return [name for name in columns.without(names, others) if holds_numbers(sample[name])]
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether most of its cells are numbers or empty. One slip must not hide a whole class."""
+    is_number = pd.to_numeric(column.str.replace(",", "."), errors="coerce").notna()
+    return is_number.any() and (is_number | (column == "")).mean() > 1 / 2
+
+
+def is_count(cell: str) -> bool:
+    key = fold(cell)
+    return key == "" or (key.isdecimal() and int(key) <= data.MAX_ANNOTATORS)
+
+
+def as_counts(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
+    """These columns as numbers, with 0 for an empty cell."""
+    counts = [each(rows[name], lambda cell: int(fold(cell) or 0)) for name in names]
+    return np.column_stack(counts)
+
+
+def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path) -> None:
+    """Refuse to take the classes of a table of counts for annotators."""
+    if named(columns.ANNOTATOR, rows.columns):
+        return
+    rows = rows.head(columns.SAMPLE_ROWS)
+    names = [name for name in count_columns(rows, classes) if each(rows[name], is_count).all()]
+    if len(names) < 2:
+        return
+
+    class_keys = {fold(name) for name in classes}
+    are_named_as_classes = not numbers(class_keys) and class_keys <= set(map(fold, names))
+    is_filled = (rows[names] != "").all(axis=None)  # a crowd's gaps would pass for zeros
+    if are_named_as_classes or (is_filled and data.look_like_counts(as_counts(rows, names))):
+        raise ValueError(f"{path} {data.COUNTS_REMEDY}")
+
+
+def read_count_table(
+    rows: pd.DataFrame,
+    find: Finder,
+    classes: Sequence[str],
+    wanted: Sequence[str],
+    path: Path,
+    notes: list[str],
+) -> pd.DataFrame:
+    """The votes in one file, with items' numbers as the index and classes' keys as the columns."""
+    item, names = choose_count_columns(rows, find, classes, wanted, path)
+    ignored = [name for name in columns.without(rows.columns, [item, *names]) if name]
+    if ignored:
+        notes.append(f"{path.name}: ignored the columns {', '.join(ignored)}")
+    is_named = rows[item] != ""
+    if not is_named.all():  # FER+ keeps the rows of the images that it has dropped
+        notes.append(f"{path.name}: skipped {(~is_named).sum():,} rows that name no item")
+        rows = rows[is_named]
+
+    items = read_items(rows[item], find, path)
+    problem = f"is not a count of votes, from 0 to {data.MAX_ANNOTATORS:,}; correct it"
+    for name in names:
+        forbid(rows[name], ~each(rows[name], is_count), problem, path)
+    return pd.DataFrame(as_counts(rows, names), index=items.to_numpy(), columns=names)
+
+
+def choose_count_columns(
+    rows: pd.DataFrame, find: Finder, classes: Sequence[str], wanted: Sequence[str], path: Path
+) -> tuple[str, list[str]]:
+    """The item column, and the columns of the classes."""
+    if wanted:
+        item, annotator, names = columns.look_up_columns(rows, wanted, path)
+        if annotator:
+            raise ValueError("counts have no annotator; give --columns ITEM,,CLASS,CLASS,...")
+    else:
+        names = count_columns(rows, classes)
+        candidates = columns.without(rows.columns, names)
+        item = columns.find_item_columns(rows, candidates, find, False, path)[0]
+    if len(names) < 2:
+        raise ValueError(f"{path} has no column of numbers for each class; drop --counts")
+
+    class_keys = {fold(name) for name in classes}
+    known = [name for name in names if fold(name) in class_keys]
+    if classes and known != names:
+        stranger = columns.without(names, known)[0]
+        remedy = "name the columns as the data set names its classes"
+        if len(known) > 1:
+            remedy = f"rename it, or leave its votes out with {columns.flag(item, '', *known)}"
+        raise ValueError(f"{path}: column {stranger!r} is not a class of the data set; {remedy}")
+    return item, names
+
+
+def add_up(tables: list[pd.DataFrame], classes: Sequence[str], notes: list[str]) -> pd.DataFrame:
+    """All files' votes, a row per item. The columns are `classes`, or else in sorted order."""
+    spelling = {fold(name): name for table in tables for name in table.columns}
+    if not classes:
+        keys = sorted(spelling, key=int) if numbers(spelling) else sorted(spelling)
+        classes = [spelling[key] for key in keys]
+    votes = pd.concat([table.rename(columns=fold) for table in tables])
+    votes = votes.reindex(columns=[fold(name) for name in classes]).fillna(0).astype("int64")
+    repeats = votes.index.duplicated().sum()
+    if repeats:
+        notes.append(f"added the votes in {repeats:,} rows to an earlier row about the same item")
+    return votes.groupby(level=0).sum().set_axis(list(classes), axis=1)

@@ -1,0 +1,81 @@
+"""What labelling platforms add to a table: void rows, control tasks, and a column per option."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from answers.cells import each, fold, named
+from answers.items import NO_ITEM, Finder
+
+VOID_STATUSES = ["rejected", "expired", "cancelled", "canceled", "skipped"]
+VOID_FLAGS = "was_cancelled|reject|tainted"
+UNSET_FLAGS = ["", "false", "0", "no"]
+CONTROL_ANSWER = r"golden_\w+|\w+_gold"  # Toloka's GOLDEN:x and CrowdFlower's x_gold
+
+
+def drop_cancelled(
+    rows: pd.DataFrame, columns: Sequence[str], path: Path, notes: list[str]
+) -> pd.DataFrame:
+    """The rows that the labelling tool does not mark as void."""
+    # A column that the user named holds answers, even if it is called "status".
+    user_named = {fold(name) for name in columns}
+    names = [name for name in rows.columns if fold(name) not in user_named]
+
+    is_void = pd.Series(False, rows.index)
+    for name in named(r"(assignment_?)?status", names):
+        is_void |= rows[name].str.lower().isin(VOID_STATUSES)
+    for name in named(VOID_FLAGS, names):
+        is_void |= ~rows[name].str.lower().isin(UNSET_FLAGS)
+    if not is_void.any():
+        return rows
+    notes.append(f"{path.name}: skipped {is_void.sum():,} cancelled, rejected or expired answers")
+    return rows[~is_void]
+
+
+def drop_foreign_controls(
+    rows: pd.DataFrame, item: str, find: Finder, path: Path, notes: list[str]
+) -> pd.DataFrame:
+    """The rows, less the control tasks whose items are not in the data set."""
+    is_control = (rows[named(CONTROL_ANSWER, rows.columns)] != "").any(axis=1)
+    if is_control.all() or not is_control.any():  # in every row, it is a column of true labels
+        return rows
+    is_foreign = is_control & (each(rows[item], find) == NO_ITEM)
+    if is_foreign.any():
+        what = "answers to control tasks that are not in the data set"
+        notes.append(f"{path.name}: skipped {is_foreign.sum():,} {what}")
+    return rows[~is_foreign]
+
+
+def merge_options(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    """Turn Mechanical Turk's true/false columns Answer.tree.oak, Answer.tree.elm into Answer.tree.
+
+    A question stays apart if the user named one of its options in `columns`.
+    """
+    questions: dict[str, dict[str, str]] = {}  # question -> option -> column
+    for name in rows.columns:
+        if name.startswith("Answer.") and rows[name].str.lower().isin(["true", "false", ""]).all():
+            question, option = split_option(name)
+            questions.setdefault(question, {})[option] = name
+
+    user_named = {fold(name) for name in columns}
+    for question, options in questions.items():
+        names = list(options.values())
+        if len(names) < 2 or user_named.intersection(map(fold, names)):
+            continue
+        chosen = []
+        for cells in rows[names].itertuples(index=False):
+            pairs = zip(options, cells, strict=True)
+            ticked = [option for option, cell in pairs if cell.lower() == "true"]
+            chosen.append(json.dumps(ticked, ensure_ascii=False) if ticked else "")
+        rows = rows.drop(columns=names).assign(**{question: chosen})
+    return rows
+
+
+def split_option(name: str) -> tuple[str, str]:
+    """A column's question and option. Answer.oak.on and Answer.oak.oak name no question."""
+    _, *parts = name.split(".", maxsplit=2)
+    if len(parts) == 1 or parts[1] in ("on", parts[0]):
+        return "Answer.choice", parts[0]
+    return f"Answer.{parts[0]}", parts[1]
