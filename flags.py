@@ -124,6 +124,7 @@ def add_training_flags(add: Group) -> None:
     add.switch("--compile", "compile the backbone", argparse.BooleanOptionalAction)
     add.value("--out", Path, "the run folder (default: a new one under results/)")
     add.switch("--resume", "continue a run; it keeps every setting that no flag gives")
+    add.group.add_argument("-h", "--help", action="help", help="show this")
 
 
 def make_parser() -> Parser:
@@ -133,6 +134,7 @@ def make_parser() -> Parser:
         usage="%(prog)s [flags]",
         formatter_class=partial(argparse.HelpFormatter, width=120, max_help_position=28),
         allow_abbrev=False,
+        add_help=False,  # it would take a section of its own
     )
     add_data_flags(Group(parser, "data"))
     add_method_flags(Group(parser, "method"))

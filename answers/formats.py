@@ -100,7 +100,7 @@ def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.D
     if suffix == ".npy":
         rows = read_matrix(path, items)
     elif suffix in WORKBOOKS:
-        rows, heading = split_at_header(read_workbook(path), find)
+        rows, heading = split_at_header(read_workbook(path, find), find)
     else:
         text = path.read_text("utf-8-sig")
         if not text.strip():
@@ -132,8 +132,8 @@ def read_matrix(path: Path, items: int | None) -> pd.DataFrame:
     return rows
 
 
-def read_workbook(path: Path) -> pd.DataFrame:
-    """The cells of a workbook's one filled sheet."""
+def read_workbook(path: Path, find: Finder) -> pd.DataFrame:
+    """The cells of a workbook's one sheet that names items. Others may hold notes."""
     try:
         sheets = pd.read_excel(
             path, None, header=None, dtype=str, keep_default_na=False, engine="openpyxl"
@@ -144,12 +144,17 @@ def read_workbook(path: Path) -> pd.DataFrame:
         ) from None
     except KeyError:  # another kind of zip file
         raise ValueError("it is no workbook; save it as 'CSV UTF-8'") from None
-    filled = [name for name, sheet in sheets.items() if not sheet.empty]
-    if not filled:
+    grids = {name: as_grid(sheet) for name, sheet in sheets.items() if not sheet.empty}
+    if not grids:
         raise ValueError("it is empty")
-    if len(filled) > 1:
-        raise ValueError(f"it has the sheets {filled}; {recipe('Several sheets')}")
-    return as_grid(sheets[filled[0]])
+    about_items = [name for name, grid in grids.items() if names_an_item(grid, find)]
+    if len(about_items) > 1:
+        raise ValueError(f"the sheets {about_items} all name items; {recipe('Several sheets')}")
+    return grids[about_items[0] if about_items else next(iter(grids))]
+
+
+def names_an_item(grid: pd.DataFrame, find: Finder) -> bool:
+    return any(find(cell) != NO_ITEM for cell in pd.unique(grid.to_numpy().ravel()))
 
 
 # ---- CSV
@@ -210,9 +215,9 @@ def forbid_runaway_quotes(grid: pd.DataFrame, separator: str, find: Finder) -> N
     spanning_cells = cells[cells.str.contains("\n")]
     for (row, _), cell in spanning_cells.items():
         parts = re.split(f"[\n{separator}]", cell)
-        names_an_item = any(find(part.strip()) != NO_ITEM for part in parts)
+        holds_an_item = any(find(part.strip()) != NO_ITEM for part in parts)
         filled_cells = (grid.loc[row] != "").sum()
-        if names_an_item and cell.count(separator) >= filled_cells - 1:
+        if holds_an_item and cell.count(separator) >= filled_cells - 1:
             raise ValueError(f"a quote in row {row} runs on into the next rows; close or remove it")
 
 

@@ -55,7 +55,8 @@ def merge_options(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
     """
     questions: dict[str, dict[str, str]] = {}  # question -> option -> column
     for name in rows.columns:
-        if name.startswith("Answer.") and rows[name].str.lower().isin(["true", "false", ""]).all():
+        is_answer = name.lower().startswith("answer.")
+        if is_answer and rows[name].str.lower().isin(["true", "false", ""]).all():
             question, option = split_option(name)
             questions.setdefault(question, {})[option] = name
 
@@ -76,6 +77,6 @@ def merge_options(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
 def split_option(name: str) -> tuple[str, str]:
     """A column's question and option. Answer.oak.on and Answer.oak.oak name no question."""
     _, *parts = name.split(".", maxsplit=2)
-    if len(parts) == 1 or parts[1] in ("on", parts[0]):
+    if len(parts) == 1 or fold(parts[1]) in ("on", fold(parts[0])):
         return "Answer.choice", parts[0]
     return f"Answer.{parts[0]}", parts[1]

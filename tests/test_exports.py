@@ -216,7 +216,9 @@ def test_refusals(text, message):
 
 
 def test_a_workbook(monkeypatch):
-    pd.read_csv(io.StringIO(WIDE)).to_excel("wide.xlsx", index=False, startrow=2)
+    with pd.ExcelWriter("wide.xlsx") as book:
+        pd.DataFrame({"Rules": ["Look at the bark"]}).to_excel(book, sheet_name="Read me")
+        pd.read_csv(io.StringIO(WIDE)).to_excel(book, index=False, startrow=2)
     assert_expected(read_answers([Path("wide.xlsx")], IDS))
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(ValueError, match=r"\[excel\]"):
