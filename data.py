@@ -1,4 +1,4 @@
-"""Instance-dependent noise, and the data set loaders. Works when copied alone.
+"""Synthetic noise, and the data set loaders. Works when copied alone.
 
 This is where the input of Algorithm 1 comes from: the noisy data set D^(m) of each annotator m.
 All of them share one `Dataset`, whose answers are rows of (item, annotator, class).
@@ -9,6 +9,7 @@ A loader raises ValueError, with the cause and the remedy, for anything wrong in
 
 import json
 import os
+import pickle
 import re
 import sys
 import zipfile
@@ -77,6 +78,30 @@ def draw_flip_rates(mean: float, count: int, rng: np.random.Generator) -> np.nda
 def draw_from_softmax(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One class per row. The largest logit after Gumbel noise is a draw from the softmax."""
     return (logits + rng.gumbel(size=logits.shape)).argmax(1)
+
+
+def symmetric_noise(y: Tensor, num_classes: int, rate: float, seed: int) -> Tensor:
+    """Labels (N,) that are wrong with probability `rate`, and then any other class alike.
+
+    Some papers let a flip land on the true class. Their rate r is our r (C - 1) / C.
+    """
+    rng = np.random.default_rng(seed)
+    return shift_some(y, rng.integers(1, num_classes, len(y)), num_classes, rate, rng)
+
+
+def pair_noise(y: Tensor, num_classes: int, rate: float, seed: int) -> Tensor:
+    """Labels (N,) that are wrong with probability `rate`, and then the next class in a ring."""
+    rng = np.random.default_rng(seed)
+    return shift_some(y, np.ones(len(y), np.int64), num_classes, rate, rng)
+
+
+def shift_some(
+    y: Tensor, steps: np.ndarray, num_classes: int, rate: float, rng: np.random.Generator
+) -> Tensor:
+    if not 0 <= rate <= 1:
+        raise ValueError(f"the noise rate is a fraction from 0 to 1, not {rate}")
+    is_flipped = rng.random(len(y)) < rate
+    return (y + torch.from_numpy(is_flipped * steps).to(y.device)) % num_classes
 
 
 # ---- What every loader returns
@@ -200,6 +225,11 @@ def from_files(root: Path, names: Sequence[str], y: Sequence[int]) -> Items:
 
 CIFAR_SIZE = 32  # pixels a side
 FLICKR_EMOTIONS = 8
+# Each file, and its columns of real answers. The others are the truth or are derived.
+CIFAR_N = {
+    "cifar10": ("CIFAR-10_human.pt", ["random_label1", "random_label2", "random_label3"]),
+    "cifar100": ("CIFAR-100_human.pt", ["noisy_label"]),
+}
 
 
 @contextmanager
@@ -234,16 +264,51 @@ def load_cifar(name: str, data_dir: Path) -> Dataset:
             train = in_memory(folder.train, CIFAR_SIZE)
             test = in_memory(folder.test, CIFAR_SIZE)
             return Dataset(train, test, folder.classes)
+        return load_cifar_archive(name, data_dir)
 
-        if name == "cifar100":
-            archive = torchvision.datasets.CIFAR100
-        else:
-            archive = torchvision.datasets.CIFAR10
-        train_part = archive(data_dir, train=True, download=True)
-        test_part = archive(data_dir, train=False, download=True)
-        train = numbered(to_inputs(train_part.data, name), torch.tensor(train_part.targets))
-        test = numbered(to_inputs(test_part.data, name), torch.tensor(test_part.targets))
-        return Dataset(train, test, train_part.classes)
+
+def load_cifar_archive(name: str, data_dir: Path) -> Dataset:
+    archive = torchvision.datasets.CIFAR100 if name == "cifar100" else torchvision.datasets.CIFAR10
+    train_part = archive(data_dir, train=True, download=True)
+    test_part = archive(data_dir, train=False, download=True)
+    train = numbered(to_inputs(train_part.data, name), torch.tensor(train_part.targets))
+    test = numbered(to_inputs(test_part.data, name), torch.tensor(test_part.targets))
+    return Dataset(train, test, train_part.classes)
+
+
+def load_cifar_n(name: str, data_dir: Path) -> Dataset:
+    """cifar10 or cifar100 with the answers of CIFAR-N's crowd workers (Wei et al. 2022).
+
+    Each column of answers stands for an annotator, though many workers share it. The answers
+    follow the order of torchvision's archive, so class folders cannot serve.
+    """
+    file_name, columns = CIFAR_N[name]
+    with expect(data_dir, file_name, "https://github.com/UCSC-REAL/cifar-10-100n, under data"):
+        saved = read_tensors_and_arrays(data_dir / file_name)
+        truth = torch.tensor(saved["clean_label"])  # (N,)
+        labels = torch.stack([torch.tensor(saved[column]) for column in columns], dim=1)  # (N, M)
+    with expect(data_dir, f"the archive of {name}", "https://www.cs.toronto.edu/~kriz/cifar.html"):
+        images = load_cifar_archive(name, data_dir)
+
+    if truth.tolist() != images.train.y.tolist() or len(labels) != len(truth):
+        problem = f"the clean labels in {data_dir / file_name} are not in the order of the images"
+        raise ValueError(f"{problem}; use the authors' .pt file and torchvision's archive")
+    if labels.is_floating_point() or labels.min() < 0 or labels.max() >= len(images.classes):
+        raise ValueError(f"{data_dir / file_name} has answers that are no class; fetch it again")
+    return replace(images, answers=to_answers(labels), annotators=list(columns))
+
+
+def read_tensors_and_arrays(path: Path) -> Any:
+    """A file from torch.save, which may hold NumPy's integer arrays but no other objects."""
+    rebuild_array = np.empty(0).__reduce__()[0]
+    allowed: list[Any] = [np.ndarray, np.dtype, np.dtypes.Int64DType]
+    for module in ("numpy.core", "numpy._core"):  # as NumPy 1 and NumPy 2 name it
+        allowed.append((rebuild_array, f"{module}.multiarray._reconstruct"))
+    try:
+        with torch.serialization.safe_globals(allowed):
+            return torch.load(path, weights_only=True)
+    except (pickle.UnpicklingError, EOFError):  # torch's own message suggests an unsafe load
+        raise ValueError(f"{path.name} is damaged, or holds more than arrays") from None
 
 
 def load_chaoyang(root: Path) -> Dataset:

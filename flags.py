@@ -74,7 +74,7 @@ def add_data_flags(add: Group) -> None:
     add.switch("--counts", counts, argparse.BooleanOptionalAction, default=None)
     verified = "item,label tables of verified labels, to train on"
     add.value("--trusted", Path, verified, nargs="+", action="extend")
-    add.value("--noise", str, "synthetic answers: idn50, or a rate per annotator as in idn30,idn50")
+    add.value("--noise", str, "synthetic answers: idn50, sym50 or pair40, or a list of those")
     count = within(int, 1, MAX_ANNOTATORS)
     add.value("--annotators", count, "how many to synthesise (3), or real ones to use, in order")
     add.value("--test-labels", Path, "an item,label table of verified items, held out to test on")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ LOADERS: dict[str, Callable[[Request], Dataset]] = {
     "digits": lambda request: data.load_digits(),
     "cifar100": lambda request: data.load_cifar("cifar100", request.data_dir),
     "cifar10": lambda request: data.load_cifar("cifar10", request.data_dir),
+    "cifar100n": lambda request: data.load_cifar_n("cifar100", request.data_dir),
+    "cifar10n": lambda request: data.load_cifar_n("cifar10", request.data_dir),
     "dopanim": lambda request: data.load_dopanim(
         request.data_dir / "dopanim", request.annotators, request.variant, request.seed
     ),
@@ -69,41 +72,55 @@ def load(
 # ---- Where the answers come from
 
 
-def noise_rates(noise: str, annotators: int | None) -> list[float]:
-    """'idn50' or 'idn30,idn50,idn70' as one fraction per synthetic annotator."""
+def read_noise(noise: str, annotators: int | None) -> tuple[list[str], list[float]]:
+    """'idn50' or 'idn30,sym50,pair40' as a kind and a fraction for each synthetic annotator."""
+    kinds = []
     rates = []
     for part in noise.split(","):
-        match = re.fullmatch(r"idn(\d\d?)", part.strip().lower())
+        match = re.fullmatch(r"(idn|sym|pair)(\d\d?)", part.strip().lower())
         if match is None:
-            remedy = "write idn0 to idn99, or a list such as idn30,idn50"
+            remedy = "write idn0 to idn99, the same with sym or pair, or a list as in idn30,sym50"
             raise ValueError(f"--noise {noise} is not understood; {remedy}")
-        rates.append(int(match[1]) / 100)
+        kinds.append(match[1])
+        rates.append(int(match[2]) / 100)
 
     if len(rates) == 1:
-        return rates * (annotators or DEFAULT_ANNOTATORS)
+        count = annotators or DEFAULT_ANNOTATORS
+        return kinds * count, rates * count
     if annotators is not None and annotators != len(rates):
         raise ValueError(
             f"--noise lists {len(rates)} rates but --annotators is {annotators}; drop --annotators"
         )
-    return rates
+    return kinds, rates
 
 
-def synthesise(dataset: Dataset, rates: Sequence[float], seed: int) -> Dataset:
-    """Replace the answers by synthetic annotators'. Adding more leaves the first ones the same."""
+def synthesise(
+    dataset: Dataset, rates: Sequence[float], seed: int, kinds: Sequence[str] = ()
+) -> Dataset:
+    """Replace the answers by synthetic annotators'. Adding more leaves the first ones the same.
+
+    Without `kinds`, all of the noise is instance-dependent.
+    """
     train = dataset.train
+    kinds = kinds or ["idn"] * len(rates)
     is_known = train.y >= 0  # (N,)
     if not is_known.any():
         raise ValueError(
             "--noise needs true labels (y_train, or train/<class>/ folders); use --labels instead"
         )
-    inputs = pixels(train, NOISE_IMAGE_SIZE) if train.files else train.x
-    x = inputs[is_known]
-    y = train.y[is_known]
+    if len(dataset.classes) < 2:
+        raise ValueError("--noise needs true labels of two classes or more")
+    inputs = pixels(train, NOISE_IMAGE_SIZE) if train.files and "idn" in kinds else train.x
+    generators: dict[str, Callable[..., Tensor]] = {
+        "idn": partial(data.instance_dependent_noise, inputs[is_known]),
+        "sym": data.symmetric_noise,
+        "pair": data.pair_noise,
+    }
 
     labels = torch.full((len(is_known), len(rates)), data.NO_LABEL)  # (N, M)
-    for annotator, rate in enumerate(rates):
+    for annotator, (kind, rate) in enumerate(zip(kinds, rates, strict=True)):
         own_seed = seed * data.MAX_ANNOTATORS + annotator  # shared with no other run's annotator
-        noisy = data.instance_dependent_noise(x, y, len(dataset.classes), rate, own_seed)
+        noisy = generators[kind](train.y[is_known], len(dataset.classes), rate, own_seed)
         labels[is_known, annotator] = noisy
     names = [f"synthetic{number}" for number in range(1, len(rates) + 1)]
     return replace(dataset, answers=data.to_answers(labels), annotators=names, is_anonymous=False)
@@ -254,3 +271,8 @@ NAMED = tuple(LOADERS)
 describe = overview.describe
 listing = overview.listing
 true_noise = overview.true_noise
+
+
+def noise_rates(noise: str, annotators: int | None) -> list[float]:
+    _, rates = read_noise(noise, annotators)
+    return rates

@@ -25,11 +25,14 @@ from models import Network
 # On the paper's data sets the base learners behave as in their authors' code.
 AS_PUBLISHED = {"anne_rule": "published", "class_prior": "uniform", "guessers": "keep"}
 CIFAR = {"backbone": "preact18-signed", "noise": "idn50"}
+CIFAR_N = {"backbone": "preact18-signed", "class_prior": "uniform"}
 
 DATASETS: dict[str, dict[str, Any]] = {
     "digits": {"noise": "idn50"},
     "cifar100": CIFAR | AS_PUBLISHED,
     "cifar10": CIFAR | {"class_prior": "uniform"},
+    "cifar100n": CIFAR_N,
+    "cifar10n": CIFAR_N,
     "dopanim": {"backbone": "dinov2"} | AS_PUBLISHED,
     "flickr_ldl": {"backbone": "resnet18"} | AS_PUBLISHED,
     "chaoyang": {"backbone": "resnet18"} | AS_PUBLISHED,

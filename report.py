@@ -41,7 +41,7 @@ def fingerprints(dataset: Dataset) -> dict[str, str]:
 
 
 def warn_if_slow(config: dict[str, Any], device: torch.device) -> None:
-    is_cifar = config["dataset"] in ("cifar100", "cifar10")
+    is_cifar = config["dataset"] in ("cifar100", "cifar10", "cifar100n", "cifar10n")
     is_preset = config["backbone"] in (None, "preact18-signed", "preact18") and not config["limit"]
     if device.type == "cpu" and is_cifar and is_preset:
         cost = "this preset needs a GPU; a CPU would take weeks or months"

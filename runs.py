@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import hashlib
 import io
 import json
@@ -9,6 +10,7 @@ import math
 import pickle
 import re
 import signal
+import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
@@ -40,13 +42,21 @@ FILES = [
 ]
 RESULTS = Path("results")
 LIBRARIES = ("torch", "torchvision", "numpy", "scikit-learn")
+UNKNOWN_CODE = {"fingerprint": "unknown", "commit": None}
 CHECKPOINT_SECONDS = 120  # between two writes, at least
 HISTOGRAM_BINS = 40
 
 # What a resumed run may change: where its files lie, and what it runs on.
 PLACES = {"dataset", "labels", "trusted", "test_labels", "columns", "counts", "data_dir"}
 SPEED = {"precision", "compile"}
-MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions"}
+MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions", "code"}
+
+HOME = Path(__file__).resolve().parent
+# The files that decide what a run learns from its data.
+TRAINING_CODE = (
+    "aggregation augment baselines crossfit crowd_models data encode engine folds losses models "
+    "prepare presets selection train"
+)
 
 
 # ---- Settings
@@ -65,6 +75,7 @@ def read_config(folder: Path) -> dict[str, Any]:
         "published": False,
         "variant_seed": config.get("seed"),
         "guessers": "keep",
+        "code": [UNKNOWN_CODE],
         "counts": False,
         "framing": "squeeze",
         "precision": "auto",
@@ -92,6 +103,33 @@ def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
         for entry in part:
             digest.update(entry.read_bytes() if isinstance(entry, Path) else ascii(entry).encode())
     return digest.hexdigest()[:16]
+
+
+def code_fingerprint() -> str:
+    paths = [HOME / f"{name}.py" for name in TRAINING_CODE.split()]
+    return fingerprint([path.read_text("utf-8") for path in paths if path.exists()])
+
+
+CODE = code_fingerprint()  # as it was imported, whatever is edited while a long table runs
+
+
+@functools.cache
+def commit() -> str | None:
+    """The commit of the clone that this code lies in, with "-dirty" after any edits."""
+    if not (HOME / ".git").exists():
+        return None
+    command = ["git", "-C", str(HOME), "describe", "--always", "--dirty", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    except OSError:  # no git
+        return None
+
+
+def with_this_code(earlier: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The versions of the code that have trained a run, once this one has too."""
+    if CODE in [code["fingerprint"] for code in earlier]:
+        return earlier
+    return [*earlier, {"fingerprint": CODE, "commit": commit()}]
 
 
 def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -293,12 +331,14 @@ class Run:
         old = read_config(self.folder)
         if not old:
             origin = {"format": FORMAT, "versions": {name: version(name) for name in LIBRARIES}}
+            origin["code"] = with_this_code([])
             self.folder.mkdir(parents=True, exist_ok=True)
             files.write_json(self.folder / "config.json", config | origin)
             return
         check_unchanged(self.folder, config)
         if not self.is_finished():  # the next resume starts from where the files lie now
             latest = {name: config[name] for name in (PLACES | SPEED) & config.keys()}
+            latest["code"] = with_this_code(old["code"])
             files.write_json(self.folder / "config.json", old | latest)
 
     def is_finished(self) -> bool:

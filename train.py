@@ -281,7 +281,7 @@ def load(args: Namespace) -> Dataset:
     """The items and answers that the flags ask for."""
     flags.add_missing(args)
     presets.apply_dataset(args)
-    rates = prepare.noise_rates(args.noise, args.annotators) if args.noise else []
+    kinds, rates = prepare.read_noise(args.noise, args.annotators) if args.noise else ([], [])
     # dopanim's authors fix which answers are kept, so --seed must not choose them.
     seed = args.variant_seed if args.dataset == "dopanim" else args.seed
     counts = False if args.labels else args.counts  # of the data set's own answers
@@ -290,7 +290,7 @@ def load(args: Namespace) -> Dataset:
     if args.labels:
         dataset = prepare.read_tables(dataset, args.labels, args.columns or (), args.counts)
     if rates:
-        dataset = prepare.synthesise(dataset, rates, args.seed)
+        dataset = prepare.synthesise(dataset, rates, args.seed, kinds)
     elif args.annotators and args.dataset in ("dopanim", "flickr_ldl") and not args.labels:
         # There --annotators counts answers per image. Each gets a network, and teaching takes two.
         presets.defaults(args, models=max(2, args.annotators))

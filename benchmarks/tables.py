@@ -11,22 +11,26 @@ import hashlib
 import json
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from torch import Tensor
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import baselines
+import console
 import flags
 import prepare
 import presets
+import runs
 import train
+from benchmarks import layouts, origins
+from benchmarks.layouts import Cell, Table
+from benchmarks.layouts import cell as cell
+from benchmarks.layouts import markdown as markdown
 from data import Dataset
 
 PAPER_BASES = ["dividemix", "promix", "anne"]  # in the order of its tables
@@ -116,32 +120,12 @@ def command(
 
 def accuracy(folder: Path) -> float | None:
     """A run's test accuracy. None if it is unfinished, or has no test set."""
-    summary = folder / "summary.json"
-    if not summary.exists():
-        return None
-    return json.loads(summary.read_text())["test_accuracy"]
+    return runs.read_summary(folder).get("test_accuracy")
 
 
-# ---- Printing
-
-
-def cell(values: list[float], seeds: int, paper: float | None) -> str:
-    """For example: 72.1 ± 0.4 [2 of 3 seeds] (paper 73.00)."""
-    text = f"{np.mean(values):.1f}" if values else "not run"
-    if len(values) > 1:
-        text += f" ± {np.std(values, ddof=1):.1f}"
-    if 0 < len(values) < seeds:
-        text += f" [{len(values)} of {seeds} seeds]"
-    if paper:
-        text += f" (paper {paper:.2f})"
-    return text
-
-
-def markdown(header: list[str], rows: list[list[str]]) -> None:
-    rule = ["---" for _ in header]
-    for row in [header, rule, *rows]:
-        print(f"| {' | '.join(row)} |")
-    print(flush=True)
+def agreement(folder: Path) -> float | None:
+    """How many of the answers about held-out items a run's classifier matches, in per cent."""
+    return runs.read_summary(folder).get("holdout", {}).get("model_agreement")
 
 
 def flag_values(words: list[str]) -> list[str]:
@@ -182,7 +166,8 @@ def noise_errors(block: Block, extra: list[str], seeds: int) -> Iterator[tuple[s
             loaded = prepare.load(args.dataset, args.data_dir, count, args.variant, choice)
         dataset = loaded
         if args.noise:
-            dataset = prepare.synthesise(loaded, prepare.noise_rates(args.noise, count), seed)
+            kinds, rates = prepare.read_noise(args.noise, count)
+            dataset = prepare.synthesise(loaded, rates, seed, kinds)
 
         answers = dataset.answers
         if args.dataset == "dopanim":  # its annotators differ from image to image
@@ -194,23 +179,9 @@ def noise_errors(block: Block, extra: list[str], seeds: int) -> Iterator[tuple[s
                 yield f"m1~{last + 1}", vote_error(answers[annotator <= last], dataset)
 
 
-def noise_rows(block: Block, errors: dict[str, list[float]]) -> list[list[str]]:
-    """Our row, and the paper's under it."""
-    paper = PAPER[block.flags]["noise"]
-    ours = [" ".join(flag_values(block.flags.split()))]
-    theirs = ["... in the paper"]
-    for column in NOISE_COLUMNS:
-        if column in errors:
-            ours.append(f"{np.mean(errors[column]):.2f}")
-        else:
-            ours.append("not run" if column in paper else "")
-        theirs.append(f"{paper[column]:.2f}" if column in paper else "")
-    return [ours, theirs]
-
-
-def noise_table(extra: list[str], seeds: int) -> None:
+def noise_table(extra: list[str], seeds: int) -> Table:
     """Table 3: the error of each annotator, then of the vote of the first two, three and so on."""
-    rows = []
+    rows = {}
     for block in TABLES["table3"]:
         errors: dict[str, list[float]] = {}
         try:
@@ -218,58 +189,92 @@ def noise_table(extra: list[str], seeds: int) -> None:
                 errors.setdefault(column, []).append(percent)
         except ValueError as error:
             print(f"skipped: {error}", file=sys.stderr)
-        rows += noise_rows(block, errors)
-    markdown(["Error (%)", *NOISE_COLUMNS], rows)
+        paper = PAPER[block.flags]["noise"]
+        name = " ".join(flag_values(block.flags.split()))
+        rows[name] = [Cell(errors.get(column, []), paper.get(column)) for column in NOISE_COLUMNS]
+    origin = f"Commit {runs.commit() or 'unknown'}."
+    return Table("Error (%)", "table3", NOISE_COLUMNS, rows, seeds, origin)
+
+
+def print_noise_table(table: Table) -> None:
+    """Our rows, each with the paper's under it."""
+    lines = []
+    for name, cells in table.rows.items():
+        ours = [name]
+        theirs = ["... in the paper"]
+        for values, paper in cells:
+            missing = "" if paper is None else "not run"
+            ours.append(f"{np.mean(values):.2f}" if values else missing)
+            theirs.append("" if paper is None else f"{paper:.2f}")
+        lines += [ours, theirs]
+    markdown([table.title, *table.columns], lines)
 
 
 # ---- The other tables: accuracy
 
 Counts = Sequence[int | None]  # of annotators, one for each column; None is all of them
-Row = tuple[str, list[list[float]]]  # a method, and for each column its seeds' accuracies
+Grid = dict[str, list[list[Path]]]  # for each method and column, the finished seeds' folders
+RANKING_HOLDOUT = 0.2
+CLOSE_ENOUGH = 1.0  # points of test accuracy
 
 
 def run_cell(
     args: argparse.Namespace, data: list[str], method: str, count: int | None
-) -> list[float]:
-    """Run or list a cell's unfinished seeds. Returns the accuracies of the finished ones."""
-    values = []
+) -> list[Path]:
+    """Run or list a cell's unfinished seeds. Returns the folders of the finished ones."""
+    folders = []
     for seed in range(args.seeds):
         words, folder = command(data, method, count, seed, args.out)
-        if not (folder / "summary.json").exists():
+        if not runs.read_summary(folder):
             if args.list:
                 print(shlex.join([sys.executable, train.__file__, *words]))
             elif not args.report:
                 with contextlib.redirect_stdout(sys.stderr):  # stdout is for the table alone
                     train.main(words)
-        value = accuracy(folder)
-        if value is not None:
-            values.append(value)
-    return values
+        if runs.read_summary(folder):
+            folders.append(folder)
+    return folders
 
 
-def print_block(
-    data: list[str], counts: Counts, rows: list[Row], seeds: int, paper: dict[str, Any]
-) -> None:
-    lines = []
-    for method, columns in rows:
-        published = paper.get(method, {})
-        line = [method]
-        for count, values in zip(counts, columns, strict=True):
-            line.append(cell(values, seeds, published.get(str(count))))
-        lines.append(line)
-    titles = [f"{count} annotators" if count else "Accuracy" for count in counts]
-    print(f"Test accuracy (%), `{shlex.join(data)}`\n")
-    markdown(["Method", *titles], lines)
+def measured(measure: Callable[[Path], float | None], folders: list[Path]) -> list[float]:
+    values = [measure(folder) for folder in folders]
+    return [value for value in values if value is not None]
 
 
-def plot_block(plot: Axes, data: list[str], counts: Counts, rows: list[Row]) -> None:
-    ticks = [str(count or "all") for count in counts]
-    for method, columns in rows:
-        means = [float(np.mean(values)) if values else np.nan for values in columns]
-        plot.plot(ticks, means, "o-", label=method)
-    title = " ".join(Path(value).stem for value in flag_values(data))
-    plot.set(xlabel="annotators", ylabel="test accuracy (%)", title=title)
-    plot.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+def by_accuracy(grid: Grid, counts: Counts, paper: dict[str, Any]) -> dict[str, list[Cell]]:
+    rows = {}
+    for method, columns in grid.items():
+        published = [paper.get(method, {}).get(str(count)) for count in counts]
+        values = [measured(accuracy, folders) for folders in columns]
+        rows[method] = list(map(Cell, values, published))
+    return rows
+
+
+def by_agreement(grid: Grid) -> dict[str, list[Cell]]:
+    """A single column's methods, the best first: their agreement, and any test accuracy."""
+    rows = {}
+    for method, (folders,) in grid.items():
+        rows[method] = [Cell(measured(agreement, folders)), Cell(measured(accuracy, folders))]
+    if not any(tested.values for _, tested in rows.values()):
+        rows = {method: cells[:1] for method, cells in rows.items()}
+    ranking = sorted(rows, key=lambda method: -np.mean(rows[method][0].values or [-1]))
+    return {method: rows[method] for method in ranking}
+
+
+def judge_ranking(table: Table) -> str:
+    """With test labels: how far the first method is behind the best, overall and seed by seed."""
+    lengths = {len(values) for cells in table.rows.values() for values, _ in cells}
+    if len(table.columns) < 2 or lengths != {table.seeds}:
+        return ""
+    agreed = np.array([cells[0].values for cells in table.rows.values()])  # (methods, seeds)
+    tested = np.array([cells[1].values for cells in table.rows.values()])
+    gap = tested.mean(1).max() - tested[0].mean()
+    gaps = tested.max(0) - tested[agreed.argmax(0), range(table.seeds)]
+    close = int((gaps.round(2) <= CLOSE_ENOUGH).sum())
+    return (
+        f"In test accuracy the first is {gap:.1f} points behind the best. "
+        f"Ranked by one seed alone, the first is within a point in {close} of {table.seeds}.\n"
+    )
 
 
 def choose_blocks(table: str, noise: str | None) -> list[Block]:
@@ -280,29 +285,46 @@ def choose_blocks(table: str, noise: str | None) -> list[Block]:
     return TABLES[table]
 
 
-def accuracy_table(args: argparse.Namespace, extra: list[str], changed: dict[str, Any]) -> None:
-    """Run, print and plot each block of the table in turn."""
-    usual_methods = ["dividemix+biased", "dividemix"] if args.table == "table10" else METHODS
-    blocks = choose_blocks(args.table, changed.get("noise"))
-    has_other_labels = any(name in changed for name in ("labels", "variant"))
+def choose_methods(args: argparse.Namespace) -> list[str]:
+    if args.methods:
+        return args.methods
+    if args.table == "table10":
+        return ["dividemix+biased", "dividemix"]
+    return [method for method in METHODS if method != "truth" or not args.rank]
+
+
+def accuracy_tables(
+    args: argparse.Namespace, extra: list[str], changed: dict[str, Any]
+) -> Iterator[Table]:
+    """Run each block of the table in turn."""
+    has_other_labels = any(name in changed for name in ("labels", "variant", "trusted"))
     if args.table != "cifar100" and "noise" in changed:  # there, it only chooses a block
         has_other_labels = True
-    figure = Figure((6.5 * len(blocks), 4), layout="constrained")
-    (plots,) = figure.subplots(1, len(blocks), squeeze=False)
 
-    for block, plot in zip(blocks, plots, strict=True):
+    for block in choose_blocks(args.table, changed.get("noise")):
         data = [*shlex.split(block.flags), *extra]
         counts: Counts = args.annotators or block.annotators or [None]
-        rows = []
-        for method in args.methods or usual_methods:
-            columns = [run_cell(args, data, method, count) for count in counts]
-            rows.append((method, columns))
-        if not args.list:
+        if args.rank and len(counts) > 1:
+            flags.refuse("--rank takes one count of annotators; give it with --annotators")
+        grid = {}
+        for method in choose_methods(args):
+            grid[method] = [run_cell(args, data, method, count) for count in counts]
+        finished = [run for columns in grid.values() for column in columns for run in column]
+        origin = origins.describe(finished)
+
+        if args.rank:
+            rows = by_agreement(grid)
+            width = max(len(cells) for cells in rows.values())
+            columns = ["Agreement", "Test accuracy"][:width]
+            title = "Agreement with held-out answers (%)"
+        else:
             paper = {} if has_other_labels else PAPER.get(block.flags, {})
-            print_block(data, counts, rows, args.seeds, paper)
-        plot_block(plot, data, counts, rows)
-    if args.plot:
-        figure.savefig(args.plot, dpi=110)
+            rows = by_accuracy(grid, counts, paper)
+            columns = [f"{count} annotators" if count else "Accuracy" for count in counts]
+            title = "Test accuracy (%)"
+            if finished and not measured(accuracy, finished):
+                origin = f"The data has no test set: give --rank. {origin}"
+        yield Table(title, shlex.join(data), columns, rows, args.seeds, origin)
 
 
 # ---- The command line
@@ -320,8 +342,34 @@ def make_parser() -> argparse.ArgumentParser:
     flag("--out", type=Path, default=Path("results/tables"), help="where the run folders go")
     flag("--list", action="store_true", help="only print a command for each unfinished run")
     flag("--report", action="store_true", help="only print what has finished")
+    flag("--rank", action="store_true", help="by agreement with held-out answers; needs no truth")
+    flag("--csv", type=Path, help="also write the table to this CSV file")
+    flag("--latex", type=Path, help="also write it to this file as LaTeX, for booktabs")
     flag("--plot", type=Path, help="draw accuracy against annotators in this PNG file")
     return parser
+
+
+def print_tables(
+    args: argparse.Namespace, extra: list[str], changed: dict[str, Any]
+) -> list[Table]:
+    """Print each table as it is finished, and return them. With --list, only print commands."""
+    if args.table == "table3":
+        if args.list:
+            print(shlex.join([sys.executable, __file__, "table3", f"--seeds={args.seeds}", *extra]))
+            return []
+        table = noise_table(extra, args.seeds)
+        print_noise_table(table)
+        return [table]
+
+    tables = []
+    for table in accuracy_tables(args, extra, changed):
+        if args.list:
+            continue
+        layouts.print_table(table)
+        if args.rank:
+            print(judge_ranking(table), end="")
+        tables.append(table)
+    return tables
 
 
 def main() -> None:
@@ -332,12 +380,20 @@ def main() -> None:
         problem = "the table sets --dataset, --method, --base and --seed itself"
         flags.refuse(f"{problem}; use --methods and --seeds")
 
-    if args.table != "table3":
-        accuracy_table(args, extra, changed)
-    elif args.list:
-        print(shlex.join([sys.executable, __file__, "table3", f"--seeds={args.seeds}", *extra]))
-    else:
-        noise_table(extra, args.seeds)
+    for path in (args.csv, args.latex, args.plot):  # now, and not after hours of training
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            flags.refuse(f"{path} is a folder, or lies in none; choose another file")
+    if args.rank and "holdout" not in changed:
+        extra += ["--holdout", str(RANKING_HOLDOUT)]
+
+    with console.command("stopped; repeat the command to continue"):
+        tables = print_tables(args, extra, changed)
+        if args.csv and tables:
+            layouts.write_csv(args.csv, tables)
+        if args.latex and tables:
+            layouts.write_latex(args.latex, tables)
+        if args.plot and tables:
+            layouts.draw(args.plot, tables, joined=not args.rank)
 
 
 if __name__ == "__main__":

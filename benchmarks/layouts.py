@@ -1,0 +1,160 @@
+"""A table of results as Markdown, CSV, LaTeX and a plot."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+import files
+
+CSV_HEADER = ["data", "method", "column", "mean", "deviation", "seeds", "paper", "origin"]
+LATEX_WORDS = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+}
+
+
+class Cell(NamedTuple):
+    values: list[float]  # of the finished seeds
+    paper: float | None = None
+
+
+class Table(NamedTuple):
+    title: str
+    data: str  # the flags that all of its runs share
+    columns: list[str]
+    rows: dict[str, list[Cell]]  # by method
+    seeds: int
+    origin: str  # the code that ran, and any warning
+
+
+def deviation(values: Sequence[float]) -> float | None:
+    return float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+
+def cell(values: list[float], seeds: int, paper: float | None) -> str:
+    """For example: 72.1 ± 0.4 [2 of 3 seeds] (paper 73.00)."""
+    text = f"{np.mean(values):.1f}" if values else "not run"
+    if len(values) > 1:
+        text += f" ± {deviation(values):.1f}"
+    if 0 < len(values) < seeds:
+        text += f" [{len(values)} of {seeds} seeds]"
+    if paper:
+        text += f" (paper {paper:.2f})"
+    return text
+
+
+def text_rows(table: Table) -> list[list[str]]:
+    rows = []
+    for method, cells in table.rows.items():
+        rows.append([method, *(cell(values, table.seeds, paper) for values, paper in cells)])
+    return rows
+
+
+# ---- Markdown
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> None:
+    rule = ["---" for _ in header]
+    for row in [header, rule, *rows]:
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
+
+
+def print_table(table: Table) -> None:
+    print(f"{table.title}, `{table.data}`\n")
+    markdown(["Method", *table.columns], text_rows(table))
+    if table.origin:
+        print(f"{table.origin}\n", flush=True)
+
+
+# ---- CSV
+
+
+def write_csv(path: Path, tables: Sequence[Table]) -> None:
+    """A row for each cell."""
+    rows = []
+    for table in tables:
+        for method, cells in table.rows.items():
+            for column, (values, paper) in zip(table.columns, cells, strict=True):
+                mean = float(np.mean(values)) if values else None
+                figures = [rounded(mean), rounded(deviation(values)), len(values), paper]
+                rows.append([table.data, method, column, *figures, table.origin])
+    files.write_csv(path, CSV_HEADER, rows)
+
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 2)
+
+
+# ---- LaTeX
+
+
+def escape(text: str) -> str:
+    """Text that LaTeX prints as it is."""
+    text = " ".join(text.split())
+    text = re.sub(r"[\\~^<>|±&%$#_{}]", lambda hit: LATEX_WORDS.get(hit[0], "\\" + hit[0]), text)
+    return text.replace("--", "-{}-")
+
+
+def latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(map(escape, cells)) + r" \\"
+
+
+def latex(table: Table) -> str:
+    """One table. It needs the package booktabs."""
+    caption = f"{table.title}, {table.data}. {table.origin}"
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        r"\caption{" + escape(caption) + "}",
+        r"\begin{tabular}{l" + "r" * len(table.columns) + "}",
+        r"\toprule",
+        latex_row(["Method", *table.columns]),
+        r"\midrule",
+        *(latex_row(row) for row in text_rows(table)),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def write_latex(path: Path, tables: Sequence[Table]) -> None:
+    files.replace_file(path, "\n".join(map(latex, tables)).encode())
+
+
+# ---- The plot
+
+NUDGE = 0.3  # the width over which a column's points spread, so that their bars do not overlap
+STYLES = cycler(marker=["o", "s"]) * cycler(color=[f"C{number}" for number in range(10)])
+
+
+def draw(path: Path, tables: Sequence[Table], joined: bool) -> None:
+    """Each method's mean by column, with bars of one standard deviation over the seeds."""
+    figure = Figure((6.5 * len(tables), 4), layout="constrained")
+    (plots,) = figure.subplots(1, len(tables), squeeze=False)
+    for table, plot in zip(tables, plots, strict=True):
+        plot.set_prop_cycle(STYLES)
+        places = np.arange(len(table.columns))
+        for number, (method, cells) in enumerate(table.rows.items()):
+            means = [np.mean(values) if values else np.nan for values, _ in cells]
+            bars = [deviation(values) or 0 for values, _ in cells]
+            nudge = NUDGE * ((number + 1 / 2) / len(table.rows) - 1 / 2)
+            line = "-" if joined else ""
+            plot.errorbar(places + nudge, means, bars, linestyle=line, capsize=2, label=method)
+        plot.set_xticks(places, table.columns)
+        plot.set_ylabel(table.title)
+        values = [Path(word).stem for word in table.data.split() if not word.startswith("--")]
+        plot.set_title(" ".join(values), parse_math=False)
+        plot.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.savefig(path, dpi=110)
