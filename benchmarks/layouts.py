@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -136,7 +137,7 @@ def write_latex(path: Path, tables: Sequence[Table]) -> None:
 # ---- The plot
 
 NUDGE = 0.3  # the width over which a column's points spread, so that their bars do not overlap
-STYLES = cycler(marker=["o", "s"]) * cycler(color=[f"C{number}" for number in range(10)])
+STYLES = cycler(marker=["o", "s", "^"]) * cycler(color=list(TABLEAU_COLORS))
 
 
 def draw(path: Path, tables: Sequence[Table], joined: bool) -> None:
