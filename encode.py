@@ -37,11 +37,19 @@ PREPROCESSING = "upright, on white, bicubic square, ImageNet statistics, pooled"
 
 
 def encode(
-    items: data.Items, backbone: str, size: int | None, device: torch.device, crop: bool = False
+    items: data.Items,
+    backbone: str,
+    size: int | None,
+    device: torch.device,
+    crop: bool = False,
+    cache: bool = True,
 ) -> Tensor:
     """What the network is given: float32 features (N, D), or uint8 images (N, 3, H, W)."""
     if backbone == "dinov2":
-        return dinov2_features(items, size or DEFAULT_IMAGE_SIZE, device, crop)
+        size = size or DEFAULT_IMAGE_SIZE
+        if cache:
+            return dinov2_features(items, size, device, crop)
+        return torch.stack(list(embed_each(items, list(range(len(items))), size, device, crop)))
     if takes_images(backbone):
         return pixels(items, size, crop)
     return items.x

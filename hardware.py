@@ -84,6 +84,14 @@ def nvidia_card() -> str | None:
     return reply.stdout.splitlines()[0]
 
 
+def seed(number: int, device: torch.device) -> None:
+    """Seed the CPU and this device. `torch.manual_seed` would reach every other card too."""
+    torch.default_generator.manual_seed(number)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(number)
+
+
 def choose_precision(name: str, device: torch.device) -> str:
     """A name in PRECISIONS. "auto" is the fastest that the device has in hardware."""
     if name != "auto":

@@ -164,23 +164,30 @@ IMAGENET_MEAN = [0.485, 0.456, 0.406]
 IMAGENET_DEVIATION = [0.229, 0.224, 0.225]
 
 
-def dinov2(device: torch.device) -> Callable[[Tensor], Tensor]:
-    """DINOv2 (Oquab et al. 2024): uint8 images N x 3 x H x W -> features N x 384.
+class DinoV2(nn.Module):
+    """DINOv2 (Oquab et al. 2024): uint8 images N x 3 x H x W -> features N x 384."""
 
-    The model runs on `device`, and the features come back on the CPU.
-    """
-    try:
-        from transformers import AutoModel
-    except ImportError:
-        remedy = 'run pip install ".[dino]" in the clone'
-        raise ValueError(f"the dinov2 backbone needs its extra: {remedy}") from None
-    model = AutoModel.from_pretrained(DINOV2, use_safetensors=True).to(device).eval()
-    normalise = torchvision.transforms.Normalize(IMAGENET_MEAN, IMAGENET_DEVIATION)
+    def __init__(self) -> None:
+        super().__init__()
+        try:
+            from transformers import AutoModel
+        except ImportError:
+            remedy = 'run pip install ".[dino]" in the clone'
+            raise ValueError(f"the dinov2 backbone needs its extra: {remedy}") from None
+        self.model = AutoModel.from_pretrained(DINOV2, use_safetensors=True)
+        self.normalise = torchvision.transforms.Normalize(IMAGENET_MEAN, IMAGENET_DEVIATION)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(pixel_values=self.normalise(images / 255)).pooler_output
+
+
+def dinov2(device: torch.device) -> Callable[[Tensor], Tensor]:
+    """A frozen `DinoV2` that runs on `device`. Its features come back on the CPU."""
+    model = DinoV2().to(device).eval()
 
     @torch.no_grad()
     def embed(images: Tensor) -> Tensor:
-        pixels = normalise(images.to(device) / 255)
-        return model(pixel_values=pixels).pooler_output.cpu()
+        return model(images.to(device)).cpu()
 
     return embed
 

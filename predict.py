@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+import classifier
 import console
 import data
 import engine
@@ -21,14 +22,17 @@ import flags
 import hardware
 import runs
 from encode import encode, note_dark_images, takes_images
-from models import Network
 
 HEADER = ["item", "label", "confidence"]
 DECIMALS = 4
 
 
 def read_items(path: Path, split: str | None) -> data.Items:
-    """The images of a folder; or an .npz file's x_test if it has one, else its x_train."""
+    """An image, those of a folder, or an .npz file's x_test if it has one and else its x_train."""
+    if not path.exists():
+        raise ValueError(f"{path} does not exist; give an image, a folder or an .npz file")
+    if is_image_file(path):
+        return image_files([path])
     if path.is_dir():
         names = data.list_images(path)
         return data.from_files(path, names, [data.NO_LABEL] * len(names))
@@ -46,6 +50,19 @@ def read_items(path: Path, split: str | None) -> data.Items:
     return data.Items(x, y, data.to_names(arrays["ids"], f"{path}: ids", len(x)))
 
 
+def is_image_file(path: Path) -> bool:
+    return path.is_file() and data.IMAGE_NAME.fullmatch(path.name) is not None
+
+
+def image_files(paths: Sequence[Path]) -> data.Items:
+    """Items that are named by these paths, as they were given."""
+    for path in paths:
+        if not is_image_file(path):
+            raise ValueError(f"{path} is no image file; give images, one folder, or one .npz file")
+    names = [path.as_posix() for path in paths]
+    return data.from_files(Path(), names, [data.NO_LABEL] * len(names))
+
+
 def has_own_ids(arrays: dict[str, np.ndarray], split: str) -> bool:
     """Whether the array `ids` names this split's rows. If it fits x_train, it names those."""
     if "ids" not in arrays:
@@ -57,45 +74,50 @@ def has_own_ids(arrays: dict[str, np.ndarray], split: str) -> bool:
 
 def predict(run: Path, items: data.Items, device: torch.device) -> list[tuple[str, str, float]]:
     """(item, label, confidence) for each item, from the run's checkpoint alone."""
-    checkpoint = runs.load_checkpoint(run)
-    preprocessing = checkpoint["preprocessing"]
-    nets = load_networks(checkpoint, device)
-    check_same_kind(items, preprocessing)
+    _, rows = prediction_table(run, items, device, every_class=False)
+    return rows
 
+
+def prediction_table(
+    run: Path, items: data.Items, device: torch.device, every_class: bool
+) -> tuple[list[str], list[tuple]]:
+    """A header, and a row for each item."""
+    checkpoint = runs.load_checkpoint(run)
     done = len(checkpoint["history"])
     planned = checkpoint["epochs"]
+    probs = probabilities(checkpoint, items, device)  # (N, C)
     if done < planned:
         print(f"note: the run stopped after epoch {done} of {planned}", file=sys.stderr)
 
+    classes = checkpoint["classes"]
+    labels = [classes[number] for number in probs.argmax(1).tolist()]
+    figures = probs.amax(1, keepdim=True)
+    header = HEADER
+    if every_class:
+        figures = torch.cat([figures, probs], dim=1)
+        header = [*HEADER, *(f"p_{name}" for name in classes)]
+    rounded = figures.double().round(decimals=DECIMALS).tolist()
+    rows = zip(items.ids, labels, rounded, strict=True)
+    return header, [(item, label, *values) for item, label, values in rows]
+
+
+def probabilities(
+    checkpoint: dict[str, Any], items: data.Items, device: torch.device, cache: bool = True
+) -> torch.Tensor:
+    """The mean of the networks' probabilities, (N, C). `cache` is for DINOv2's features."""
+    how = checkpoint["preprocessing"]
+    check_same_kind(items, how)
     note_dark_images(items)
-    x = encode(
-        items, preprocessing["backbone"], preprocessing["size"], device, preprocessing["crop"]
-    )
-    inputs = engine.Inputs(x, preprocessing["mean"], preprocessing["deviation"], device)
-    probs = engine.predict(nets, inputs)  # (N, C)
+    x = encode(items, how["backbone"], how["size"], device, how["crop"], cache)
+    inputs = engine.Inputs(x, how["mean"], how["deviation"], device)
+    nets = [engine.place(net, device) for net in classifier.networks(checkpoint)]
+    probs = engine.predict(nets, inputs)
+
     is_finite = probs.isfinite().all(1)
     if not is_finite.all():
         name = items.ids[int((~is_finite).nonzero()[0])]
         raise ValueError(f"the prediction for item {name} is not finite; check its values")
-    confidence, label = probs.max(1)
-
-    labels = [checkpoint["classes"][number] for number in label.tolist()]
-    confidences = [round(value, DECIMALS) for value in confidence.tolist()]
-    return list(zip(items.ids, labels, confidences, strict=True))
-
-
-def load_networks(checkpoint: dict[str, Any], device: torch.device) -> list[Network]:
-    backbone = checkpoint["preprocessing"]["backbone"]
-    if backbone == "dinov2":  # it is frozen, and what was trained is the mlp on its features
-        backbone = "mlp"
-    input_size = checkpoint["preprocessing"]["mean"].shape[1]
-
-    nets = []
-    for learner in checkpoint["learners"]:
-        net = Network(backbone, len(checkpoint["classes"]), input_size)
-        net.load_state_dict(learner["net"])
-        nets.append(engine.place(net, device))
-    return nets
+    return probs
 
 
 def check_same_kind(items: data.Items, preprocessing: dict[str, Any]) -> None:
@@ -114,7 +136,9 @@ def check_same_kind(items: data.Items, preprocessing: dict[str, Any]) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = flags.Parser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run folder")
-    parser.add_argument("input", type=Path, help="an image folder or an .npz file")
+    parser.add_argument("input", type=Path, help="an image, a folder of images or an .npz file")
+    parser.add_argument("more", type=Path, nargs="*", default=[], help="more images")
+    parser.add_argument("--probabilities", action="store_true", help="add a column for each class")
     parser.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
     parser.add_argument(
         "--split", choices=["train", "test"], help="of an .npz (default: test if it has one)"
@@ -125,13 +149,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     with console.command("stopped"):
         if args.out and (args.out.exists() or not args.out.parent.is_dir()):
             raise ValueError(f"--out {args.out} already exists or has no folder; choose another")
-        items = read_items(args.input, args.split)
+        if args.more:
+            items = image_files([args.input, *args.more])
+        else:
+            items = read_items(args.input, args.split)
         device = hardware.choose_device(args.device)
-        rows = predict(args.run, items, device)
+        header, rows = prediction_table(args.run, items, device, args.probabilities)
         if args.out:
-            files.write_csv(args.out, HEADER, rows)
+            files.write_csv(args.out, header, rows)
         else:  # as bytes, so that the output is UTF-8 whatever the terminal's encoding
-            console.write_output(files.to_csv(HEADER, rows).encode())
+            console.write_output(files.to_csv(header, rows).encode())
 
 
 if __name__ == "__main__":

@@ -210,13 +210,6 @@ def train(args: Namespace) -> dict[str, Any]:
     mean, deviation = engine.statistics(x_train)
     inputs = Inputs(x_train, mean, deviation, device)
     test_inputs = Inputs(x_test, mean, deviation, device) if len(x_test) else None
-    preprocessing = {
-        "backbone": args.backbone,
-        "size": args.image_size,
-        "crop": crop,
-        "mean": mean,
-        "deviation": deviation,
-    }
 
     # The run folder, and the learners as it left them.
     run = runs.Run(config)
@@ -237,22 +230,30 @@ def train(args: Namespace) -> dict[str, Any]:
                 predicted = engine.predict(nets, test_inputs).argmax(1)
                 accuracy = report.percent(predicted == dataset.test.y)
             run.log(lessons, accuracy, dataset.train.y.to(device))
-            run.save(learners, dataset.classes, preprocessing)
+            run.save(learners, dataset.classes, preprocessing(args, mean, deviation))
             progress.end_epoch(accuracy)
 
     # The audit covers the held-out items too.
     if args.holdout:
         inputs = Inputs(x, mean, deviation, device)
     probs = engine.predict(nets, inputs)
-    blind = predict_blind(args, everything, x, learners, inputs, is_held_out, even)
-    left_out = [dataset.annotators[number] for number in args.left_out]
-    on_learnt_features = x.ndim == 4 and args.method != "crossfit"
-    evidence = report.Evidence(blind, even, left_out, on_learnt_features)
+    evidence = gather_evidence(args, everything, x, learners, inputs, is_held_out, even)
     test_probs = None if test_inputs is None else engine.predict(nets, test_inputs)
     return report.finish(run, everything, probs, is_held_out, evidence, test_probs)
 
 
-def predict_blind(
+def preprocessing(args: Namespace, mean: Tensor, deviation: Tensor) -> dict[str, Any]:
+    """What a checkpoint must hold, to give its networks new items as they were given the old."""
+    return {
+        "backbone": args.backbone,
+        "size": args.image_size,
+        "crop": args.framing == "crop",
+        "mean": mean,
+        "deviation": deviation,
+    }
+
+
+def gather_evidence(
     args: Namespace,
     everything: Dataset,
     x: Tensor,
@@ -260,21 +261,26 @@ def predict_blind(
     inputs: Inputs,
     is_held_out: Tensor,
     even: bool,
-) -> Tensor:
-    """For the audit: each item's probabilities (N, C), from networks that never saw it."""
+) -> report.Evidence:
+    """For the audit: each item's probabilities, from networks that never saw it."""
     nets = [learner.net for learner in learners]
     classes = len(everything.classes)
-    if args.method != "crossfit":
+    if args.method == "crossfit":
+        blind = torch.zeros(len(x), classes)
+        fold = folds.deal(len(learners[0].inputs), args.seed)
+        blind[~is_held_out] = folds.predict_blind(learners, fold)
+        if is_held_out.any():  # no network has seen those
+            blind[is_held_out] = engine.predict(nets, inputs)[is_held_out]
+    else:
         features = x if x.ndim == 2 else engine.full_pass(nets[0], inputs).features.cpu()
         answers = everything.answers
-        return audit.blind_head(features, answers, classes, even, args.seed, everything.trusted)
+        blind = audit.blind_head(features, answers, classes, even, args.seed, everything.trusted)
 
-    blind = torch.zeros(len(x), classes)
-    fold = folds.deal(len(learners[0].inputs), args.seed)
-    blind[~is_held_out] = folds.predict_blind(learners, fold)
-    if is_held_out.any():  # no network has seen those
-        blind[is_held_out] = engine.predict(nets, inputs)[is_held_out]
-    return blind
+    # `args.left_out` counts among the annotators who have answers that were not held out.
+    taught = everything.answers[~is_held_out[everything.answers[:, 0]], 1].unique()
+    left_out = [everything.annotators[number] for number in taught[args.left_out].tolist()]
+    on_learnt_features = x.ndim == 4 and args.method != "crossfit"
+    return report.Evidence(blind, even, left_out, on_learnt_features)
 
 
 def load(args: Namespace) -> Dataset:

@@ -1,0 +1,74 @@
+"""A checkpoint's networks and preprocessing as one torch module, for use in other programs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from encode import takes_images, to_square
+from models import DinoV2, Network
+
+
+def networks(checkpoint: dict[str, Any]) -> list[Network]:
+    backbone = checkpoint["preprocessing"]["backbone"]
+    if backbone == "dinov2":  # it is frozen, and what was trained is the mlp on its features
+        backbone = "mlp"
+    input_size = checkpoint["preprocessing"]["mean"].shape[1]
+
+    nets = []
+    for learner in checkpoint["learners"]:
+        net = Network(backbone, len(checkpoint["classes"]), input_size)
+        net.load_state_dict(learner["net"])
+        nets.append(net)
+    return nets
+
+
+def is_channels_first(shape: Sequence[int]) -> bool:
+    return shape[1] == 3 and shape[3] != 3
+
+
+class Classifier(nn.Module):
+    """Raw inputs -> probabilities (N, C), whose columns are named by `classes`.
+
+    The inputs are features (N, D), or uint8 images of any size: (N, H, W, 3) or (N, 3, H, W).
+    It starts in eval mode, with its weights frozen.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, checkpoint: dict[str, Any]) -> None:
+        super().__init__()
+        preprocessing = checkpoint["preprocessing"]
+        self.classes: list[str] = checkpoint["classes"]
+        self.takes_images = takes_images(preprocessing["backbone"])
+        self.size = preprocessing["size"]
+        self.crop = preprocessing["crop"]
+        self.encoder = DinoV2() if preprocessing["backbone"] == "dinov2" else nn.Identity()
+        self.register_buffer("mean", preprocessing["mean"])
+        self.register_buffer("deviation", preprocessing["deviation"])
+        self.nets = nn.ModuleList(networks(checkpoint))
+        self.requires_grad_(False)
+        self.eval()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor):
+            x = torch.tensor(x.to_numpy() if hasattr(x, "to_numpy") else x, device=self.mean.device)
+        if self.takes_images:
+            x = self.encoder(self._square(x))
+        elif x.ndim != 2 or x.shape[1] != self.mean.shape[1]:
+            expected = f"N x {self.mean.shape[1]} features"
+            raise ValueError(f"the run was trained on {expected}, not on {tuple(x.shape)}")
+
+        x = (x.float() - self.mean) / self.deviation
+        probs = [logits.softmax(1) for _, logits in (net(x) for net in self.nets)]
+        return torch.stack(probs).mean(0)
+
+    def _square(self, images: Tensor) -> Tensor:
+        if images.ndim != 4 or images.dtype != torch.uint8 or 3 not in images.shape[1::2]:
+            given = f"{images.dtype} {tuple(images.shape)}"
+            raise ValueError(f"expected uint8 images, N x H x W x 3 or N x 3 x H x W, not {given}")
+        if not is_channels_first(images.shape):
+            images = images.permute(0, 3, 1, 2)
+        return to_square(images.contiguous(), self.size, self.crop)

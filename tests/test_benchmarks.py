@@ -1,0 +1,177 @@
+"""Tests of the kinds of synthetic noise, of CIFAR-N, and of benchmarks/tables.py."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+
+import data
+import flags
+import runs
+import train
+from benchmarks import layouts, tables
+from tests.conftest import blobs, refusal, run, stop_after, table
+
+
+def load(command):
+    return train.load(flags.parse(command.split()))
+
+
+# ---- Noise
+
+
+@given(st.integers(2, 6), st.floats(0, 1), st.integers(0, 99))
+def test_symmetric_and_pair_noise_have_their_confusions(classes, rate, seed):
+    y = torch.arange(4000 * classes) % classes
+    eye = torch.eye(classes)
+    wrong = {data.symmetric_noise: (1 - eye) / (classes - 1), data.pair_noise: eye.roll(1, 1)}
+    for noise, mistakes in wrong.items():
+        cells = y * classes + noise(y, classes, rate, seed)
+        confusion = cells.bincount(minlength=classes**2).view(classes, classes) / 4000
+        assert torch.allclose(confusion, (1 - rate) * eye + rate * mistakes, atol=0.04)
+
+
+def test_each_annotator_has_their_own_kind():
+    dataset = load("--noise idn30,sym50,pair40")
+    labels = dataset.answers[:, 2].view(-1, 3)
+    steps = (labels - dataset.train.y[:, None]) % 10
+    assert (steps > 0).float().mean(0).tolist() == pytest.approx([0.3, 0.5, 0.4], abs=0.04)
+    assert len(steps[:, 1].unique()) == 10 and steps[:, 2].max() == 1
+    assert torch.equal(labels[:, 0], load("--noise idn30 --annotators 1").answers[:, 2])
+
+
+# ---- CIFAR-N, on generated files
+
+TRUTH = np.random.default_rng(0).integers(10, size=60)
+COLUMNS = {f"random_label{step}": (TRUTH + step * (TRUTH < 3)) % 10 for step in (1, 2, 3)}
+DERIVED = {"clean_label": TRUTH, "aggre_label": TRUTH, "worse_label": 9 - TRUTH}
+
+
+@pytest.fixture
+def archive(monkeypatch):
+    images = np.random.default_rng(0).integers(256, size=(60, 32, 32, 3), dtype=np.uint8)
+    part = SimpleNamespace(data=images, targets=TRUTH.tolist(), classes=list("abcdefghij"))
+    for name in ("CIFAR10", "CIFAR100"):
+        monkeypatch.setattr(torchvision.datasets, name, lambda *_, **__: part)
+    Path("datasets").mkdir()
+
+
+def test_only_the_real_answers_are_annotators(archive):
+    torch.save(DERIVED | COLUMNS, "datasets/CIFAR-10_human.pt")
+    dataset = load("--dataset cifar10n")
+    assert dataset.annotators == list(COLUMNS)
+    assert dataset.answers[:, 2].view(-1, 3).T.tolist() == np.stack([*COLUMNS.values()]).tolist()
+
+    single = {"clean_label": TRUTH.tolist(), "noisy_label": 9 - TRUTH, "noisy_coarse_label": TRUTH}
+    torch.save(single, "datasets/CIFAR-100_human.pt")
+    summary = run("--dataset cifar100n --backbone cnn --epochs 2")
+    assert summary["noise_rates"] == {"noisy_label": 100}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (COLUMNS | {"clean_label": np.sort(TRUTH)}, "not in the order of the images"),
+        (DERIVED | COLUMNS | {"random_label2": TRUTH + 1}, "no class"),
+        (DERIVED | COLUMNS | {"extra": Path()}, "holds more than arrays"),
+        (None, "UCSC-REAL/cifar-10-100n"),
+    ],
+)
+def test_a_faulty_label_file_is_refused(archive, capsys, content, message):
+    if content:
+        torch.save(content, "datasets/CIFAR-10_human.pt")
+    assert message in refusal(capsys, "--dataset cifar10n --backbone cnn")
+
+
+# ---- Tables
+
+TABLE = "blobs.npz --methods majority fds --epochs 1 --seeds 2"
+
+
+def print_table(capsys, command):
+    capsys.readouterr()
+    with mock.patch.object(sys, "argv", ["tables.py", *shlex.split(command)]):
+        tables.main()
+    return capsys.readouterr().out
+
+
+def summaries(method):
+    return [runs.read_summary(folder) for folder in Path("results").glob(f"*/*/{method}-*")]
+
+
+def test_every_layout_has_the_runs_figures(capsys):
+    blobs()
+    printed = print_table(capsys, f"{TABLE} --csv t.csv --latex t.tex --plot t.png")
+    values = [summary["test_accuracy"] for summary in summaries("fds")]
+    mean, deviation = np.mean(values), np.std(values, ddof=1)
+    assert f"| fds | {mean:.1f} ± {deviation:.1f} |" in printed
+    assert rf"fds & {mean:.1f} $\pm$ {deviation:.1f} \\" in Path("t.tex").read_text()
+    _, row = table("t.csv")
+    assert [float(row[name]) for name in ("mean", "deviation", "seeds")] == pytest.approx(
+        [mean, deviation, 2], abs=0.01
+    )
+    assert f"Code {runs.CODE} (commit {runs.commit() or 'unknown'})." == row["origin"]
+    assert Path("t.png").stat().st_size > 0
+
+
+def test_latex_prints_a_name_as_text():
+    assert layouts.escape(r"a_b 5% \input{x} --y") == r"a\_b 5\% \textbackslash{}input\{x\} -{}-y"
+
+
+def test_ranking_needs_no_true_labels(capsys):
+    blobs(noise=(0.1, 0.8, 0.8), edit=lambda a: [a.pop(k) for k in ("y_train", "x_test", "y_test")])
+    print_table(capsys, f"{TABLE} --rank --csv t.csv")
+    means = {
+        method: np.mean([summary["holdout"]["model_agreement"] for summary in summaries(method)])
+        for method in ("majority", "fds")
+    }
+    rows = table("t.csv")
+    assert [row["method"] for row in rows] == sorted(means, key=means.get, reverse=True)
+    assert float(rows[0]["mean"]) == pytest.approx(max(means.values()), abs=0.01)
+
+
+def test_a_ranking_is_judged_by_the_test_set():
+    rows = {
+        "first": [layouts.Cell([70, 60]), layouts.Cell([80, 80])],
+        "second": [layouts.Cell([60, 65]), layouts.Cell([85, 81])],
+    }
+    judged = tables.judge_ranking(layouts.Table("", "", ["a", "b"], rows, 2, ""))
+    assert "3.0 points behind" in judged and "in 1 of 2" in judged
+
+
+@pytest.mark.parametrize("flags", ["", "--noise sym20", "--limit 100", "--annotators 2 3"])
+def test_a_table_says_when_its_data_has_changed(capsys, flags):
+    blobs()
+    assert "MIXED" not in print_table(capsys, f"{TABLE} {flags}")
+    blobs(edit=lambda saved: saved["x_train"].__iadd__(1))
+    printed = print_table(capsys, f"{TABLE} {flags} --methods majority tracereg --latex t.tex")
+    assert "MIXED RUNS: the training items differ" in printed
+    assert "MIXED RUNS" in Path("t.tex").read_text()
+
+
+def test_a_table_says_when_its_code_has_changed(capsys, monkeypatch):
+    blobs()
+    print_table(capsys, f"{TABLE} --seeds 1")
+    monkeypatch.setattr(runs, "CODE", "edited")
+    assert "MIXED RUNS: the code differs" in print_table(capsys, TABLE)
+
+
+def test_a_run_records_each_version_that_trained_it(monkeypatch):
+    blobs()
+    first = runs.CODE
+    with stop_after(1):
+        run("--dataset blobs.npz --method majority --epochs 2")
+    for later in ("edited", "too late"):
+        monkeypatch.setattr(runs, "CODE", later)
+        run("--resume")
+    recorded = json.loads(Path("run/config.json").read_text())["code"]
+    assert [code["fingerprint"] for code in recorded] == [first, "edited"]
