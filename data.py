@@ -197,8 +197,8 @@ def look_like_counts(values: np.ndarray) -> bool:
     Classes compete for the votes, so then it varies less.
     """
     rows, columns = values.shape
-    is_one_hot_or_more = values.max() > 1 or columns > 2
-    if rows < FEWEST_ROWS_TO_JUDGE or columns < 2 or values.min() < 0 or not is_one_hot_or_more:
+    may_be_opposite_annotators = columns == 2 and values.max() <= 1
+    if rows < FEWEST_ROWS_TO_JUDGE or columns < 2 or values.min() < 0 or may_be_opposite_annotators:
         return False
     if_independent = values.var(0).sum()
     is_sparse = values.max() > 2 and (values == 0).mean() > 1 / 2

@@ -31,6 +31,7 @@ def cross_fit(
 ) -> Iterator[list[Lesson]]:
     """Learner k learns the items whose `fold` (N,) is not k. Yields after each epoch."""
     inputs = learners[0].inputs
+    # Strong views would make a small network underfit images, as mixup would.
     view = inputs.weak if inputs.x.ndim == 4 else inputs.strong
     for epoch in epochs:
         if epoch < warmup:

@@ -1,5 +1,6 @@
 """Saying what was read, before any training, so that a misread file can be seen."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +12,8 @@ import selection
 from data import Dataset
 
 LISTED_NAMES = 10
+MOST_TRUSTED = 0.9  # of the items; more suggests that labels.csv has come back uncut
+LEAST_KAPPA = 0.05  # below this, agreement is as by chance
 SHOWN_ITEMS = 3
 SHOWN_ANSWERS = 4  # of each
 OUTVOTED_BY_CHANCE = 20  # who should have been outvoted this often, and never was, is suspect
@@ -67,6 +70,9 @@ def describe(dataset: Dataset, rates: Sequence[float]) -> None:
     if unanswered:
         print(f"note: {unanswered:,} items have no answer; RETINA trains on them as unlabelled")
     if not rates and not dataset.is_anonymous:
+        if agreement is not None and may_be_counts(dataset, agreement):
+            problem = "the labels are numbers, on which the annotators agree only by chance"
+            print(f"note: {problem}; if the columns are classes, give their votes with --counts")
         for name in never_outvoted(dataset):
             remedy = "if it was worked out from the others, remove it"
             print(f"note: the annotator {name!r} is never outvoted, unlike the rest; {remedy}")
@@ -96,8 +102,17 @@ def describe_trusted(dataset: Dataset, trusted: Tensor) -> None:
     count = int((trusted >= 0).sum())
     effect = f"overrule {overruled:,} of the {int(is_checked.sum()):,} answers about their items"
     print(f"trusted     {count:,} labels, which {effect}")
-    if count == len(trusted):
-        print("note: every item is trusted; keep only the rows that someone has checked")
+    if count >= MOST_TRUSTED * len(trusted):
+        print(
+            "note: all items or nearly all are trusted; keep only the rows that someone has checked"
+        )
+
+
+def may_be_counts(dataset: Dataset, agreement: float) -> bool:
+    """Whether counts or shares of votes have slipped through as annotators' labels."""
+    are_numbers = all(re.fullmatch(r"(?i)[\d.,e-]+|true|false", name) for name in dataset.classes)
+    chance = float(selection.class_shares(dataset.answers, len(dataset.classes)).square().sum())
+    return are_numbers and agreement - chance < LEAST_KAPPA * (1 - chance)
 
 
 def never_outvoted(dataset: Dataset) -> list[str]:
@@ -105,6 +120,7 @@ def never_outvoted(dataset: Dataset) -> list[str]:
     item, annotator, label = dataset.answers.unbind(1)
     votes = crossfit.count_votes(dataset.answers, len(dataset.train), len(dataset.classes))
     is_outvoted = votes[item, label] < votes.amax(1)[item]  # (K,)
+    # How often each annotator would be outvoted, if they fared as their items' other answers do.
     share_outvoted = item.bincount(weights=is_outvoted) / item.bincount()  # for each item
     expected = annotator.bincount(weights=share_outvoted[item])  # (M,)
     is_suspect = (annotator.bincount(weights=is_outvoted) == 0) & (expected >= OUTVOTED_BY_CHANCE)

@@ -90,7 +90,11 @@ def read_summary(folder: Path) -> dict[str, Any]:
         summary = json.loads((folder / "summary.json").read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
-    return summary if isinstance(summary, dict) and "test_accuracy" in summary else {}
+    return (
+        summary
+        if isinstance(summary, dict) and {"test_accuracy", "seconds"} <= set(summary)
+        else {}
+    )
 
 
 def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:

@@ -27,6 +27,7 @@ from answers.columns import (
     LABEL,
     OTHER,
     TRUTH,
+    TRUTH_WORD,
     Columns,
     choose_columns,
     note_other_items,
@@ -38,7 +39,20 @@ from answers.studio import read_json
 from data import MAX_ANNOTATORS, counts_to_answers
 
 # The columns that may say when an answer was given, the best first.
-TIMES = ["updated_at", r"(\w+_)?submit\w*", "created_at", r"(\w+_)?(at|timestamp|date|datetime)"]
+TIMES = [
+    "updated_?at",
+    r"(assignment_)?(submitted(_?at)?|submit_?time)",
+    r"(created|answered|annotated|labell?ed|completed|finished)_?at",
+    r"time_?stamp|date_?time|time|date",
+]
+EARLIEST_TIMESTAMP = 1e9  # in seconds since 1970; a smaller number is likely a duration
+# A file with one of these words in its name, or its column's, is no annotator's.
+SURELY_TRUTH = r"truth|groundtruth|gt|gold|golden|goldstandard|true|consensus|majority"
+# An annotator with one of these gets a note.
+PERHAPS_TRUTH = (
+    rf"{TRUTH_WORD}|goldstandard|adjudicated|expected|target|actual|reference|key|checked|test"
+    r"|model|pred|predicted|predictions?"
+)
 FOR_THE_TRUTH = "give true labels to --trusted or --test-labels"
 
 
@@ -119,9 +133,8 @@ def read_export(
     path, rows, heading = export
     rows = platforms.drop_cancelled(rows, columns, path, notes)
     rows = platforms.merge_options(rows, columns)
-    heading = heading - set(
-        named(ITEM, heading)
-    )  # a column "image" may stand beside a file image.png
+    # A column "image" may stand beside a file image.png.
+    heading = heading - set(named(ITEM, heading))
     forbid_items_in_heading(heading, find, path)
     if rows.empty:
         raise ValueError(
@@ -135,11 +148,13 @@ def read_export(
     if columns:
         note_other_items(rows, chosen, find, path, notes)
     elif not is_alone:
-        forbid_truth(chosen, path)
+        forbid_truth(rows, chosen, path)
     unused = [name for name in chosen.labels if (rows[name] == "").all()]
     if unused:
         notes.append(f"{path.name}: dropped columns without answers: {', '.join(unused)}")
     is_answered = (rows[chosen.labels] != "").any(axis=1)
+    if chosen.annotator and not is_answered.all():
+        notes.append(f"{path.name}: skipped {(~is_answered).sum():,} rows without a label")
     rows = platforms.drop_foreign_controls(rows[is_answered], chosen.item, find, path, notes)
 
     items = read_items(rows[chosen.item], find, path)
@@ -149,22 +164,30 @@ def read_export(
     return row_per_answer(rows, items, chosen)
 
 
-def forbid_truth(chosen: Columns, path: Path) -> None:
+def forbid_truth(rows: pd.DataFrame, chosen: Columns, path: Path) -> None:
     """Refuse a file of true labels among the annotators' files."""
     if chosen.annotator or len(chosen.labels) > 1:
         return
-    is_named_as_truth = named(rf"(\w+_)?(truth|gt|consensus|majority)(_\w+)?|{TRUTH}", [path.stem])
-    if named(TRUTH, chosen.labels) or is_named_as_truth:
+    if {"item", "label", "confidence", "votes"} <= set(rows.columns):
+        raise ValueError(f"{path} is a run's labels.csv; give its checked rows to --trusted")
+    if with_word(SURELY_TRUTH, [path.stem, *chosen.labels]):
         problem = f"by its name or its column's, {path} holds the truth and not one more annotator"
         raise ValueError(f"{problem}; {FOR_THE_TRUTH}, or rename it if it is a person's answers")
 
 
+def with_word(words: str, names: Sequence[str]) -> list[str]:
+    return named(rf"(\w+_)?({words})(_\w+)?", names)
+
+
 def forbid_items_in_heading(heading: set[str], find: Finder, path: Path) -> None:
     """A row of answers that passed for the header, or for a title, would be lost."""
-    for cell in sorted(heading):
-        if find(cell) >= 0 and not fold(cell).isdigit():  # a number may name an annotator
-            problem = f"{path}: item {cell!r} is in or above the header"
-            raise ValueError(f"{problem}; name every column, or {recipe('No header')}")
+    # A number may name an annotator.
+    items = [cell for cell in sorted(heading) if find(cell) >= 0 and not fold(cell).isdigit()]
+    if len(items) > 1:
+        raise ValueError(f"{path} has items in its header; {recipe('A column per item')}")
+    if items:
+        problem = f"{path}: item {items[0]!r} is in or above the header"
+        raise ValueError(f"{problem}; give every column a name in a first row")
 
 
 def row_per_answer(rows: pd.DataFrame, items: pd.Series, chosen: Columns) -> pd.DataFrame:
@@ -235,8 +258,9 @@ def number_annotators(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 def note_doubtful_annotators(names: list[str], notes: list[str]) -> None:
     """Point out a name that is hardly a person's. It may still be one, so it is no error."""
-    for name in named(TRUTH, names):
-        notes.append(f"{name!r} counts as an annotator; if it is the truth, {FOR_THE_TRUTH}")
+    for name in with_word(PERHAPS_TRUTH, names):
+        remedy = f"if it is the truth or no person, remove it, and {FOR_THE_TRUTH}"
+        notes.append(f"{name!r} counts as an annotator; {remedy}")
     for name in names:
         if fold(name) in BLANKS:
             notes.append(f"all answers by {name!r} count as one person's")
@@ -264,10 +288,11 @@ def drop_repeats(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
 
 
 def read_times(cells: pd.Series) -> np.ndarray | None:
-    """Times that sort, if all are numbers or ISO 8601. In 1/2/2025 either may be the month."""
+    """Times that sort, if all are timestamps or ISO 8601. In 1/2/2025 either may be the month."""
     times = pd.to_numeric(cells, errors="coerce")
-    if times.isna().any():
+    if not (times >= EARLIEST_TIMESTAMP).all():
         cells = cells.str.removesuffix(" UTC")
+        cells = cells.where(cells.str.contains("-"))  # a bare number might pass for a year
         times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
     return None if times.isna().any() else times.rank().to_numpy()
 

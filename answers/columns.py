@@ -2,8 +2,16 @@
 
 A long table has a row per answer: an item, an annotator and a label. A wide table has a row per
 item and a label column for each annotator, of whom there may be just one.
+
+`choose_columns` gives out the jobs in this order, and a column gets the first that fits:
+1. The annotator, by its name. If there is one, the table is long.
+2. The label, by its name.
+3. The item, by its values.
+4. None, if it is named like the truth or like bookkeeping.
+5. The label, if no column was named like one. Otherwise the column is spare, and is checked.
 """
 
+import itertools
 import re
 import shlex
 from collections import Counter
@@ -26,9 +34,7 @@ ANNOTATOR = (
     r"(assignment_)?(annotator|worker|rater|user|labell?er|coder|judge|performer)(_?(id|name))?"
     r"|completed_by"
 )
-LABEL = (
-    r"(label|choice|answer|class|category|response|result|annotation)(_?name)?|annotations|accept"
-)
+LABEL = r"(label|choice|answer|class|category|response|result|annotation)(_?name)?"
 PLATFORM_ANSWER = r"(answer|output)_\w+"  # Mechanical Turk's Answer.x and Toloka's OUTPUT:x
 LABEL_ID = r"(label|class|category)_?id"
 ANY_ID = r"(\w+_)?id|idx"
@@ -38,7 +44,7 @@ TRUTH_WORD = (
     r"|consensus|majority|mv|agg|aggre|aggregated?|worse|worst"
 )
 TRUTH = (
-    rf"({TRUTH_WORD})(_?(labels?|class|vote|answer))?|(label|class|y)_({TRUTH_WORD})"
+    rf"({TRUTH_WORD})(_?(labels?|class|category|vote|voting|answer))?|(label|class|y)_({TRUTH_WORD})"
     r"|\w+_(gold|truth)"
 )
 COUNTER = r"|unnamed_\d+|index|row"  # also matches the empty name
@@ -48,9 +54,13 @@ OTHER = (
     r"|no|batch|split|fold|width|height|votes"
 )
 
-COLUMNS = "name the columns with --columns ITEM,ANNOTATOR,LABEL"  # the remedy for any doubt
+COLUMNS = (  # the remedy for any doubt
+    "name the columns with --columns ITEM,ANNOTATOR,LABEL, "
+    "or ITEM,,LABEL,LABEL,... if each annotator has a column"
+)
 SAMPLE_ROWS = 1000  # the rows by which a column's values are judged
 ITEM_RIVAL_RATIO = 0.5  # a column that names items this often, beside the best one, is a rival
+MOST_OPTIONS = 100  # a column with more values in the sample is hardly a question
 MAX_REPEATED_ITEMS = 0.25  # as a share of a wide table's rows
 MIN_SHARED_ANSWERS = 1 / 3  # the share of an annotator's answers whose label others use too
 
@@ -89,10 +99,12 @@ def choose_columns(
     if is_long:
         chosen = Columns(items[0], annotators[0], labels)
         check_long_table(rows, chosen, annotators[:1] + spare, path)
+        check_other_questions(rows, chosen, spare, path, notes)
         return chosen
 
     check_wide_table(rows, items, labels, spare, path)
     check_labels_are_shared(rows, labels, path)
+    check_one_kind_of_column(rows, labels, path)
     ignored = [name for name in without(names, items + labels) if name]
     if ignored:
         notes.append(f"{path.name}: ignored the columns {', '.join(ignored)}")
@@ -126,7 +138,7 @@ def note_other_items(
     sample = rows.head(SAMPLE_ROWS)
     items = each(sample[chosen.item], find)
     for name in without(rows.columns, [chosen.item, chosen.annotator or "", *chosen.labels]):
-        if numbers(values_in(sample, [name])):
+        if is_numeric(sample[name]):
             continue
         others = each(sample[name], find)
         if ((others >= 0) & (others != items)).any():
@@ -164,7 +176,7 @@ def find_item_columns(
     # Any column of small numbers names items by accident, so numbers count only in a likely one.
     hit_rates = {}
     for name in candidates:
-        if name in likely or not numbers(values_in(sample, [name])):
+        if name in likely or not is_numeric(sample[name]):
             hit_rates[name] = (items_in[name] != NO_ITEM).mean()
 
     best_rate = max(hit_rates.values(), default=0)
@@ -224,6 +236,8 @@ def named_like_labels(names: list[str]) -> list[str]:
     bookkeeping = named(OTHER, platform_answers)  # such as Answer.comment
     label_like = named(LABEL, names) + without(platform_answers, bookkeeping)
     label_like += [name for name in names if name.startswith(QUESTION)]
+    if named("classification_id|subject_ids", names):  # Zooniverse
+        label_like += named("annotations", names)
     return list(dict.fromkeys(label_like)) or named(LABEL_ID, names)
 
 
@@ -232,9 +246,17 @@ def forbid_several_questions(
 ) -> None:
     """Refuse a long table with the answers to several questions, and give each one's flag."""
     questions = [name for name in label_like if values_in(rows, [name])]
-    if len(questions) > 1:
-        flags = [flag(item, annotator, name) for name in questions]
-        raise cannot_tell("holds the label", questions, path, f"give {' or '.join(flags)}")
+    if len(questions) < 2:
+        return
+    if len(named(r"input_\w*\d", rows.columns)) > 1:  # as in Input.image1, Input.image2
+        remedy = recipe("Several items to a row")
+        raise ValueError(f"{path}: a row has several inputs, and the answers {questions}; {remedy}")
+    raise several_questions(item, annotator, questions, path)
+
+
+def several_questions(item: str, annotator: str, questions: list[str], path: Path) -> ValueError:
+    flags = [flag(item, annotator, name) for name in questions]
+    return cannot_tell("holds the label", questions, path, f"give {' or '.join(flags)}")
 
 
 def find_label_columns(
@@ -276,6 +298,32 @@ def check_long_table(rows: pd.DataFrame, chosen: Columns, others: list[str], pat
         raise cannot_tell("holds the label", chosen.labels + rivals, path)
 
 
+def check_other_questions(
+    rows: pd.DataFrame, chosen: Columns, spare: list[str], path: Path, notes: list[str]
+) -> None:
+    """Point out the spare columns of a long table. Refuse it if one has as good a claim."""
+    item, annotator, (label,) = chosen
+    assert annotator
+    sample = rows.head(SAMPLE_ROWS)
+
+    def is_fixed_by(key: str, name: str) -> bool:
+        has_repeats = not sample[key].is_unique
+        return has_repeats and sample.groupby(key)[name].nunique().max() == 1
+
+    def is_question(name: str) -> bool:
+        is_text = not is_numeric(sample[name]) and sample[name].nunique() <= MOST_OPTIONS
+        return is_text and not is_fixed_by(item, name) and not is_fixed_by(annotator, name)
+
+    # "choice" is only Label Studio's default for a question's name. A column on which an item's
+    # annotators never differ describes the item, as a category in the uploaded data does.
+    questions = [name for name in spare if is_question(name)]
+    if questions and (plain(label) == "choice" or is_fixed_by(item, label)):
+        raise several_questions(item, annotator, [label, *questions], path)
+    ignored = [name for name in spare if values_in(sample, [name])]
+    if ignored:
+        notes.append(f"{path.name}: the label is in {label!r}; ignored {', '.join(ignored)}")
+
+
 def check_wide_table(
     rows: pd.DataFrame, items: list[str], labels: list[str], spare: list[str], path: Path
 ) -> None:
@@ -312,11 +360,29 @@ def check_labels_are_shared(rows: pd.DataFrame, labels: list[str], path: Path) -
             )
 
 
+def check_one_kind_of_column(rows: pd.DataFrame, labels: list[str], path: Path) -> None:
+    """Refuse two full columns with no label in common, as in name1, label1, name2, label2."""
+    full = [name for name in labels if (rows[name] != "").mean() > 1 / 2]
+    varied = {name: values for name in full if len(values := values_in(rows, [name])) > 1}
+    for first, second in itertools.pairwise(varied):
+        if not varied[first] & varied[second]:
+            raise ValueError(
+                f"{path}: the columns {first!r} and {second!r} have no label in common; "
+                "list those with labels in --columns ITEM,,LABEL,LABEL"
+            )
+
+
 # ---- Lists of columns
 
 
 def without(names: Iterable[str], unwanted: list[str]) -> list[str]:
     return [name for name in names if name not in unwanted]
+
+
+def is_numeric(column: pd.Series) -> bool:
+    """Whether every filled cell is a number, with a decimal point or comma or neither."""
+    filled = column[column != ""].str.replace(",", ".")
+    return bool(pd.to_numeric(filled, errors="coerce").notna().all())
 
 
 def values_in(rows: pd.DataFrame, names: list[str]) -> set[str]:

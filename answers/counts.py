@@ -12,27 +12,34 @@ from answers.cells import each, fold, forbid, named, numbers
 from answers.items import Finder, read_items
 
 # Columns of numbers that are no class. "no", "clean" and "gold" may well be one.
-NOT_A_CLASS = "|".join(
-    [
-        columns.ITEM,
-        columns.ANY_ID,
-        columns.COUNTER,
-        columns.LABEL,
-        r"\w+_(label|class)|truth|ground_?truth|gt|batch|split|fold|width|height",
-        r"total|sum|count|((n|num|total)_)?(votes|answers|annotators|raters|workers)",
-    ]
+NOT_A_CLASS = (
+    rf"{columns.ANY_ID}|{columns.COUNTER}|{columns.LABEL}|(true|gold|clean|\w+_)label|true_\w+"
+    r"|truth|ground_?truth|gt|majority\w*|consensus|entropy|agreement|batch|split|fold|width|height"
+    r"|total|sum|count|((n|num|total)_)?(votes|answers|annotators|raters|workers)"
 )
 
 
 def count_columns(rows: pd.DataFrame, classes: Sequence[str]) -> list[str]:
-    """The columns that may hold a class's votes. The first may not, if it can name the items."""
+    """The columns that may hold a class's votes."""
     names = list(rows.columns)
+    may_name_items = [
+        name for name in names[:1] + named(columns.ITEM, names) if rows[name].is_unique
+    ]
     class_keys = {fold(name) for name in classes}
-    if rows[names[0]].is_unique and fold(names[0]) not in class_keys:
-        names = names[1:]
-    others = [name for name in named(NOT_A_CLASS, names) if fold(name) not in class_keys]
+    others = may_name_items + named(NOT_A_CLASS, names)
+    others = [name for name in others if fold(name) not in class_keys]
+
     sample = rows.head(columns.SAMPLE_ROWS)
-    return [name for name in columns.without(names, others) if holds_numbers(sample[name])]
+    names = [name for name in columns.without(names, others) if holds_numbers(sample[name])]
+    return columns.without(names, totals(sample, names))
+
+
+def totals(rows: pd.DataFrame, names: list[str]) -> list[str]:
+    """Those of these columns that are the sum of the others, whatever they are called."""
+    values = rows[names].apply(pd.to_numeric, errors="coerce").fillna(0)
+    if len(names) < 3:
+        return []
+    return [name for name in names if (2 * values[name] == values.sum(axis=1)).all()][-1:]
 
 
 def holds_numbers(column: pd.Series) -> bool:
@@ -62,9 +69,13 @@ def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path) -> Non
         return
 
     class_keys = {fold(name) for name in classes}
-    are_named_as_classes = not numbers(class_keys) and class_keys <= set(map(fold, names))
-    is_filled = (rows[names] != "").all(axis=None)  # a crowd's gaps would pass for zeros
-    if are_named_as_classes or (is_filled and data.look_like_counts(as_counts(rows, names))):
+    keys = {fold(name) for name in names}
+    are_named_as_classes = keys >= {"yes", "no"} or (not numbers(class_keys) and keys >= class_keys)
+    values = as_counts(rows, names)
+    # A crowd's gaps would pass for zeros, so a table with gaps must have the same sum in each row.
+    is_filled = (rows[names] != "").all(axis=None)
+    has_one_sum = np.ptp(values.sum(1)) == 0 and len(np.unique(values)) > 2
+    if are_named_as_classes or ((is_filled or has_one_sum) and data.look_like_counts(values)):
         raise ValueError(f"{path} {data.COUNTS_REMEDY}")
 
 
@@ -77,6 +88,8 @@ def read_count_table(
     notes: list[str],
 ) -> pd.DataFrame:
     """The votes in one file, with items' numbers as the index and classes' keys as the columns."""
+    if path.suffix.lower() == ".npy" and len(rows.columns) == 1 + len(classes) and not wanted:
+        rows = rows.set_axis(["", *classes], axis=1)  # an array's columns go by their places
     item, names = choose_count_columns(rows, find, classes, wanted, path)
     ignored = [name for name in columns.without(rows.columns, [item, *names]) if name]
     if ignored:

@@ -19,6 +19,7 @@ from answers.cells import each, fold, numbers, recipe
 from answers.items import NO_ITEM, Finder
 
 JSON_START = re.compile(r"\s*[\[{]\s*[{\"\]]")  # a bracket alone may start a CSV file's title
+PARSING_ERRORS = (ValueError, EOFError, SyntaxError, RecursionError, csv.Error, zipfile.BadZipFile)
 WORKBOOKS = (".xlsx", ".xlsm")
 SEPARATORS = "\t;,|"  # the earlier one wins a tie
 SEPARATOR_SAMPLE_LINES = 50
@@ -74,7 +75,7 @@ def naming(path: Path) -> Iterator[None]:
         raise ValueError(
             f"{path} is not UTF-8 text, in row {row}; save it as 'CSV UTF-8'"
         ) from None
-    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+    except PARSING_ERRORS as error:
         raise ValueError(f"{path} cannot be read as a table: {str(error).strip()}") from None
     except (LookupError, TypeError, AttributeError):  # valid JSON of another shape
         raise ValueError(
@@ -99,6 +100,9 @@ def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.D
     heading: set[str] = set()
     if suffix == ".npy":
         rows = read_matrix(path, items)
+        if find("0") == NO_ITEM:
+            remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('No item column')}"
+            raise ValueError(f"its rows have numbers, but the items have names; {remedy}")
     elif suffix in WORKBOOKS:
         rows, heading = split_at_header(read_workbook(path, find), find)
     else:

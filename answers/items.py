@@ -103,6 +103,7 @@ def spellings(value: str, is_foreign: bool) -> list[str]:
 
 def read_items(cells: pd.Series, find: Finder, path: Path) -> pd.Series:
     """The number of the one item that each cell names."""
+    forbid(cells, cells == "", "is where the row's item belongs; fill it in", path)
     items = each(cells, find)
     remedy = "fix or remove the row"
     if len(cells) > 1 and (items == NO_ITEM).all():

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from answers.cells import each, fold, forbid, named, numbers
+from answers.cells import each, fold, forbid, named, numbers, recipe
 from answers.columns import COLUMNS
 from data import MAX_CLASSES
 from files import from_text
@@ -21,9 +21,7 @@ FREE_TEXT_LABELS = 20
 FREE_TEXT_LABELS_PER_ANSWER = 0.9
 LISTED_CLASSES = 10  # in an error message
 SEVERAL_CHOICES = "has several choices; keep one"
-# The keys of a JSON object that hold the answer, if it has one of them, and those that never do.
-ANSWER_KEYS = "choices?|value|label"
-REMARK_KEYS = r"(\w+_)?(comments?|notes?|feedback)"
+REMARK_KEYS = r"(\w+_)?(comments?|notes?|feedback|confidence)"  # of a JSON object
 
 
 def read_labels(
@@ -34,7 +32,8 @@ def read_labels(
     The names are `classes` if any are given, and else the labels in sorted order.
     """
     choice_counts = each(cells, lambda cell: len(choices(cell)))
-    forbid(cells, choice_counts > 1, SEVERAL_CHOICES)
+    remedy = f"if they answer several questions, {recipe('Several questions in a cell')}"
+    forbid(cells, choice_counts > 1, f"{SEVERAL_CHOICES}, or {remedy}")
     texts = each(cells, lambda cell: "".join(choices(cell)))
     if classes:  # our own tables may have added an apostrophe
         texts = each(texts, lambda text: text if text in classes else from_text(text))
@@ -89,13 +88,17 @@ def choices(cell: Any) -> list[str]:
 def choices_in_object(cell: dict[str, Any]) -> list[str]:
     if "taxonomy" in cell:  # Label Studio gives each choice as a path from the root
         return ["/".join(choices(path)) for path in cell["taxonomy"]]
+    if {"task", "value"} <= cell.keys():  # Zooniverse. An unanswered task is one too.
+        return choices(cell["value"]) or [""]
+    if {"choice", "answers"} <= cell.keys():  # its survey task
+        return choices(cell["choice"])
     ticks = {key: tick(key, value) for key, value in cell.items()}
     options = [key for key in cell if ticks[key] is not None]
     keys = [key for key in cell if not named(REMARK_KEYS, [key])]
     if len(options) > 1:  # radio buttons, as in {"oak": true, "elm": false}
         others = [cell[key] for key in keys if key not in options]
         return [option for option in options if ticks[option]] + choices(others)
-    return choices([cell[key] for key in named(ANSWER_KEYS, keys) or keys])
+    return choices([cell[key] for key in keys])
 
 
 def tick(key: str, value: Any) -> bool | None:
@@ -142,12 +145,11 @@ def check_labels_are_classes(
     for key in sorted(used & BLANKS):
         notes.append(f"{key!r} is read as a class; an empty cell means no answer")
 
-    joined = []  # such as "oak|elm", beside "oak" and "elm"
-    for key in used:
-        parts = re.split(r"\s*[|;,]\s*", key)
-        if len(parts) > 1 and set(parts) <= used:
-            joined.append(key)
-    forbid(cells, keys.isin(joined), SEVERAL_CHOICES)
+    def is_joined(cell: str) -> bool:  # such as "oak|elm", beside "oak" and "elm"
+        parts = re.split(r"[|;,#\n]", cell)
+        return len(parts) > 1 and {fold(part) for part in parts} <= used
+
+    forbid(cells, each(cells, is_joined), SEVERAL_CHOICES)
 
 
 def commonest_spellings(keys: list[str], texts: pd.Series) -> list[str]:

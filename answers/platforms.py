@@ -10,7 +10,8 @@ from answers.cells import each, fold, named
 from answers.items import NO_ITEM, Finder
 
 VOID_STATUSES = ["rejected", "expired", "cancelled", "canceled", "skipped"]
-VOID_FLAGS = "was_cancelled|reject|tainted"
+VOID_FLAGS = "was_cancelled|reject"
+PRODIGY_VERDICTS = ["accept", "reject", "ignore"]
 UNSET_FLAGS = ["", "false", "0", "no"]
 CONTROL_ANSWER = r"golden_\w+|\w+_gold"  # Toloka's GOLDEN:x and CrowdFlower's x_gold
 
@@ -26,8 +27,12 @@ def drop_cancelled(
     is_void = pd.Series(False, rows.index)
     for name in named(r"(assignment_?)?status", names):
         is_void |= rows[name].str.lower().isin(VOID_STATUSES)
-    for name in named(VOID_FLAGS, names):
+    for name in named(VOID_FLAGS, names) + [name for name in names if name == "_tainted"]:
         is_void |= ~rows[name].str.lower().isin(UNSET_FLAGS)
+    if {"accept", "answer"} <= set(rows.columns) and rows["answer"].isin(PRODIGY_VERDICTS).all():
+        is_void |= rows["answer"] != "accept"
+        rows = rows.assign(answer=rows["accept"])  # which is where Prodigy puts the choice
+        rows = rows if "accept" in user_named else rows.drop(columns="accept")
     if not is_void.any():
         return rows
     notes.append(f"{path.name}: skipped {is_void.sum():,} cancelled, rejected or expired answers")

@@ -50,9 +50,16 @@ def tabulate(tasks: Iterable[tuple[int | str, Record]]) -> pd.DataFrame:
             places.append(place)
     table = pd.DataFrame(rows, index=places, dtype=str).fillna("")
     questions = [name for name in table.columns if name.startswith(QUESTION)]
-    if len(questions) == 1:
-        return table.rename(columns={questions[0]: "choice"})
+    if is_one_question(table[questions]):
+        return table.drop(columns=questions).assign(choice=table[questions].sum(axis=1))
     return table
+
+
+def is_one_question(columns: pd.DataFrame) -> bool:
+    """Also if it was renamed halfway: then no row fills two columns, and they share a label."""
+    if columns.empty or (columns != "").sum(axis=1).max() > 1:
+        return False
+    return bool(set.intersection(*(set(cells) for _, cells in columns.items())) - {""})
 
 
 def annotations_of(task: Record) -> tuple[Record, list[Record]] | None:

@@ -61,7 +61,7 @@ def read_pairs(rows: pd.DataFrame, find: Finder, path: Path, notes: list[str]) -
 def choose_pair(rows: pd.DataFrame, find: Finder, path: Path) -> tuple[str, str]:
     """The item and the label column. A second column of labels may be the corrections."""
     names = list(rows.columns)
-    remedy = "keep only two columns, named item and label"
+    remedy = "keep only two columns, named item and label, and only the rows that were checked"
     label_like = columns.named_like_labels(names)
     try:
         item_like = columns.without(names, label_like)

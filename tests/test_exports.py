@@ -105,7 +105,23 @@ FORMS = {
     ),
     "newest first": long(TIMED, "{},{},{},2025-03-01T10:00:00Z")
     + "t1.jpg,r1,elm,2025-03-01T11:00:00+02:00\n",
-    "newest first, in seconds": long(TIMED, "{},{},{},100") + "t1.jpg,r1,elm,99\n",
+    "newest first, in seconds": long(TIMED, "{},{},{},1700000001") + "t1.jpg,r1,elm,1700000000\n",
+    "a duration is no time": long("item,annotator,label,time", "{},{},{},1999", ROWS).replace(
+        "\n", "\nt1.jpg,r1,elm,2005\n", 1
+    ),
+    "prodigy": "\n".join(
+        json.dumps({"image": item, "_annotator_id": who, "accept": [label], "answer": verdict})
+        for item, who, label, verdict in [
+            *((*row, "accept") for row in ROWS),
+            ("t1.jpg", "r3", "oak", "ignore"),
+        ]
+    ),
+    "a question that was renamed": json.dumps(
+        [
+            task(item, annotation(who, **{f"question of {who}": chosen(label)}))
+            for item, who, label in ROWS
+        ]
+    ),
     "dates that may be either way": long(
         TIMED, "{},{},{},1/2/2025", [("t1.jpg", "r1", "elm"), *ROWS]
     ),
@@ -203,9 +219,15 @@ def test_some_answers_are_printed_as_read(capsys):
         ((long() + "t1.jpg,r3,érable\n").encode("latin-1"), "not UTF-8 text, in row 7"),
         (mturk_json(lambda _: {"tree": dict.fromkeys(TREES, True)}), "row 2: .* several choices"),
         (long("item,annotator,label,x_gold", "{},{},{},oak") + "t9,r1,oak,oak\n", "'t9' names no"),
+        (long("image,annotator,tree,choice", "{},{},{},dark"), "or --columns image,annotator,tree"),
+        (long("url,_worker_id,tree,category", "{0},{1},{2},of {0}"), "url,_worker_id,tree$"),
+        (long() + 't1.jpg,r3,"oak\nelm"\n', "row 7: .* several choices"),
+        ("image,a,x,b,y\nt1.jpg,r1,oak,r2,elm\nt2.jpg,r2,elm,r1,oak\n", "no label in common"),
+        ("image,cat,dog\n" + "t1.jpg,3,\nt2.jpg,1,2\nt2.jpg,,3\n" * 2, "give --counts"),
+        ("image,yes,no\nt1.jpg,3,0\nt2.jpg,9,2\n", "give --counts"),
         ('{"item": {"0": "t1.jpg"}, "label": {"0": "oak"}}', "not a list"),
     ],
-    ids=range(5),
+    ids=lambda _: "",
 )
 def test_refusals(text, message):
     with pytest.raises(ValueError, match=message):
@@ -255,13 +277,20 @@ RAW_ZOONIVERSE = as_csv(
         for item, who, label in ROWS
     ],
 ).replace("JPG", "jpg")
+TWO_TASKS = as_csv(
+    ["image", "user_name", "annotations"],
+    [
+        [item, who, json.dumps([{"task": "T0", "value": label}, {"task": "T1", "value": None}])]
+        for item, who, label in ROWS
+    ],
+)
 
 
 def follow(path, ids, left_out=""):
     """Read a file, run the recipe that the error names, and read what that writes."""
     with pytest.raises(ValueError) as error:
         read_answers([Path(path)], ids)
-    titles = re.findall(r'"([A-Z][\w ]+)"', str(error.value))
+    titles = re.findall(r'(?:follow|or) "([A-Z][\w ]+)"', str(error.value))
     title = titles[-1] if "txt" in path else titles[0]
     start = PAGE.split("## Recipes")[1]
     own = PAGE.split(f"### {title}\n")[1]
@@ -279,8 +308,15 @@ def follow(path, ids, left_out=""):
         ("export.txt", "1\t0\n0\t0\n-1\t1\n", NUMBERED),
         ("export.csv", TWO_TO_A_ROW, IDS),
         ("export.csv", RAW_ZOONIVERSE, IDS),
+        ("export.csv", TWO_TASKS, IDS),
+        ("export.csv", "annotator,t1.jpg,t2.jpg,t 3.JPG\nr1,oak,elm,\nr2,elm,elm,oak\n", IDS),
+        (
+            "export.csv",
+            re.sub(r"t ?(\d)\.\w+", lambda m: f"{int(m[1]) - 1}", TWO_TO_A_ROW),
+            NUMBERED,
+        ),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_the_recipe_that_an_error_names_reads_every_answer(path, text, ids):
     Path(path).write_text(text)
@@ -328,6 +364,7 @@ def write_counts(header="image,clean,maybe,no", line="{},{},{},{}"):
     [
         (),
         ("image,no,clean,maybe", "{0},{3},{1},{2}.0"),
+        ("image,clean,maybe,no,Grand Total", "{},{},{},{},{}"),
         ("Usage,Image name,clean,maybe,no,Total,true_label", "Training,{},{},{},{},{},1"),
     ],
 )
@@ -389,3 +426,23 @@ def test_a_run_on_counts_learns_and_ranks_nobody(capsys, method):
 
 def test_the_refusal_of_counts_can_be_overridden():
     assert len(read_answers(write_counts("image,a,b,c"), SIX, may_be_counts=False).answers) == 18
+
+
+def test_an_array_of_counts_has_the_data_sets_classes_in_order():
+    np.save("counts.npy", COUNTS)
+    result = read_counts([Path("counts.npy")], list("012345"), classes=["oak", "ash", "elm"])
+    assert votes(result) == COUNTS and result.classes == ["oak", "ash", "elm"]
+
+
+def test_shares_of_votes_get_a_note(capsys):
+    labels = blobs(noise=(0.3,) * 5, edit=lambda saved: saved.pop("y_train"))["labels"]
+    np.savez("x.npz", x_train=np.eye(240))
+    np.save("shares.npy", np.eye(4)[labels].mean(1))
+    run("--dataset x.npz --labels shares.npy --method majority --epochs 1")
+    assert "give their votes with --counts" in capsys.readouterr().out
+
+
+def test_a_long_tables_other_columns_are_listed():
+    result = read(long("item,annotator,label,mood", "{0},{1},{2},{0}{1}"))
+    assert_expected(result)
+    assert result.notes == ["r1.csv: the label is in 'label'; ignored mood"]

@@ -109,6 +109,13 @@ def test_a_faulty_table_is_refused(capsys, text, message):
     assert message in refusal(capsys, f"{DATA} --trusted checked.csv --test-labels test.csv")
 
 
+@pytest.mark.parametrize("sure", ["1.0", "1", '"1,0"'])
+def test_a_confidence_is_not_taken_for_a_row_number(sure):
+    blobs()
+    Path("checked.csv").write_text(f"item,label,confidence,votes\n5,2,0.6,\n7,0,{sure},0: 3\n")
+    assert trusted_of(f"{DATA} --trusted checked.csv")[:8].tolist() == [-1] * 5 + [2, -1, 0]
+
+
 def test_they_stay_with_their_items_when_others_leave():
     truth = blobs(edit=lambda saved: [saved.pop("x_test"), saved.pop("y_test")])["y_train"]
     write("checked.csv", list(enumerate(truth))[100:])
