@@ -167,6 +167,8 @@ def plot_confusion(plot: Axes, counts: Tensor, classes: list[str]) -> None:
 def review(path: Path, dataset: Dataset, result: Audit, count: int = 24) -> None:
     """The images whose answers are, on average, least likely to be right."""
     suspects = most_suspect_items(dataset, result, count)
+    if len(suspects) == 0:  # everything has been checked
+        return
     images = pixels(dataset.train[suspects], REVIEW_IMAGE_SIZE)  # (count, 3, size, size)
     rows = math.ceil(len(suspects) / REVIEW_COLUMNS)
     figure = Figure(figsize=(13, 3 * rows + 0.3), layout=ConstrainedLayoutEngine(h_pad=0.12))
@@ -184,12 +186,13 @@ def review(path: Path, dataset: Dataset, result: Audit, count: int = 24) -> None
 
 
 def most_suspect_items(dataset: Dataset, result: Audit, count: int) -> Tensor:
-    """Up to `count` answered items, by the mean chance that their answers are right."""
+    """Up to `count` answered and unchecked items, by the mean chance that an answer is right."""
     item, _, _ = dataset.answers.unbind(1)
     support = item.bincount(weights=result.p_correct) / item.bincount()
-    support = support.nan_to_num(math.inf)  # an item without answers comes last
-    answered = len(item.unique())
-    return support.argsort(stable=True)[: min(count, answered)]
+    candidates = item.unique()
+    if dataset.trusted is not None:
+        candidates = candidates[dataset.trusted[candidates] < 0]
+    return candidates[support[candidates].argsort(stable=True)[:count]]
 
 
 def caption(dataset: Dataset, item: int) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import crossfit
+import figures
 import flags
 import selection
 import train
-from tests.conftest import blobs, refusal, run, same_weights, stop_after, table
+from tests.conftest import SMALL, blobs, photos, refusal, run, same_weights, stop_after, table
 
 DATA = "--dataset blobs.npz --epochs 8"
 
@@ -140,6 +142,14 @@ def test_they_are_part_of_a_runs_fingerprint(capsys):
     assert "trusted labels differ" in refusal(capsys, "--out run --resume")
     run(f"{DATA} --method crossfit", "without")
     assert "trusted labels differ" in refusal(capsys, f"{command} --out without --resume")
+
+
+def test_the_review_picture_leaves_out_what_was_checked():
+    photos()
+    write("checked.csv", [(f"{number}.png", "red") for number in range(30)])
+    with mock.patch.object(figures, "pixels", wraps=figures.pixels) as shown:
+        run(f"--dataset photos --labels export.csv --trusted checked.csv {SMALL} --epochs 1")
+    assert sorted(shown.call_args.args[0].ids) == [f"{number}.png" for number in range(30, 36)]
 
 
 ANSWERS = st.lists(
