@@ -85,11 +85,12 @@ def write_csv(path: Path, tables: Sequence[Table]) -> None:
     """A row for each cell."""
     rows = []
     for table in tables:
+        data = table.data.removeprefix("--dataset ")  # a spreadsheet would take it for a formula
         for method, cells in table.rows.items():
             for column, (values, paper) in zip(table.columns, cells, strict=True):
                 mean = float(np.mean(values)) if values else None
                 figures = [rounded(mean), rounded(deviation(values)), len(values), paper]
-                rows.append([table.data, method, column, *figures, table.origin])
+                rows.append([data, method, column, *figures, table.origin])
     files.write_csv(path, CSV_HEADER, rows)
 
 
