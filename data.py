@@ -550,7 +550,7 @@ def read_image(path: Path, size: int, crop: bool = False) -> np.ndarray:
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         remedy = "convert it to PNG or remove it"
         if lacks_a_reader(path):
-            remedy = 'for HEIC and AVIF, run pip install ".[photos]" in the clone'
+            remedy = 'for HEIC and AVIF, run pip install -e ".[photos]" in the clone'
         raise ValueError(f"{path} cannot be read as an image ({error}); {remedy}") from None
 
 

@@ -1,4 +1,8 @@
-"""The command line of train.py. A flag that is left unset takes its value from presets.py."""
+"""The command line of train.py. A flag that is left unset takes its value from presets.py.
+
+The namespace `args` goes no further than train.py, retina.py and presets.py. runs.py and report.py
+get the settings as a dictionary, to record and print them.
+"""
 
 import argparse
 from collections.abc import Callable, Sequence

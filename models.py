@@ -172,7 +172,7 @@ class DinoV2(nn.Module):
         try:
             from transformers import AutoModel
         except ImportError:
-            remedy = 'run pip install ".[dino]" in the clone'
+            remedy = 'run pip install -e ".[dino]" in the clone'
             raise ValueError(f"the dinov2 backbone needs its extra: {remedy}") from None
         self.model = AutoModel.from_pretrained(DINOV2, use_safetensors=True)
         self.normalise = torchvision.transforms.Normalize(IMAGENET_MEAN, IMAGENET_DEVIATION)

@@ -408,7 +408,10 @@ class Run:
             self.write()
 
     def write(self) -> None:
-        """Write the waiting epoch's checkpoint, and the log up to that same epoch."""
+        """Write the waiting epoch's checkpoint, and the log up to that same epoch.
+
+        A kill between the two renames leaves the log behind, and `restore` then rewrites it.
+        """
         if self._unwritten is None:
             return
         checkpoint = io.BytesIO()

@@ -144,7 +144,7 @@ def read_workbook(path: Path, find: Finder) -> pd.DataFrame:
         )
     except ImportError:
         raise ValueError(
-            'workbooks need an extra; run pip install ".[excel]" in the clone'
+            'workbooks need an extra; run pip install -e ".[excel]" in the clone'
         ) from None
     except KeyError:  # another kind of zip file
         raise ValueError("it is no workbook; save it as 'CSV UTF-8'") from None
