@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -54,15 +55,18 @@ class Classifier(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
-            x = torch.tensor(x.to_numpy() if hasattr(x, "to_numpy") else x, device=self.mean.device)
+            array = np.array(x, None if self.takes_images else np.float32)
+            x = torch.from_numpy(array).to(self.mean.device)
         if self.takes_images:
             x = self.encoder(self._square(x))
         elif x.ndim != 2 or x.shape[1] != self.mean.shape[1]:
             expected = f"N x {self.mean.shape[1]} features"
             raise ValueError(f"the run was trained on {expected}, not on {tuple(x.shape)}")
 
-        x = (x.float() - self.mean) / self.deviation
-        probs = [logits.softmax(1) for _, logits in (net(x) for net in self.nets)]
+        x = (x.to(self.mean.dtype) - self.mean) / self.deviation
+        # Not net(x): torch 2.6 cannot load an export of its autocast block, even one that is off.
+        nets: Any = self.nets
+        probs = [net.head(net.backbone(x)).softmax(1) for net in nets]
         return torch.stack(probs).mean(0)
 
     def _square(self, images: Tensor) -> Tensor:

@@ -196,6 +196,11 @@ def look_like_counts(values: np.ndarray) -> bool:
     Annotators agree, so a row's sum varies more than it would if the columns were independent.
     Classes compete for the votes, so then it varies less.
     """
+    is_gap = np.isnan(values)
+    values = np.nan_to_num(values)  # a pivot table leaves its zeros out
+    # But a crowd's gaps would pass for zeros, so then every row must have the same sum.
+    if is_gap.any() and (np.ptp(values.sum(1)) > 0 or len(np.unique(values)) < 3):
+        return False
     rows, columns = values.shape
     may_be_opposite_annotators = columns == 2 and values.max() <= 1
     if rows < FEWEST_ROWS_TO_JUDGE or columns < 2 or values.min() < 0 or may_be_opposite_annotators:

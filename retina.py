@@ -12,6 +12,7 @@ import importlib.util
 import io
 import os
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 # ---- Our own modules, under private names
 #
@@ -112,7 +113,7 @@ else:
 
 def load(run: str | os.PathLike) -> "classifier.Classifier":
     """A run folder's classifier, on the CPU: raw inputs in, probabilities out."""
-    with torch.random.fork_rng(devices=[]):  # a network draws weights before it is given its own
+    with _apart("cpu", silent=False):  # a network draws weights before it is given its own
         return classifier.Classifier(runs.load_checkpoint(Path(run)))
 
 
@@ -122,6 +123,7 @@ _ABOUT_FILES = (
     "dataset data_dir labels columns trusted noise annotators test_labels holdout limit variant "
     "variant_seed out resume"
 )
+_ONE_AT_A_TIME = threading.RLock()  # torch's random state and sys.stdout belong to all threads
 
 
 class RetinaClassifier(ClassifierMixin, BaseEstimator):
@@ -167,6 +169,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         `y` is N x M with gaps, a long frame of task, worker and label, or one label per item.
         `trusted` has N labels with gaps, or maps items to labels, or is some rows of `labels_`.
         """
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)  # so that a fit which fails leaves nothing of an earlier one
         args = self._parse()
         items = self._items(X, reset=True)
         crowd = frames.read_crowd(y, frames.item_names(X, y, len(items)), args.counts)
@@ -174,7 +178,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         if trusted is not None:
             dataset = replace(dataset, trusted=frames.read_trusted(trusted, crowd))
 
-        with self._apart() as device:
+        with _apart(args.device, silent=not self.verbose) as device:
             dataset = prepare.tidy(dataset)
             overview.describe(dataset, rates=[])
             presets.resolve(args, dataset)
@@ -186,7 +190,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         self.annotators_ = crowd.in_own_names(tables["annotators"])
         # scikit-learn wants its classes sorted by value. The command line ignores letter case.
         self.classes_, self._columns = np.unique(crowd.classes, return_index=True)
-        self.settings_ = vars(args)
+        self.settings_ = vars(args) | {"device": str(device)}
         self._state = state
         return self
 
@@ -194,7 +198,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         """(N, C), with the columns in the order of `classes_`."""
         check_is_fitted(self, "classes_")
         items = self._items(X, reset=False)
-        with self._apart() as device:
+        name = self.device or (self.settings_["device"] if torch.cuda.is_available() else "cpu")
+        has_progress_bar = self.settings_["backbone"] == "dinov2"
+        with _apart(str(name), silent=has_progress_bar and not self.verbose) as device:
             probs = predict.probabilities(self._state, items, device, cache=False)
         return probs.numpy()[:, self._columns]
 
@@ -205,8 +211,10 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the answers `y` that are predicted: for one label each, the accuracy."""
         predicted = self.predict(X)
-        rows = frames.read_rows(y, frames.item_names(X, y, len(predicted)))
-        frames.check_same_kind(rows["label"], self.classes_)
+        items = frames.item_names(X, y, len(predicted))
+        counts = bool(self.settings_["counts"])
+        rows = frames.read_answers_to_score(y, items, self.classes_, counts)
+        check_consistent_length(predicted, sample_weight)
         item = rows["item"].to_numpy()
         weights = None if sample_weight is None else np.asarray(sample_weight)[item]
         return float(np.average(predicted[item] == rows["label"].to_numpy(), weights=weights))
@@ -220,6 +228,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             seed = check_random_state(seed).randint(2**31 - 1)
         settings["seed"] = seed
 
+        if not isinstance(self.options, Mapping | None):
+            raise ValueError("options must be a dict of flags' names and values")
         allowed = flags.unset().keys() - set(_ABOUT_FILES.split()) - settings.keys()
         for name in (self.options or {}).keys() - allowed:
             raise ValueError(f"{name!r} is no option; choose from {', '.join(sorted(allowed))}")
@@ -245,38 +255,37 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
 
     def _items(self, X: Any, reset: bool) -> "data.Items":
         if isinstance(X, torch.Tensor):
-            X = X.detach().cpu()
-            X = X.double().numpy() if X.is_floating_point() else X.numpy()
+            X = frames.to_numpy(X)
         if isinstance(X, list | tuple):
-            X = np.asarray(X)
+            X = np.array([frames.to_numpy(row) if torch.is_tensor(row) else row for row in X])
         if getattr(X, "ndim", None) == 4:
             array = np.array(X)
             if classifier.is_channels_first(array.shape):
                 array = array.transpose(0, 2, 3, 1)
-            if reset:  # of an earlier fit
-                self.__dict__.pop("n_features_in_", None)
-                self.__dict__.pop("feature_names_in_", None)
         else:
             fewest = 2 if reset else 1
             array = validate_data(self, X, reset=reset, ensure_min_samples=fewest, copy=True)
         x = data.to_inputs(array, "X")
         return data.numbered(x, torch.full((len(x),), data.NO_LABEL))
 
-    @contextlib.contextmanager
-    def _apart(self) -> Iterator[torch.device]:
-        """Work on this device without printing, and leave the caller's torch as it was."""
-        with contextlib.ExitStack() as stack:
-            if not self.verbose:
-                stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-                stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-            device = hardware.choose_device(None if self.device is None else str(self.device))
-            cards = [device] if device.type == "cuda" else []
-            stack.enter_context(torch.random.fork_rng(devices=cards))
-            stack.enter_context(torch.inference_mode(False))
-            stack.enter_context(torch.enable_grad())
-            cudnn = torch.backends.cudnn
-            stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
-            yield device
+
+@contextlib.contextmanager
+def _apart(device_name: str | None, silent: bool) -> Iterator[torch.device]:
+    """Work with torch as the command line has it, and then leave it as the caller had it."""
+    with _ONE_AT_A_TIME, contextlib.ExitStack() as stack:
+        if silent:
+            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        device = hardware.choose_device(device_name)
+        cards = [device] if device.type == "cuda" else []
+        stack.enter_context(torch.random.fork_rng(devices=cards))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        yield device
 
 
 def _reject(message: str) -> NoReturn:

@@ -49,7 +49,7 @@ HISTOGRAM_BINS = 40
 # What a resumed run may change: where its files lie, and what it runs on.
 PLACES = {"dataset", "labels", "trusted", "test_labels", "columns", "counts", "data_dir"}
 SPEED = {"precision", "compile"}
-MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions", "code"}
+MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions", "code", "files"}
 
 HOME = Path(__file__).resolve().parent
 # The files that decide what a run learns from its data.
@@ -107,6 +107,14 @@ def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
         for entry in part:
             digest.update(entry.read_bytes() if isinstance(entry, Path) else ascii(entry).encode())
     return digest.hexdigest()[:16]
+
+
+def files_fingerprint(config: dict[str, Any]) -> str | None:
+    """Of the .npz file and the tables that these settings name; None if none of them is here."""
+    names = [config["dataset"], *(config["labels"] or []), *(config.get("trusted") or [])]
+    paths = [Path(name) for name in [*names, config["test_labels"]] if name]
+    present = [path for path in paths if path.is_file()]
+    return fingerprint(present) if present else None
 
 
 def code_fingerprint() -> str:

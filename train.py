@@ -198,6 +198,7 @@ def train(args: Namespace) -> dict[str, Any]:
     even = presets.are_classes_even(args, dataset, recheck)
     report.assumptions(vars(args), dataset, even)
     config = vars(args) | {"device": device, "data": report.fingerprints(everything)}
+    config["files"] = runs.files_fingerprint(config)
     if inherited and runs.read_summary(args.out):
         return report.recall(runs.Run(config))
 

@@ -71,11 +71,8 @@ def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path) -> Non
     class_keys = {fold(name) for name in classes}
     keys = {fold(name) for name in names}
     are_named_as_classes = keys >= {"yes", "no"} or (not numbers(class_keys) and keys >= class_keys)
-    values = as_counts(rows, names)
-    # A crowd's gaps would pass for zeros, so a table with gaps must have the same sum in each row.
-    is_filled = (rows[names] != "").all(axis=None)
-    has_one_sum = np.ptp(values.sum(1)) == 0 and len(np.unique(values)) > 2
-    if are_named_as_classes or ((is_filled or has_one_sum) and data.look_like_counts(values)):
+    values = np.where(rows[names] == "", np.nan, as_counts(rows, names))
+    if are_named_as_classes or data.look_like_counts(values):
         raise ValueError(f"{path} {data.COUNTS_REMEDY}")
 
 

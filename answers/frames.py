@@ -11,12 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from pandas.api.types import is_hashable, is_numeric_dtype
 
 import data
 from answers.cells import fold, named, numbers
-from answers.columns import ANNOTATOR, ITEM, LABEL, TRUTH
+from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, TRUTH
 
 MISSING_AS_TEXT = {"nan", "<NA>"}  # what a gap becomes in an array of strings
+SAME_INDEX = 0.9  # two indexes that share this many of their names are meant to be one
+ROWS_TO_JUDGE = 20
+AGREED_GAPS = 0.2  # a correlation between the annotators' -1s that gaps would hardly have
 
 
 class Crowd(NamedTuple):
@@ -38,7 +42,7 @@ class Crowd(NamedTuple):
     def in_own_names(self, columns: dict[str, list]) -> pd.DataFrame:
         """One of the audit's tables, with the items, annotators and classes as they were given.
 
-        A table with a row for each item is indexed by their places in x.
+        A table with a row for each item is indexed as x is.
         """
         table = pd.DataFrame(columns)
         originals = {"label": self.classes, "suggested": self.classes, "annotator": self.annotators}
@@ -48,7 +52,7 @@ class Crowd(NamedTuple):
             rows = table["item"].astype(int).to_numpy()
             table["item"] = self.items[rows].to_flat_index()
             if "annotator" not in columns:
-                table.index = pd.Index(rows)
+                table.index = self.items[rows].set_names([None] * self.items.nlevels)
         return table
 
 
@@ -57,9 +61,13 @@ def item_names(x: Any, y: Any, count: int) -> pd.Index:
     has_row_names = isinstance(y, pd.Series | pd.DataFrame) and not is_long(y) and len(y) == count
     if not isinstance(x, pd.DataFrame):
         return y.index if has_row_names else pd.RangeIndex(count)
-    if has_row_names and not x.index.equals(y.index) and set(x.index) == set(y.index):
-        remedy = "give y.loc[x.index], or y.to_numpy() if its rows are in x's order"
-        raise ValueError(f"x and y have one index in two orders; {remedy}")
+    if has_row_names and not x.index.equals(y.index):
+        ours = np.array([str(name) for name in x.index])
+        theirs = np.array([str(name) for name in y.index])
+        is_shared = np.isin(theirs, ours)
+        if is_shared.mean() >= SAME_INDEX and (ours != theirs)[is_shared].any():
+            remedy = "give y.loc[x.index], or y.to_numpy() if its rows are in x's order"
+            raise ValueError(f"x and y have one index in two orders; {remedy}")
     return x.index
 
 
@@ -67,7 +75,9 @@ def read_crowd(y: Any, items: pd.Index, counts: bool | None = None) -> Crowd:
     """`counts` is as in `data.load_npz`."""
     if counts:
         return read_counts(y, items)
-    rows = read_rows(y, items, may_be_counts=counts is None)
+    if counts is None and not is_long(y):
+        forbid_counts(as_table(y, items))
+    rows = read_rows(y, items)
     classes = sort_classes(rows["label"].unique().tolist())
     if len(classes) < 2:
         raise ValueError(f"y holds one class, {classes[0]!r}; a classifier needs two or more")
@@ -81,6 +91,7 @@ def read_crowd(y: Any, items: pd.Index, counts: bool | None = None) -> Crowd:
 
 def read_counts(y: Any, items: pd.Index) -> Crowd:
     table = as_table(y, items).fillna(0)
+    check_labels(table.columns.to_series())
     classes = sort_classes(table.columns.tolist())
     votes = table[classes].to_numpy(float)
     if (votes != votes.round().clip(0, data.MAX_ANNOTATORS)).any():
@@ -89,18 +100,45 @@ def read_counts(y: Any, items: pd.Index) -> Crowd:
     return Crowd(answers, items, voters, classes, is_anonymous=True)
 
 
+def forbid_counts(table: pd.DataFrame) -> None:
+    if table.shape[1] < 2 or not all(map(is_numeric_dtype, table.infer_objects().dtypes)):
+        return
+    values = table.to_numpy(float, na_value=np.nan)
+    is_one_hot = len(values) >= ROWS_TO_JUDGE and values.min() == 0 and (values.sum(1) == 1).all()
+    if is_one_hot or data.look_like_counts(values):
+        remedy = 'give options={"counts": True}, or False if each column is an annotator'
+        raise ValueError(f"y looks like votes per class; {remedy}")
+
+
+def read_answers_to_score(
+    y: Any, items: pd.Index, classes: np.ndarray, counts: bool
+) -> pd.DataFrame:
+    """Columns item and label. The fitted `classes` settle whether -1 is one of them."""
+    if counts and np.ndim(y) == 2 and not is_long(y):
+        crowd = read_counts(y, items)
+        item, _, label = crowd.answers.T.numpy()
+        rows = pd.DataFrame({"item": item, "label": np.array(crowd.classes)[label]})
+    else:
+        rows = read_rows(y, items, minus_one_is_gap=-1 not in classes.tolist())
+    if isinstance(rows["label"].iloc[0], str) != isinstance(classes[0], str):
+        raise ValueError("y and the fitted classes are not both strings or both numbers")
+    return rows
+
+
 # ---- From any layout to a row per answer
 
 
-def read_rows(y: Any, items: pd.Index, may_be_counts: bool = False) -> pd.DataFrame:
+def read_rows(y: Any, items: pd.Index, minus_one_is_gap: bool | None = None) -> pd.DataFrame:
     """Columns item (its place in `items`), annotator and label, without the gaps."""
     if is_long(y):
         rows = read_long(y, items)
     else:
         table = as_table(y, items)
-        rows = read_wide(table, may_be_counts)
-        if table.shape[1] > 1:
-            rows = drop_minus_ones(rows, has_other_gaps=len(rows) < table.size)
+        rows = read_wide(table)
+        if minus_one_is_gap is None:
+            minus_one_is_gap = are_minus_ones_gaps(table, rows["label"])
+    if minus_one_is_gap:
+        rows = rows[rows["label"] != -1]
     rows = rows[rows["label"].notna()]
     rows = rows[rows["label"] != ""]
     labels = rows["label"].infer_objects()
@@ -142,12 +180,17 @@ def places(names: Any, items: pd.Index, source: str) -> np.ndarray:
     return found
 
 
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    tensor = tensor.detach().cpu()
+    return (tensor.double() if tensor.is_floating_point() else tensor).numpy()  # as of bfloat16
+
+
 def as_table(y: Any, items: pd.Index, source: str = "y") -> pd.DataFrame:
     """N values, or N x M, as a DataFrame."""
     if y is None:
         raise ValueError("RetinaClassifier requires y to be passed, but the target y is None")
     if isinstance(y, torch.Tensor):
-        y = y.detach().cpu().numpy()
+        y = to_numpy(y)
     if isinstance(y, list | tuple):
         y = np.array(y, object)  # so that a gap among strings stays a gap
     if not isinstance(y, pd.Series | pd.DataFrame | np.ma.MaskedArray):
@@ -158,12 +201,16 @@ def as_table(y: Any, items: pd.Index, source: str = "y") -> pd.DataFrame:
     return pd.DataFrame(y)
 
 
-def read_wide(table: pd.DataFrame, may_be_counts: bool) -> pd.DataFrame:
+def read_wide(table: pd.DataFrame) -> pd.DataFrame:
     if not table.columns.is_unique:
         raise ValueError("y has two columns of one name; give each annotator their own")
     if table.shape[1] > 1:
-        for name in columns_like(ITEM, table):
-            raise ValueError(f"column {name!r} of y would be an annotator; make it the index")
+        for name in columns_like(f"{ITEM}|{ANY_ID}|{COUNTER}|{OTHER}", table):
+            remedy = "make it the index, drop it, or rename it if it is a person"
+            raise ValueError(f"column {name!r} of y would be an annotator; {remedy}")
+        distinct = table.astype(str).nunique()
+        if len(table) >= ROWS_TO_JUDGE and distinct.max() == len(table) > 2 * distinct.min():
+            raise ValueError(f"column {distinct.idxmax()!r} of y differs in every row; drop it")
         for name in columns_like(TRUTH, table):
             raise ValueError(
                 f"column {name!r} of y is no annotator; drop it, or give it as trusted"
@@ -173,10 +220,6 @@ def read_wide(table: pd.DataFrame, may_be_counts: bool) -> pd.DataFrame:
             raise ValueError(f"y has a column of labels among others; {remedy}")
 
     values = table.to_numpy()
-    is_numeric = values.dtype.kind in data.NUMERIC_KINDS
-    if may_be_counts and is_numeric and data.look_like_counts(values):
-        remedy = 'give options={"counts": True}, or False if each column is an annotator'
-        raise ValueError(f"y looks like votes per class; {remedy}")
     annotator, item = np.nonzero(table.notna().to_numpy().T)  # annotator by annotator
     names = table.columns.to_numpy(object)[annotator]
     return pd.DataFrame({"item": item, "annotator": names, "label": values[item, annotator]})
@@ -185,15 +228,21 @@ def read_wide(table: pd.DataFrame, may_be_counts: bool) -> pd.DataFrame:
 # ---- Labels
 
 
-def drop_minus_ones(rows: pd.DataFrame, has_other_gaps: bool) -> pd.DataFrame:
-    """In a matrix of numbers from 0 up, -1 is a gap, as in an .npz file. -1 and 1 are classes."""
-    values = check_labels(rows["label"].infer_objects())
-    if -1 not in values or min(values) < -1 or values == {-1, 1}:
-        return rows
-    if has_other_gaps:
-        remedy = "write every gap as NaN, or name the classes by strings"
+def are_minus_ones_gaps(table: pd.DataFrame, labels: pd.Series) -> bool:
+    """In a matrix of numbers from 0 up they are, as in an .npz file. -1 and 1 are two classes."""
+    values = check_labels(labels.infer_objects())
+    if table.shape[1] == 1 or -1 not in values or min(values) < -1 or values == {-1, 1}:
+        return False
+    remedy = "write every gap as NaN, or name the classes by strings or from 0 up"
+    if len(labels) < table.size:
         raise ValueError(f"y has both NaN and -1, which may be a class or a gap; {remedy}")
-    return rows[rows["label"] != -1]
+
+    if values == {-1, 0, 1} and len(table) >= ROWS_TO_JUDGE:  # such as a sentiment
+        is_minus_one = (table == -1).to_numpy(float)
+        ratio = is_minus_one.sum(1).var() / max(is_minus_one.var(0).sum(), np.finfo(float).eps)
+        if ratio > 1 + AGREED_GAPS * (table.shape[1] - 1):
+            raise ValueError(f"y's columns agree on -1, which may be a class or a gap; {remedy}")
+    return True
 
 
 def check_labels(labels: pd.Series) -> set[Any]:
@@ -214,11 +263,6 @@ def check_labels(labels: pd.Series) -> set[Any]:
         if not float(value).is_integer():
             raise ValueError(f"Unknown label type: continuous, as in {value}; give classes")
     return values
-
-
-def check_same_kind(labels: pd.Series, classes: np.ndarray) -> None:
-    if isinstance(labels.iloc[0], str) != isinstance(classes[0], str):
-        raise ValueError("y and the fitted classes are not both strings or both numbers")
 
 
 def sort_classes(classes: list[Any]) -> list[Any]:
@@ -248,6 +292,11 @@ def read_trusted(trusted: Any, crowd: Crowd) -> torch.Tensor:
         rows = np.arange(len(trusted))
     if trusted.ndim != 1:
         raise ValueError("trusted has several columns; give one label for each item")
+
+    if trusted.dtype == bool and not isinstance(crowd.classes[0], bool | np.bool_):
+        raise ValueError("trusted is a mask; give the labels themselves, with None for the rest")
+    if not all(map(is_hashable, trusted)):
+        raise ValueError("a trusted label must be one class")
 
     number_of = {name: number for number, name in enumerate(crowd.classes)}
     result = [data.NO_LABEL] * len(crowd.items)

@@ -1,6 +1,7 @@
 """A table of results as Markdown, CSV, LaTeX and a plot."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +37,7 @@ class Table(NamedTuple):
     rows: dict[str, list[Cell]]  # by method
     seeds: int
     origin: str  # the code that ran, and any warning
+    lines: list[list[str]] | None = None  # its rows as text, if it has a layout of its own
 
 
 def deviation(values: Sequence[float]) -> float | None:
@@ -55,6 +57,8 @@ def cell(values: list[float], seeds: int, paper: float | None) -> str:
 
 
 def text_rows(table: Table) -> list[list[str]]:
+    if table.lines:
+        return table.lines
     rows = []
     for method, cells in table.rows.items():
         rows.append([method, *(cell(values, table.seeds, paper) for values, paper in cells)])
@@ -117,7 +121,7 @@ def latex(table: Table) -> str:
     caption = f"{table.title}, {table.data}. {table.origin}"
     lines = [
         r"\begin{table}",
-        r"\centering",
+        r"\centering\footnotesize" if table.lines else r"\centering",
         r"\caption{" + escape(caption) + "}",
         r"\begin{tabular}{l" + "r" * len(table.columns) + "}",
         r"\toprule",
@@ -138,6 +142,7 @@ def write_latex(path: Path, tables: Sequence[Table]) -> None:
 # ---- The plot
 
 NUDGE = 0.3  # the width over which a column's points spread, so that their bars do not overlap
+ORIGIN_WIDTH = 80  # characters
 STYLES = cycler(marker=["o", "s", "^"]) * cycler(color=list(TABLEAU_COLORS))
 
 
@@ -155,6 +160,7 @@ def draw(path: Path, tables: Sequence[Table], joined: bool) -> None:
             line = "-" if joined else ""
             plot.errorbar(places + nudge, means, bars, linestyle=line, capsize=2, label=method)
         plot.set_xticks(places, table.columns)
+        plot.set_xlabel(textwrap.fill(table.origin, ORIGIN_WIDTH), fontsize=7, parse_math=False)
         plot.set_ylabel(table.title)
         values = [Path(word).stem for word in table.data.split() if not word.startswith("--")]
         plot.set_title(" ".join(values), parse_math=False)

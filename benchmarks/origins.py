@@ -22,11 +22,17 @@ def describe(folders: Sequence[Path]) -> str:
     names = [f"{mark} (commit {commit or 'unknown'})" for mark, commit in commits.items()]
 
     problems = data_differences(configs)
+    # Runs with more and fewer annotators have other answers, but from the same files.
+    read = {config.get("files") for config in configs.values()} - {None}
+    if len(read) > 1:
+        problems.append("the data's files differ")
     if len(commits) > 1:
         problems.insert(0, "the code differs")
     text = f"Code {', '.join(names)}."
     if problems:
         text = f"MIXED RUNS: {'; '.join(problems)}. Run them again under another --out. {text}"
+    elif read and runs.files_fingerprint(next(iter(configs.values()))) not in (*read, None):
+        text = f"The data's files have changed since these runs. {text}"
     return text
 
 

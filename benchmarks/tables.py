@@ -193,13 +193,13 @@ def noise_table(extra: list[str], seeds: int) -> Table:
         name = " ".join(flag_values(block.flags.split()))
         rows[name] = [Cell(errors.get(column, []), paper.get(column)) for column in NOISE_COLUMNS]
     origin = f"Commit {runs.commit() or 'unknown'}."
-    return Table("Error (%)", "table3", NOISE_COLUMNS, rows, seeds, origin)
+    return Table("Error (%)", "table3", NOISE_COLUMNS, rows, seeds, origin, noise_lines(rows))
 
 
-def print_noise_table(table: Table) -> None:
+def noise_lines(rows: dict[str, list[Cell]]) -> list[list[str]]:
     """Our rows, each with the paper's under it."""
     lines = []
-    for name, cells in table.rows.items():
+    for name, cells in rows.items():
         ours = [name]
         theirs = ["... in the paper"]
         for values, paper in cells:
@@ -207,7 +207,7 @@ def print_noise_table(table: Table) -> None:
             ours.append(f"{np.mean(values):.2f}" if values else missing)
             theirs.append("" if paper is None else f"{paper:.2f}")
         lines += [ours, theirs]
-    markdown([table.title, *table.columns], lines)
+    return lines
 
 
 # ---- The other tables: accuracy
@@ -354,11 +354,13 @@ def print_tables(
 ) -> list[Table]:
     """Print each table as it is finished, and return them. With --list, only print commands."""
     if args.table == "table3":
+        if "noise" in changed:
+            flags.refuse("table3 has its own noise rates, which name its rows; drop --noise")
         if args.list:
             print(shlex.join([sys.executable, __file__, "table3", f"--seeds={args.seeds}", *extra]))
             return []
         table = noise_table(extra, args.seeds)
-        print_noise_table(table)
+        markdown([table.title, *table.columns], layouts.text_rows(table))
         return [table]
 
     tables = []

@@ -158,6 +158,14 @@ def test_a_table_says_when_its_data_has_changed(capsys, flags):
     assert "MIXED RUNS" in Path("t.tex").read_text()
 
 
+def test_a_table_says_when_its_columns_read_other_answers(capsys):
+    blobs()
+    print_table(capsys, f"{TABLE} --annotators 2")
+    blobs(noise=(0.6,) * 3)
+    assert "have changed since" in print_table(capsys, f"{TABLE} --annotators 2")
+    assert "MIXED RUNS" in print_table(capsys, f"{TABLE} --annotators 2 3")
+
+
 def test_a_table_says_when_its_code_has_changed(capsys, monkeypatch):
     blobs()
     print_table(capsys, f"{TABLE} --seeds 1")

@@ -6,6 +6,7 @@ import pickletools
 import random
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -115,8 +116,8 @@ def test_names_come_back_as_they_were_given():
     wide = pd.DataFrame(10 * saved["labels"], index=x.index, columns=[7, 8, 9])
     long = wide.stack().rename_axis(["task", "worker"]).reset_index(name="label")
     model = quick(epochs=10).fit(x, long.sample(frac=1, random_state=0))
-    assert model.labels_.sort_index()["item"].tolist() == x.index.tolist()
-    assert (model.labels_.sort_index()["label"] == 10 * saved["y_train"]).mean() > 0.95
+    assert model.labels_["item"].tolist() == model.labels_.index.tolist()
+    assert (x.assign(label=model.labels_["label"])["label"] == 10 * saved["y_train"]).mean() > 0.95
     assert sorted(model.annotators_["annotator"]) == [7, 8, 9]
     assert model.score(saved["x_test"], 10 * saved["y_test"]) > 0.9
     assert model.score(x, long) == model.score(x, wide) == pytest.approx(0.7, abs=0.05)
@@ -133,13 +134,46 @@ def test_one_label_per_item_may_be_any_class(labels):
     assert model.classes_.tolist() == sorted(labels) and len(model.answers_) == 240
 
 
-def test_counts_of_votes():
+@pytest.mark.parametrize("form", [pd.DataFrame.convert_dtypes, lambda votes: votes[votes > 0]])
+def test_counts_of_votes(form):
     saved = blobs()
-    votes = pd.DataFrame(np.eye(4)[saved["labels"]].sum(1), columns=NAMES)
+    votes = form(pd.DataFrame(np.eye(4)[saved["labels"]].sum(1), columns=NAMES))
     with pytest.raises(ValueError, match="votes per class"):
         quick().fit(saved["x_train"], votes)
     model = quick(epochs=10, options={"counts": True}).fit(saved["x_train"], votes)
     assert model.score(saved["x_test"], NAMES[saved["y_test"]]) > 0.9 and model.annotators_.empty
+    matches = model.predict(saved["x_train"])[:, None] == NAMES[saved["labels"]]
+    assert model.score(saved["x_train"], votes) == pytest.approx(matches.mean())
+
+
+def test_minus_one_is_a_gap_unless_the_annotators_agree_on_it():
+    saved = blobs(classes=3)
+    with pytest.raises(ValueError, match="agree on -1"):
+        quick().fit(saved["x_train"], saved["labels"] - 1)
+
+    saved = blobs(classes=2)
+    x = saved["x_train"]
+    answers = np.where(np.random.default_rng(0).random((240, 3)) < 0.3, -1, saved["labels"])
+    model = quick().fit(x, answers)
+    assert model.classes_.tolist() == [0, 1]
+    for y in (answers[:, :1], np.where(answers == 0, -1, answers)):
+        assert model.score(x, y) == model.score(x, np.where(y < 0, np.nan, y))
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda y: y.assign(text=[f"text {row}" for row in y.index]), "differs in every row"),
+        (lambda y: y.assign(confidence=1), "would be an annotator"),
+        (lambda y: pd.get_dummies(y[0] > 1), "votes per class"),
+        (lambda y: y[::-1].rename(index=str), "two orders"),
+        (lambda y: y[::-1].rename(index={0: 999}), "two orders"),
+    ],
+)
+def test_a_frame_that_would_be_misread_is_refused(edit, message):
+    saved = blobs()
+    with pytest.raises(ValueError, match=message):
+        quick().fit(pd.DataFrame(saved["x_train"]), edit(pd.DataFrame(saved["labels"])))
 
 
 X = pd.DataFrame(np.eye(4), index=[3, 1, 2, 0])
@@ -161,6 +195,7 @@ Y = [["a", "b"], ["a", "a"], ["b", "b"], ["b", None]]
         ({"y": np.array(["a", np.nan, "b", "b"])}, "'nan' may be a class or a gap"),
         ({"y": [[0, 1], [-1, 0], [None, 1], [1, 1]]}, "both NaN and -1"),
         ({"y": [None] * 4}, "only gaps"),
+        ({"y": [0, 1, 0, 1], "trusted": np.ones(4, bool)}, "is a mask"),
         ({"trusted": {9: "a"}}, "the item 9"),
         ({"trusted": ["c", None, None, None]}, "'c' of item .*3.* is not among"),
         ({"X": X.assign(colour="red").rename(columns=str)}, "could not convert"),
@@ -206,6 +241,20 @@ def test_it_writes_prints_and_draws_nothing(capfd, settings):
     assert capfd.readouterr() == ("", "") and os.listdir() == ["blobs.npz"]
     model.set_params(verbose=True).fit(saved["x_train"], saved["labels"])
     assert "blind test" in capfd.readouterr().out
+
+
+def test_threads_and_the_callers_precision_change_nothing():
+    saved = blobs()
+    streams = sys.stdout, sys.stderr
+
+    def fit_and_predict(_):
+        with torch.autocast("cpu"):
+            return quick().fit(saved["x_train"], saved["labels"]).predict_proba(saved["x_test"])
+
+    expected = quick().fit(saved["x_train"], saved["labels"]).predict_proba(saved["x_test"])
+    with ThreadPoolExecutor(2) as pool:
+        assert all(np.array_equal(probs, expected) for probs in pool.map(fit_and_predict, range(4)))
+    assert (sys.stdout, sys.stderr) == streams
 
 
 def test_a_pickle_holds_none_of_our_classes_but_the_estimator():

@@ -32,15 +32,18 @@ def python(script, command, env=None, **options):
 def test_predictions_that_do_not_fit_on_the_disk_fail(unbuffered):
     import resource
 
-    blobs()
+    blobs(n=1500)
     run(QUICK)
+    limit = (
+        10_000  # bytes: half of the output, and room for the files that torch writes as it loads
+    )
     with open("out.csv", "wb") as out:
         done = python(
             "predict.py",
             "run blobs.npz",
             {"PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"},
             stdout=out,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
         )
     assert done.returncode == 2
     assert done.stderr.decode().splitlines() == ["error: the output is incomplete: File too large"]
