@@ -182,7 +182,9 @@ def places(names: Any, items: pd.Index, source: str) -> np.ndarray:
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     tensor = tensor.detach().cpu()
-    return (tensor.double() if tensor.is_floating_point() else tensor).numpy()  # as of bfloat16
+    if tensor.is_floating_point():  # NumPy has no bfloat16
+        tensor = tensor.double()
+    return tensor.numpy()
 
 
 def as_table(y: Any, items: pd.Index, source: str = "y") -> pd.DataFrame:

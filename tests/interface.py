@@ -29,7 +29,8 @@ def defined_names(body):
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):
             names.append(statement.name)
         elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
-            for node in ast.walk(statement):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            for node in ast.walk(ast.Tuple(targets)):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                     names.append(node.id)
     return [name for name in names if is_public(name)]
@@ -39,7 +40,13 @@ def members(cls):
     """The public methods and attributes that a class, or a parent in this project, defines."""
     names = set()
     for parent in cls.__mro__:
-        if parent.__module__.split(".")[0] in ("builtins", "torch", "argparse", "typing"):
+        if parent.__module__.split(".")[0] in (
+            "builtins",
+            "torch",
+            "argparse",
+            "typing",
+            "sklearn",
+        ):
             continue
         (tree,) = ast.parse(inspect.getsource(parent)).body
         names.update(defined_names(tree.body))
@@ -111,7 +118,7 @@ def describe(root):
         for name in public:
             value = getattr(module, name)
             home = getattr(value, "__module__", None) or ""
-            is_ours = home.split(".")[0] == module_name
+            is_ours = callable(value) and home.split(".")[0] == module_name
             names[f"{module_name}:{name}"] = arguments(value) if is_ours else None
             if is_ours and inspect.isclass(value):
                 for member in members(value):

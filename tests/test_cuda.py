@@ -11,6 +11,7 @@ import flags
 import hardware
 import models
 import predict
+import retina
 from benchmarks import gpu as gpu_benchmark
 from test_retina import SPLITS, each_base, pair, scene, steps
 from tests.conftest import blobs, checkpoint, metrics, refusal, run, stop_after
@@ -196,3 +197,12 @@ def test_all_bases_and_batch_sizes_share_a_few_graphs_and_keep_their_loss(graphs
         assert torch.allclose(compiled_probs, probs, atol=1e-3)
     assert len(sizes) > 10
     assert 1 <= len(graphs) <= 4
+
+
+@pytest.mark.parametrize("method", ["retina", "crossfit"])
+def test_the_estimator_trains_on_the_device_with_trusted_labels(gpu, method):
+    saved = blobs()
+    model = retina.RetinaClassifier(method=method, epochs=6, device="cuda")
+    model.fit(saved["x_train"], saved["labels"], trusted=dict(enumerate(saved["y_train"][:20])))
+    assert model.score(saved["x_test"], saved["y_test"]) > 0.9
+    assert model.set_params(device="cpu").score(saved["x_test"], saved["y_test"]) > 0.9
