@@ -307,12 +307,12 @@ def check_other_questions(
     sample = rows.head(SAMPLE_ROWS)
 
     def is_fixed_by(key: str, name: str) -> bool:
-        has_repeats = not sample[key].is_unique
-        return has_repeats and sample.groupby(key)[name].nunique().max() == 1
+        return sample.groupby(key)[name].nunique().max() == 1
 
     def is_question(name: str) -> bool:
         is_text = not is_numeric(sample[name]) and sample[name].nunique() <= MOST_OPTIONS
-        return is_text and not is_fixed_by(item, name) and not is_fixed_by(annotator, name)
+        describes_people = not sample[annotator].is_unique and is_fixed_by(annotator, name)
+        return is_text and not is_fixed_by(item, name) and not describes_people
 
     # "choice" is only Label Studio's default for a question's name. A column on which an item's
     # annotators never differ describes the item, as a category in the uploaded data does.

@@ -89,6 +89,7 @@ FORMS = {
     + "other.jpg,r1,oak,oak\n",
     "crowdflower": long("url,_worker_id,tree,tree_gold,_city,_tainted", "{},{},{},,Bern,false")
     + "t1.jpg,r3,oak,,Bern,true\n",
+    "data beside Label Studio's choice": long("image,annotator,choice,place", "{0},{1},{2},at {0}"),
     "a name and an id": long("image,user_name,tree,user_id", "{},{},{},"),
     "zooniverse": as_csv(
         ["image", "user_name", "annotations"],
