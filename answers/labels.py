@@ -146,8 +146,10 @@ def check_labels_are_classes(
         notes.append(f"{key!r} is read as a class; an empty cell means no answer")
 
     def is_joined(cell: str) -> bool:  # such as "oak|elm", beside "oak" and "elm"
-        parts = re.split(r"[|;,#\n]", cell)
-        return len(parts) > 1 and {fold(part) for part in parts} <= used
+        lines = "".join(choices(cell)).split("\n")
+        # Folding comes first, since it makes one number of "1,0".
+        parts = re.split(r"\s*[|;,#]\s*", "|".join(map(fold, lines)))
+        return len(parts) > 1 and set(parts) <= used
 
     forbid(cells, each(cells, is_joined), SEVERAL_CHOICES)
 

@@ -333,3 +333,14 @@ def test_what_a_csv_writer_writes_comes_back(tmp_path_factory, given, separator,
         number = int(table.annotators[annotator].removeprefix("r"))
         read_back[item, number] = table.classes[label]
     assert read_back == given
+
+
+def test_a_decimal_comma_joins_no_choices():
+    text = long().replace(",", ";").replace("oak", "1,0").replace("elm", "0,0")
+    assert read(text).answers.tolist() == EXPECTED
+
+
+@pytest.mark.parametrize("cell", ["['oak|elm']", "oak\uff0celm"])
+def test_joined_choices_are_found_in_any_spelling(cell):
+    with pytest.raises(ValueError, match=r"row 7: .* several choices"):
+        read(long() + f"t1.jpg,r3,{cell}\n")
