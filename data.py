@@ -47,8 +47,7 @@ def instance_dependent_noise(
     `rate` is a fraction. Give x raw, not standardised: centring it spreads the errors over many
     more classes, which is another benchmark.
     """
-    if not 0 <= rate <= 1:
-        raise ValueError(f"the noise rate is a fraction from 0 to 1, not {rate}")
+    check_rate(rate)
     truth = y.cpu().numpy().astype(np.int64)  # (N,)
     inputs = x.flatten(1).cpu().numpy()  # (N, D)
     if rate == 0:
@@ -66,6 +65,11 @@ def instance_dependent_noise(
         logits[:, c] = -np.inf
         labels[rows] = draw_from_softmax(logits, rng)
     return torch.from_numpy(labels).to(y.device)
+
+
+def check_rate(rate: float) -> None:
+    if not 0 <= rate <= 1:
+        raise ValueError(f"the noise rate is a fraction from 0 to 1, not {rate}")
 
 
 def draw_flip_rates(mean: float, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -98,8 +102,8 @@ def pair_noise(y: Tensor, num_classes: int, rate: float, seed: int) -> Tensor:
 def shift_some(
     y: Tensor, steps: np.ndarray, num_classes: int, rate: float, rng: np.random.Generator
 ) -> Tensor:
-    if not 0 <= rate <= 1:
-        raise ValueError(f"the noise rate is a fraction from 0 to 1, not {rate}")
+    """With probability `rate`, move a label on by its number of `steps` around the classes."""
+    check_rate(rate)
     is_flipped = rng.random(len(y)) < rate
     return (y + torch.from_numpy(is_flipped * steps).to(y.device)) % num_classes
 
@@ -157,6 +161,10 @@ class Dataset:
     trusted: Tensor | None = None  # (N,): the classes that someone has verified, else NO_LABEL
     is_anonymous: bool = False  # the answers are counted votes, and `annotators` only numbers them
 
+    def answered(self) -> Tensor:
+        """The row numbers of the training items that have an answer."""
+        return self.answers[:, 0].unique()
+
     def keep(self, mask: Tensor) -> "Dataset":
         """Only the training items under a boolean mask, with their answers."""
         is_about_kept_item = mask[self.answers[:, 0]]  # (K,)
@@ -183,7 +191,8 @@ def counts_to_answers(counts: Tensor) -> tuple[Tensor, list[str]]:
         raise ValueError(f"the counts add up to {per_item.sum():,} votes; give 1 to {MAX_VOTES:,}")
     item, label = counts.nonzero().repeat_interleave(counts[counts > 0], dim=0).unbind(1)
     shuffle = torch.randperm(len(item), generator=torch.Generator().manual_seed(0))
-    label = label[shuffle][item[shuffle].argsort(stable=True)]
+    back_by_item = item[shuffle].argsort(stable=True)
+    label = label[shuffle][back_by_item]  # shuffled within each item
     first_of_item = per_item.cumsum(0) - per_item
     place = torch.arange(len(item)) - first_of_item[item]
     names = [f"vote{number}" for number in range(1, int(per_item.max()) + 1)]
@@ -199,7 +208,7 @@ def look_like_counts(values: np.ndarray) -> bool:
     is_gap = np.isnan(values)
     values = np.nan_to_num(values)  # a pivot table leaves its zeros out
     # But a crowd's gaps would pass for zeros, so then every row must have the same sum.
-    if is_gap.any() and (np.ptp(values.sum(1)) > 0 or len(np.unique(values)) < 3):
+    if is_gap.any() and not has_one_sum(values):
         return False
     rows, columns = values.shape
     may_be_opposite_annotators = columns == 2 and values.max() <= 1
@@ -209,6 +218,11 @@ def look_like_counts(values: np.ndarray) -> bool:
     is_sparse = values.max() > 2 and (values == 0).mean() > 1 / 2
     bound = SPARSE_COUNTS_VARIANCE if is_sparse else COUNTS_VARIANCE
     return bool(values.sum(1).var() < bound * if_independent)
+
+
+def has_one_sum(values: np.ndarray) -> bool:
+    """Whether every row has the same sum, and not just because all filled cells are equal."""
+    return bool(np.ptp(values.sum(1)) == 0 and len(np.unique(values)) > 2)
 
 
 def numbered(x: Tensor, y: Tensor) -> Items:

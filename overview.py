@@ -66,7 +66,7 @@ def describe(dataset: Dataset, rates: Sequence[float]) -> None:
             noise += f" (requested {requested})"
         print(f"true noise  {noise}")
 
-    unanswered = len(dataset.train) - len(dataset.answers[:, 0].unique())
+    unanswered = len(dataset.train) - len(dataset.answered())
     if unanswered:
         print(f"note: {unanswered:,} items have no answer; RETINA trains on them as unlabelled")
     if not rates and not dataset.is_anonymous:
@@ -80,7 +80,7 @@ def describe(dataset: Dataset, rates: Sequence[float]) -> None:
 
 def examples(dataset: Dataset) -> list[str]:
     """The answers about a few items from first to last, so that a misread table can be seen."""
-    answered = dataset.answers[:, 0].unique()
+    answered = dataset.answered()
     places = torch.linspace(0, len(answered) - 1, SHOWN_ITEMS).long().unique()
     lines = []
     for item in answered[places].tolist():

@@ -12,6 +12,7 @@ from torch import Tensor
 
 import data
 import overview
+import selection
 from answers import read_answers, read_counts
 from answers.verified import read_trusted
 from data import Dataset
@@ -149,8 +150,13 @@ def read_tables(
     if is_about_test.any():
         print(f"note: left out {int(is_about_test.sum()):,} answers about test items")
     answers = table.answers[~is_about_test]
-    dataset = replace(dataset, answers=answers, annotators=table.annotators, classes=table.classes)
-    return replace(dataset, is_anonymous=bool(counts))
+    return replace(
+        dataset,
+        answers=answers,
+        annotators=table.annotators,
+        classes=table.classes,
+        is_anonymous=bool(counts),
+    )
 
 
 def add_trusted(dataset: Dataset, paths: Sequence[Path], held_out: Sequence[str] = ()) -> Dataset:
@@ -222,9 +228,8 @@ def first_annotators(dataset: Dataset, count: int) -> Dataset:
 def tidy(dataset: Dataset) -> Dataset:
     """Drop annotators who have no answers left, and refuse what cannot be trained on."""
     check_trainable(dataset)
-    item, annotator, label = dataset.answers.unbind(1)
-    active, renumbered = annotator.unique(return_inverse=True)
-    answers = torch.stack([item, renumbered, label], dim=1)  # (K, 3)
+    active = dataset.answers[:, 1].unique()
+    answers = selection.renumber(dataset.answers)
     names = [dataset.annotators[number] for number in active.tolist()]
 
     idle = sorted(set(dataset.annotators) - set(names))
@@ -234,7 +239,7 @@ def tidy(dataset: Dataset) -> Dataset:
 
 
 def check_trainable(dataset: Dataset) -> None:
-    if len(answered_items(dataset)) < 2:
+    if len(dataset.answered()) < 2:
         remedy = "give --labels, or --noise for synthetic ones"
         raise ValueError(f"fewer than two training items have answers; {remedy}")
     classes = len(dataset.classes)
@@ -247,14 +252,9 @@ def check_trainable(dataset: Dataset) -> None:
         raise ValueError(f"{annotators:,} annotators are past the limit of {data.MAX_ANNOTATORS:,}")
 
 
-def answered_items(dataset: Dataset) -> Tensor:
-    """The row numbers of the training items that have an answer."""
-    return dataset.answers[:, 0].unique()
-
-
 def holdout_mask(dataset: Dataset, fraction: float, seed: int) -> Tensor:
     """Which answered items to set aside, as a boolean mask (N,)."""
-    answered = answered_items(dataset)
+    answered = dataset.answered()
     count = round(fraction * len(answered))
     if fraction and not 1 <= count <= len(answered) - 2:  # training needs two items
         share = f"{count} of {len(answered)} answered items"

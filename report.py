@@ -179,7 +179,7 @@ def finish(
     return summary
 
 
-def recall(run: Run) -> dict[str, Any]:
+def print_again(run: Run) -> dict[str, Any]:
     """Print a finished run's result again. Write nothing: its tables may have been edited."""
     summary = run.summary()
     print_accuracy(summary)

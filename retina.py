@@ -313,9 +313,12 @@ def _train_and_audit(
 
     nets = [learner.net for learner in learners]
     nothing_held_out = torch.zeros(len(x), dtype=torch.bool)
-    evidence = train.gather_evidence(args, dataset, x, learners, inputs, nothing_held_out, even)
+    probs = engine.predict(nets, inputs)
+    evidence = train.gather_evidence(
+        args, dataset, dataset, nothing_held_out, x, inputs, learners, probs, even
+    )
     result = audit.audit_blind(evidence.blind, dataset.answers, even, dataset.trusted)
-    verdict = report.judge(dataset, engine.predict(nets, inputs), evidence, result)
+    verdict = report.judge(dataset, probs, evidence, result)
     report.print_verdict(verdict, evidence.on_learnt_features)
 
     weights = [{key: value.cpu() for key, value in net.state_dict().items()} for net in nets]

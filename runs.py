@@ -90,11 +90,8 @@ def read_summary(folder: Path) -> dict[str, Any]:
         summary = json.loads((folder / "summary.json").read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
-    return (
-        summary
-        if isinstance(summary, dict) and {"test_accuracy", "seconds"} <= set(summary)
-        else {}
-    )
+    is_whole = isinstance(summary, dict) and {"test_accuracy", "seconds"} <= set(summary)
+    return summary if is_whole else {}
 
 
 def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
@@ -111,8 +108,9 @@ def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
 
 def files_fingerprint(config: dict[str, Any]) -> str | None:
     """Of the .npz file and the tables that these settings name; None if none of them is here."""
-    names = [config["dataset"], *(config["labels"] or []), *(config.get("trusted") or [])]
-    paths = [Path(name) for name in [*names, config["test_labels"]] if name]
+    tables = [*(config.get("labels") or []), *(config.get("trusted") or [])]
+    names = [config.get("dataset"), *tables, config.get("test_labels")]
+    paths = [Path(name) for name in names if name]
     present = [path for path in paths if path.is_file()]
     return fingerprint(present) if present else None
 
@@ -344,6 +342,7 @@ class Run:
         if not old:
             origin = {"format": FORMAT, "versions": {name: version(name) for name in LIBRARIES}}
             origin["code"] = with_this_code([])
+            origin["files"] = files_fingerprint(config)
             self.folder.mkdir(parents=True, exist_ok=True)
             files.write_json(self.folder / "config.json", config | origin)
             return

@@ -536,7 +536,12 @@ def is_guesser(m: int, others: list[int], kappa: Tensor, error: Tensor, classes:
 def without(answers: Tensor, annotators: list[int]) -> Tensor:
     """The other annotators' answers, with those annotators numbered from 0."""
     is_dropped = torch.isin(answers[:, 1], answers.new_tensor(annotators))
-    item, annotator, label = answers[~is_dropped].unbind(1)
+    return renumber(answers[~is_dropped])
+
+
+def renumber(answers: Tensor) -> Tensor:
+    """The same answers, with no gap in their annotators' numbers."""
+    item, annotator, label = answers.unbind(1)
     _, renumbered = annotator.unique(return_inverse=True)
     return torch.stack([item, renumbered, label], 1)
 
@@ -549,11 +554,12 @@ def with_trusted(answers: Tensor, trusted: Tensor, own_networks: bool) -> Tensor
     """
     annotators = int(answers[:, 1].max()) + 1
     givers = torch.arange(annotators) if own_networks else torch.tensor([annotators])
-    item, giver = torch.cartesian_prod((trusted >= 0).nonzero()[:, 0], givers).unbind(1)
+    checked_items = (trusted >= 0).nonzero()[:, 0]
+    item, giver = torch.cartesian_prod(checked_items, givers).unbind(1)  # every pair
     unchecked = answers[trusted[answers[:, 0]] < 0]
     both = torch.cat([unchecked, torch.stack([item, giver, trusted[item]], 1)])
     by_item = both[both[:, 0].argsort(stable=True)]
-    return without(by_item, [])  # someone may have no answer left
+    return renumber(by_item)  # someone may have no answer left
 
 
 def columns(answers: Tensor, items: int) -> Tensor:

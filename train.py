@@ -198,9 +198,8 @@ def train(args: Namespace) -> dict[str, Any]:
     even = presets.are_classes_even(args, dataset, recheck)
     report.assumptions(vars(args), dataset, even)
     config = vars(args) | {"device": device, "data": report.fingerprints(everything)}
-    config["files"] = runs.files_fingerprint(config)
     if inherited and runs.read_summary(args.out):
-        return report.recall(runs.Run(config))
+        return report.print_again(runs.Run(config))
 
     # The networks' inputs.
     note_dark_images(everything.train)
@@ -238,7 +237,9 @@ def train(args: Namespace) -> dict[str, Any]:
     if args.holdout:
         inputs = Inputs(x, mean, deviation, device)
     probs = engine.predict(nets, inputs)
-    evidence = gather_evidence(args, everything, x, learners, inputs, is_held_out, even)
+    evidence = gather_evidence(
+        args, everything, dataset, is_held_out, x, inputs, learners, probs, even
+    )
     test_probs = None if test_inputs is None else engine.predict(nets, test_inputs)
     return report.finish(run, everything, probs, is_held_out, evidence, test_probs)
 
@@ -257,29 +258,28 @@ def preprocessing(args: Namespace, mean: Tensor, deviation: Tensor) -> dict[str,
 def gather_evidence(
     args: Namespace,
     everything: Dataset,
-    x: Tensor,
-    learners: Sequence[Learner],
-    inputs: Inputs,
+    trained_on: Dataset,
     is_held_out: Tensor,
+    x: Tensor,
+    inputs: Inputs,
+    learners: Sequence[Learner],
+    probs: Tensor,
     even: bool,
 ) -> report.Evidence:
-    """For the audit: each item's probabilities, from networks that never saw it."""
-    nets = [learner.net for learner in learners]
-    classes = len(everything.classes)
+    """For the audit: each item's probabilities, from networks that never saw it.
+
+    `x`, `inputs` and the classifier's `probs` (N, C) cover `everything`.
+    """
     if args.method == "crossfit":
-        blind = torch.zeros(len(x), classes)
-        fold = folds.deal(len(learners[0].inputs), args.seed)
+        blind = probs.clone()  # no network has seen a held-out item
+        fold = folds.deal(len(trained_on.train), args.seed)
         blind[~is_held_out] = folds.predict_blind(learners, fold)
-        if is_held_out.any():  # no network has seen those
-            blind[is_held_out] = engine.predict(nets, inputs)[is_held_out]
     else:
-        features = x if x.ndim == 2 else engine.full_pass(nets[0], inputs).features.cpu()
+        features = x if x.ndim == 2 else engine.full_pass(learners[0].net, inputs).features.cpu()
+        classes = len(everything.classes)
         answers = everything.answers
         blind = audit.blind_head(features, answers, classes, even, args.seed, everything.trusted)
-
-    # `args.left_out` counts among the annotators who have answers that were not held out.
-    taught = everything.answers[~is_held_out[everything.answers[:, 0]], 1].unique()
-    left_out = [everything.annotators[number] for number in taught[args.left_out].tolist()]
+    left_out = [trained_on.annotators[number] for number in args.left_out]
     on_learnt_features = x.ndim == 4 and args.method != "crossfit"
     return report.Evidence(blind, even, left_out, on_learnt_features)
 

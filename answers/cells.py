@@ -36,6 +36,17 @@ def numbers(keys: Iterable[str]) -> bool:
     return all(re.fullmatch(r"-?\d+", key) for key in keys)
 
 
+def in_class_order(keys: Iterable[str]) -> list[str]:
+    """Folded keys by value if all are whole numbers, and else alphabetically."""
+    keys = list(keys)
+    return sorted(keys, key=int) if numbers(keys) else sorted(keys)
+
+
+def is_number(column: pd.Series) -> pd.Series:
+    """Which cells hold a number, with a decimal point or comma or neither."""
+    return pd.to_numeric(column.str.replace(",", "."), errors="coerce").notna()
+
+
 def named(pattern: str, names: Iterable[str]) -> list[str]:
     """The names that match a pattern, once they are in lower case and have _ between words."""
     return [name for name in names if re.fullmatch(pattern, plain(name))]

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from answers.cells import each, fold, named, numbers, plain, recipe
+from answers.cells import each, fold, is_number, named, numbers, plain, recipe
 from answers.items import NO_ITEM, Finder
 from answers.studio import QUESTION
 
@@ -87,11 +87,10 @@ def choose_columns(
     items = find_item_columns(rows, candidates, find, is_long, path)
 
     never_labels = named(f"{TRUTH}|{COUNTER}|{OTHER}|{ITEM}", names)
-    if is_long:  # CrowdFlower's own columns start with _
-        never_labels += [name for name in names if name.startswith("_")]
-    unclaimed = without(names, items + annotators + never_labels)
     if is_long:
         forbid_several_questions(rows, items[0], annotators[0], label_like, path)
+        never_labels += [name for name in names if name.startswith("_")]  # CrowdFlower's own
+    unclaimed = without(names, items + annotators + never_labels)
     labels = find_label_columns(rows, label_like, unclaimed, is_long, path)
 
     # A spare column could be one more annotator, the real answers, or the annotator's name.
@@ -105,10 +104,14 @@ def choose_columns(
     check_wide_table(rows, items, labels, spare, path)
     check_labels_are_shared(rows, labels, path)
     check_one_kind_of_column(rows, labels, path)
-    ignored = [name for name in without(names, items + labels) if name]
+    note_ignored(rows, items + labels, path, notes)
+    return Columns(items[0], None, labels)
+
+
+def note_ignored(rows: pd.DataFrame, used: list[str], path: Path, notes: list[str]) -> None:
+    ignored = [name for name in without(rows.columns, used) if name]
     if ignored:
         notes.append(f"{path.name}: ignored the columns {', '.join(ignored)}")
-    return Columns(items[0], None, labels)
 
 
 def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], path: Path) -> Columns:
@@ -380,9 +383,8 @@ def without(names: Iterable[str], unwanted: list[str]) -> list[str]:
 
 
 def is_numeric(column: pd.Series) -> bool:
-    """Whether every filled cell is a number, with a decimal point or comma or neither."""
-    filled = column[column != ""].str.replace(",", ".")
-    return bool(pd.to_numeric(filled, errors="coerce").notna().all())
+    """Whether every filled cell is a number."""
+    return bool((is_number(column) | (column == "")).all())
 
 
 def values_in(rows: pd.DataFrame, names: list[str]) -> set[str]:

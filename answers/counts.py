@@ -8,7 +8,7 @@ import pandas as pd
 
 import data
 from answers import columns
-from answers.cells import each, fold, forbid, named, numbers
+from answers.cells import each, fold, forbid, in_class_order, is_number, named, numbers
 from answers.items import Finder, read_items
 
 # Columns of numbers that are no class. "no", "clean" and "gold" may well be one.
@@ -31,21 +31,26 @@ def count_columns(rows: pd.DataFrame, classes: Sequence[str]) -> list[str]:
 
     sample = rows.head(columns.SAMPLE_ROWS)
     names = [name for name in columns.without(names, others) if holds_numbers(sample[name])]
-    return columns.without(names, totals(sample, names))
+    total = total_column(sample, names)
+    return [name for name in names if name != total]
 
 
-def totals(rows: pd.DataFrame, names: list[str]) -> list[str]:
-    """Those of these columns that are the sum of the others, whatever they are called."""
+def total_column(rows: pd.DataFrame, names: list[str]) -> str | None:
+    """The last of these columns that is the sum of the others, whatever it is called."""
+    if len(names) < 3:  # of two equal columns, each is the sum of the other
+        return None
     values = rows[names].apply(pd.to_numeric, errors="coerce").fillna(0)
-    if len(names) < 3:
-        return []
-    return [name for name in names if (2 * values[name] == values.sum(axis=1)).all()][-1:]
+    row_sums = values.sum(axis=1)
+    for name in reversed(names):
+        if (values[name] == row_sums - values[name]).all():
+            return name
+    return None
 
 
 def holds_numbers(column: pd.Series) -> bool:
     """Whether most of its cells are numbers or empty. One slip must not hide a whole class."""
-    is_number = pd.to_numeric(column.str.replace(",", "."), errors="coerce").notna()
-    return is_number.any() and (is_number | (column == "")).mean() > 1 / 2
+    is_numeric = is_number(column)
+    return is_numeric.any() and (is_numeric | (column == "")).mean() > 1 / 2
 
 
 def is_count(cell: str) -> bool:
@@ -84,13 +89,11 @@ def read_count_table(
     path: Path,
     notes: list[str],
 ) -> pd.DataFrame:
-    """The votes in one file, with items' numbers as the index and classes' keys as the columns."""
+    """The votes in one file, with items' numbers as the index and a column for each class."""
     if path.suffix.lower() == ".npy" and len(rows.columns) == 1 + len(classes) and not wanted:
         rows = rows.set_axis(["", *classes], axis=1)  # an array's columns go by their places
     item, names = choose_count_columns(rows, find, classes, wanted, path)
-    ignored = [name for name in columns.without(rows.columns, [item, *names]) if name]
-    if ignored:
-        notes.append(f"{path.name}: ignored the columns {', '.join(ignored)}")
+    columns.note_ignored(rows, [item, *names], path, notes)
     is_named = rows[item] != ""
     if not is_named.all():  # FER+ keeps the rows of the images that it has dropped
         notes.append(f"{path.name}: skipped {(~is_named).sum():,} rows that name no item")
@@ -133,8 +136,7 @@ def add_up(tables: list[pd.DataFrame], classes: Sequence[str], notes: list[str])
     """All files' votes, a row per item. The columns are `classes`, or else in sorted order."""
     spelling = {fold(name): name for table in tables for name in table.columns}
     if not classes:
-        keys = sorted(spelling, key=int) if numbers(spelling) else sorted(spelling)
-        classes = [spelling[key] for key in keys]
+        classes = [spelling[key] for key in in_class_order(spelling)]
     votes = pd.concat([table.rename(columns=fold) for table in tables])
     votes = votes.reindex(columns=[fold(name) for name in classes]).fillna(0).astype("int64")
     repeats = votes.index.duplicated().sum()

@@ -236,23 +236,25 @@ def split_at_header(grid: pd.DataFrame, find: Finder) -> tuple[pd.DataFrame, set
         expected = "expected a header and rows of answers, separated by commas, semicolons or tabs"
         raise ValueError(f"{expected}; for bare numbers, {recipe('No item column')}")
     header_row = find_header_row(grid)
-    forbid_missing_header(grid, header_row, find)
-    heading = set(grid.loc[:header_row].values.ravel())
-    return rows_under_header(grid, header_row), heading
-
-
-def forbid_missing_header(grid: pd.DataFrame, header_row: int, find: Finder) -> None:
-    """Refuse a first row whose every cell names an item, is a number, or recurs in its column."""
     header = grid.loc[header_row]
     rows = grid.loc[header_row + 1 :]
-    rows = rows[(rows != header).any(axis=1)]  # files joined end to end repeat a true header
+    differs_from_header = (rows != header).any(axis=1)  # files joined end to end repeat it
+    rows = rows[differs_from_header]
+
+    is_used = (grid != "").any()
+    forbid_missing_header(header[is_used], rows.loc[:, is_used], find)
+    heading = set(grid.loc[:header_row].values.ravel())
+    return name_columns(rows, header), heading
+
+
+def forbid_missing_header(header: pd.Series, rows: pd.DataFrame, find: Finder) -> None:
+    """Refuse a first row whose every cell names an item, is a number, or recurs in its column."""
     is_number = each(header, lambda cell: numbers([fold(cell)]))
     looks_like_value = is_number | (each(header, find) != NO_ITEM) | (rows == header).any()
-    is_used = (grid != "").any()
-    if not (looks_like_value & (header != ""))[is_used].all():
+    if not (looks_like_value & (header != "")).all():
         return
     remedy = recipe("No header")
-    if is_number[is_used].all():
+    if is_number.all():
         remedy += ', or "No item column" if a row holds only one item\'s labels'
     raise ValueError(f"it has no header; {remedy}")
 
@@ -265,16 +267,11 @@ def find_header_row(grid: pd.DataFrame) -> int:
     return filled_cells.idxmax()
 
 
-def rows_under_header(grid: pd.DataFrame, header_row: int) -> pd.DataFrame:
-    """The rows below the header with its names, less the columns with no name and no value."""
-    header = grid.loc[header_row]
-    rows = grid.loc[header_row + 1 :]
-    differs_from_header = (rows != header).any(axis=1)  # files joined end to end repeat it
-    rows = rows[differs_from_header]
-
+def name_columns(rows: pd.DataFrame, header: pd.Series) -> pd.DataFrame:
+    """The rows with the header's names, less the columns with no name and no value."""
     has_name = header != ""
     has_values = (rows != "").any()
-    for column in grid.columns[1:]:
+    for column in rows.columns[1:]:
         if has_values[column] and not has_name[column]:
             row = (rows[column] != "").idxmax()
             raise ValueError(f"column {column + 1} has no name, but row {row} has a value there")

@@ -14,7 +14,7 @@ import torch
 from pandas.api.types import is_hashable, is_numeric_dtype
 
 import data
-from answers.cells import fold, named, numbers
+from answers.cells import fold, in_class_order, named
 from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, TRUTH
 
 MISSING_AS_TEXT = {"nan", "<NA>"}  # what a gap becomes in an array of strings
@@ -275,8 +275,7 @@ def sort_classes(classes: list[Any]) -> list[Any]:
         other = spelling.setdefault(fold(name), name)
         if other != name:
             raise ValueError(f"the labels {other!r} and {name!r} seem one class; spell them alike")
-    keys = sorted(spelling, key=int) if numbers(spelling) else sorted(spelling)
-    return [spelling[key] for key in keys]
+    return [spelling[key] for key in in_class_order(spelling)]
 
 
 def read_trusted(trusted: Any, crowd: Crowd) -> torch.Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from answers.cells import each, fold, forbid, named, numbers, recipe
+from answers.cells import each, fold, forbid, in_class_order, named, numbers, recipe
 from answers.columns import COLUMNS
 from data import MAX_CLASSES
 from files import from_text
@@ -58,12 +58,8 @@ def read_labels(
         forbid_other_classes(cells, keys.isin(used - set(class_keys)), classes)
     else:
         check_labels_are_classes(cells, keys, used, is_numeric, notes)
-        if is_numeric:
-            class_keys = sorted(used, key=int)
-            classes = class_keys
-        else:
-            class_keys = sorted(used)
-            classes = commonest_spellings(class_keys, texts)
+        class_keys = in_class_order(used)
+        classes = class_keys if is_numeric else commonest_spellings(class_keys, texts)
 
     number_of = {key: number for number, key in enumerate(class_keys)}
     return each(keys, lambda key: number_of.get(key, NO_ANSWER)), list(classes)

@@ -51,7 +51,8 @@ def tabulate(tasks: Iterable[tuple[int | str, Record]]) -> pd.DataFrame:
     table = pd.DataFrame(rows, index=places, dtype=str).fillna("")
     questions = [name for name in table.columns if name.startswith(QUESTION)]
     if is_one_question(table[questions]):
-        return table.drop(columns=questions).assign(choice=table[questions].sum(axis=1))
+        choice = table[questions].sum(axis=1)  # joins a row's texts, of which one is filled
+        return table.drop(columns=questions).assign(choice=choice)
     return table
 
 

@@ -71,7 +71,7 @@ def choose_pair(rows: pd.DataFrame, find: Finder, path: Path) -> tuple[str, str]
 
     bookkeeping = named(f"{columns.COUNTER}|{columns.OTHER}|{columns.ANNOTATOR}", names)
     if named("votes", names):  # a run's labels.csv, whose column `trusted` only marks rows
-        bookkeeping += named("votes|trusted", names)
+        bookkeeping += named("trusted", names)
     others = columns.without(names, items + label_like + bookkeeping)
     candidates = label_like + [name for name in others if columns.values_in(rows, [name])]
     if len(candidates) != 1:
