@@ -14,7 +14,8 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-COMMANDS = ["train", "predict", "benchmarks.speed", "benchmarks.tables"]
+BENCHMARKS = ["checking", "framing", "gpu", "hard_cases", "speed", "tables"]
+COMMANDS = ["train", "predict", *(f"benchmarks.{name}" for name in BENCHMARKS)]
 PLAIN = (bool, int, float, str, type(None))
 
 
@@ -96,11 +97,13 @@ def flags_of(command):
 
 
 def modules(root):
-    """The product's flat modules and packages, by import name."""
-    paths = [*root.glob("*.py"), *root.glob("*/__init__.py")]
+    """The product's modules, those inside its packages too, by import name."""
+    paths = list(root.glob("*.py"))
+    for package in root.glob("*/__init__.py"):
+        paths.extend(package.parent.glob("*.py"))
     for path in sorted(paths):
-        name = path.parent.name if path.stem == "__init__" else path.stem
-        if "test" not in name:
+        name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+        if not name.startswith("test"):
             yield name, path
 
 
@@ -118,7 +121,7 @@ def describe(root):
         for name in public:
             value = getattr(module, name)
             home = getattr(value, "__module__", None) or ""
-            is_ours = callable(value) and home.split(".")[0] == module_name
+            is_ours = callable(value) and f"{home}.".startswith(f"{module_name}.")
             names[f"{module_name}:{name}"] = arguments(value) if is_ours else None
             if is_ours and inspect.isclass(value):
                 for member in members(value):

@@ -57,15 +57,16 @@ def test_released_names_and_arguments_still_work(release):
 
 
 @each_release
-@pytest.mark.parametrize("command", interface.COMMANDS)
-def test_released_flags_still_work(release, command):
-    entries = json.loads(release.read_text())
-    released = {
-        key.split()[1]: old for key, old in entries.items() if key.startswith(command + " ")
-    }
-    current = interface.flags_of(command)
-    assert released
-    for flag, old in released.items():
-        new = current[flag]
-        assert set(old.pop("choices")) <= set(new.pop("choices")), flag
-        assert old == new, flag
+def test_released_flags_still_work(release):
+    released = {}
+    for key, old in json.loads(release.read_text()).items():
+        if " " in key:
+            command, flag = key.split()
+            released.setdefault(command, {})[flag] = old
+    assert {"train", "predict"} <= set(released)
+    for command, flags in released.items():
+        current = interface.flags_of(command)
+        for flag, old in flags.items():
+            new = current[flag]
+            assert set(old.pop("choices")) <= set(new.pop("choices")), flag
+            assert old == new, flag

@@ -277,7 +277,7 @@ def test_a_search_goes_by_agreement_with_the_answers():
 # ---- A run as a module
 
 
-@pytest.mark.parametrize("name", ["format1", "format1-anne", "format1-promix"])
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("tests/fixtures/format*")))
 def test_a_released_run_loads(name):
     folder = next((ROOT / "tests/fixtures" / name).rglob("checkpoint.pt")).parent
     before = random_states()

@@ -279,6 +279,26 @@ def test_a_released_run_on_features_resumes_without_its_flags(base):
     assert [row[1] for row in rows] == ["left", "right"] * 8
 
 
+@pytest.mark.parametrize(("method", "networks"), [("crossfit", 3), ("dividemix", 2)])
+def test_a_run_of_the_second_release_resumes_whole(method, networks):
+    """Written by a092c45, after six of eight epochs. The third annotator only guesses.
+
+    Crossfit has trusted labels, and DivideMix has held-out items.
+    """
+    shutil.copytree(FIXTURES / f"format1-a092c45-{method}", "run")
+    for path in [*Path("run").glob("*.npz"), *Path("run").glob("*.csv")]:
+        shutil.move(path, ".")
+    before = metrics()
+    summary = run("--resume --device cpu")
+    assert len(metrics()) == 8 and metrics()[:6] == before
+    assert len(checkpoint()["learners"]) == networks
+    assert summary["trusted"] == 2 if method == "crossfit" else summary["holdout"]["items"] == 6
+    rows = predict.predict(Path("run"), predict.read_items(Path("data.npz"), "train"), CPU)
+    assert [row[1] for row in rows] == ["left", "right"] * 12
+    corrected = {int(row["item"]): row["label"] for row in table("run/labels.csv")}
+    assert [corrected[item] for item in range(24)] == ["left", "right"] * 12
+
+
 def stopped_by_the_first_release(command):
     archive = subprocess.run(["git", "-C", ROOT, "archive", "bbca452"], capture_output=True)
     if archive.returncode:
