@@ -34,7 +34,8 @@ class Network(nn.Module):
         self.head = nn.Linear(kind.width, classes)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.autocast(x.device.type, self.autocast_type, enabled=self.autocast):
+        # Inside a caller's own autocast, torch would keep each weight's first cast for ever.
+        with torch.autocast(x.device.type, self.autocast_type, self.autocast, cache_enabled=False):
             features = run_compiled(self.backbone, x) if self.compiled else self.backbone(x)
         features = features.float()  # (N, width)
         logits = self.head(self.dropout(features))  # (N, C)

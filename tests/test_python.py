@@ -257,6 +257,17 @@ def test_threads_and_the_callers_precision_change_nothing():
     assert (sys.stdout, sys.stderr) == streams
 
 
+@pytest.mark.parametrize("callers_autocast", [False, True])
+def test_the_backbone_learns_in_16_bits(callers_autocast):
+    """The class is the product of 2 of 30 features. A head on an untrained backbone gets 74%."""
+    x = np.random.default_rng(0).choice([-1.0, 1.0], (2000, 30))
+    y = (x[:, :2].prod(1) > 0).astype(int)
+    model = retina.RetinaClassifier(method="majority", epochs=8, options={"precision": "bfloat16"})
+    with torch.autocast("cpu", enabled=callers_autocast):
+        model.fit(x[:1500], np.stack([y[:1500]] * 2, 1))
+    assert model.score(x[1500:], y[1500:]) > 0.95
+
+
 def test_a_pickle_holds_none_of_our_classes_but_the_estimator():
     saved = blobs()
     model = quick().fit(saved["x_train"], saved["labels"])
