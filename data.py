@@ -408,7 +408,7 @@ def dopanim_labels(
         observation = str(annotation["observation_id"])
         if observation not in row_of:  # a validation or test image
             continue
-        likelihoods = annotation["likelihoods"]
+        likelihoods = {name: float(value) for name, value in annotation["likelihoods"].items()}
         highest = max(likelihoods.values())
         tied = [classes.index(name) for name, value in likelihoods.items() if value == highest]
         labels[row_of[observation], annotators.index(author)] = rng.choice(tied)

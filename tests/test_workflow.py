@@ -195,6 +195,14 @@ def test_dopanim(stand_in_dino):
     assert (summary["items"], summary["answers"], len(checkpoint()["learners"])) == (18, 36, 2)
 
 
+def test_dopanims_likelihoods_may_be_text():
+    path = dopanim() / "annotation_data.json"
+    expected = data.load_dopanim(path.parent).answers
+    text = path.read_text().replace("0.8", '"10"').replace("0.1", '"9"')  # as text, "9" > "10"
+    path.write_text(text)
+    assert torch.equal(data.load_dopanim(path.parent).answers, expected)
+
+
 def test_flickr_ldl():
     root, emotions = Path("datasets/flickr_ldl"), list("abcdefgh")
     for i in range(20):
