@@ -1,11 +1,11 @@
 """Weak and strong views of a whole batch, on its device, with a draw per item.
 
 Images are uint8, N x 3 x H x W. Anything else is taken for standardised feature vectors, N x D.
-Works when copied alone.
+`Inputs` keeps a data set on the device, and serves it in those views. Works when copied alone.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -58,6 +58,90 @@ def strong(x: Tensor) -> Tensor:
     if x.ndim == 4:
         return auto_augment(crop_and_flip(x))
     return dropout(x, STRONG_DROPOUT)
+
+
+# ---- Serving a data set in those views
+
+# How many input values are handled at once.
+STATISTICS_SAMPLE = 2**25  # plenty for a mean, where a float copy of all images may not fit
+GPU_VIEW_BLOCK = 2**26
+CPU_IMAGE_BLOCK = 2**24  # many images, to spread the cost of grouping them by operation
+CPU_FEATURE_BLOCK = 2**19  # few features, to stay in the cache
+GPU_PASS_BLOCK = 2**22
+CPU_PASS_BLOCK = 2**18
+SMALLEST_PASS_BATCH = 8  # items, however large each is
+
+
+def statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and deviation of each feature or colour channel. A constant one gets deviation 1."""
+    if x.ndim == 4:
+        stride = math.ceil(x.numel() / STATISTICS_SAMPLE)
+        sample = x[::stride].float()
+        deviation, mean = torch.std_mean(sample, (0, 2, 3), keepdim=True)  # (1, 3, 1, 1)
+    else:
+        deviation, mean = torch.std_mean(x, 0, keepdim=True)  # (1, D)
+    varies = deviation > 1e-7 * mean.abs()  # by more than float32's rounding
+    return mean, deviation.where(varies, 1.0)
+
+
+class Inputs:
+    """A data set's inputs, served by index: plain, or in the views that the objectives take.
+
+    They live on the device, images as uint8, unless they would fill half of its free memory.
+    """
+
+    def __init__(self, x: Tensor, mean: Tensor, deviation: Tensor, device: torch.device) -> None:
+        self.device = device
+        self.mean = mean.to(device)
+        self.deviation = deviation.to(device)
+        self.share_served = 0.0  # of the batches that were last asked for
+
+        is_image = x.ndim == 4
+        self.x = x if is_image else (x - mean) / deviation
+        self.block = CPU_IMAGE_BLOCK if is_image else CPU_FEATURE_BLOCK
+        if device.type == "cuda":
+            self.block = GPU_VIEW_BLOCK
+            free_bytes, _ = torch.cuda.mem_get_info(device)
+            self.x = self.x.to(device if x.nbytes < free_bytes / 2 else "cpu")
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def plain(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        return self._serve(batches, lambda x: x)
+
+    def in_order(self, rows: Tensor | None = None) -> Iterator[Tensor]:
+        """All items or `rows`, unaugmented, in batches that suit a pass without gradients."""
+        block = GPU_PASS_BLOCK if self.device.type == "cuda" else CPU_PASS_BLOCK
+        batch_size = max(SMALLEST_PASS_BATCH, block // self.x[0].numel())
+        if rows is None:
+            rows = torch.arange(len(self))
+        return self.plain(rows.to(self.x.device).split(batch_size))
+
+    def weak(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        return self._serve(batches, weak)
+
+    def strong(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        return self._serve(batches, strong)
+
+    def _serve(
+        self, batches: Sequence[Tensor], view: Callable[[Tensor], Tensor]
+    ) -> Iterator[Tensor]:
+        """Augment a block of batches at once, then hand them out one by one."""
+        values_per_batch = len(batches[0]) * self.x[0].numel()
+        together = max(1, self.block // values_per_batch)
+        for start in range(0, len(batches), together):
+            group = list(batches[start : start + together])
+            rows = torch.cat(group).to(self.x.device)
+            block = view(self.x.index_select(0, rows).to(self.device))
+            sizes = [len(index) for index in group]
+            for served, x in enumerate(block.split(sizes), start + 1):
+                self.share_served = served / len(batches)
+                yield self._standardise(x) if x.ndim == 4 else x
+
+    def _standardise(self, images: Tensor) -> Tensor:
+        x = images.float().sub_(self.mean).div_(self.deviation)
+        return x.contiguous(memory_format=torch.channels_last)
 
 
 # ---- Features

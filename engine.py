@@ -1,7 +1,7 @@
-"""What every method shares: inputs on the device, the optimiser, one epoch, and a full pass."""
+"""What every method shares: the optimiser, one epoch, and a full pass."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 import augment
 import hardware
+from augment import Inputs as Inputs  # these two are released under this module's name too
+from augment import statistics as statistics
 from hardware import choose_device as choose_device  # released under this module's name
 from losses import Steps
 from models import Network
@@ -19,81 +21,6 @@ SGD_MOMENTUM = 0.9  # as in all three base learners' code
 SGD_WEIGHT_DECAY = 5e-4
 ADAMW_WEIGHT_DECAY = 1e-2  # torch's default
 LR_FLOOR = 1 / 50  # where the cosine ends, as a share of the first rate; from ANNE's code
-
-# How many input values are handled at once.
-STATISTICS_SAMPLE = 2**25  # plenty for a mean, where a float copy of all images may not fit
-GPU_VIEW_BLOCK = 2**26
-CPU_IMAGE_BLOCK = 2**24  # many images, to spread the cost of grouping them by operation
-CPU_FEATURE_BLOCK = 2**19  # few features, to stay in the cache
-GPU_PASS_BLOCK = 2**22
-CPU_PASS_BLOCK = 2**18
-
-
-# ---- Inputs
-
-
-def statistics(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and deviation of each feature or colour channel. A constant one gets deviation 1."""
-    if x.ndim == 4:
-        stride = math.ceil(x.numel() / STATISTICS_SAMPLE)
-        sample = x[::stride].float()
-        deviation, mean = torch.std_mean(sample, (0, 2, 3), keepdim=True)  # (1, 3, 1, 1)
-    else:
-        deviation, mean = torch.std_mean(x, 0, keepdim=True)  # (1, D)
-    varies = deviation > 1e-7 * mean.abs()  # by more than float32's rounding
-    return mean, deviation.where(varies, 1.0)
-
-
-class Inputs:
-    """A data set's inputs, served by index: plain, or in the views that the objectives take.
-
-    They live on the device, images as uint8, unless they would fill half of its free memory.
-    """
-
-    def __init__(self, x: Tensor, mean: Tensor, deviation: Tensor, device: torch.device) -> None:
-        self.device = device
-        self.mean = mean.to(device)
-        self.deviation = deviation.to(device)
-        self.share_served = 0.0  # of the batches that were last asked for
-
-        is_image = x.ndim == 4
-        self.x = x if is_image else (x - mean) / deviation
-        self.block = CPU_IMAGE_BLOCK if is_image else CPU_FEATURE_BLOCK
-        if device.type == "cuda":
-            self.block = GPU_VIEW_BLOCK
-            free_bytes, _ = torch.cuda.mem_get_info(device)
-            self.x = self.x.to(device if x.nbytes < free_bytes / 2 else "cpu")
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def plain(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
-        return self._serve(batches, lambda x: x)
-
-    def weak(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
-        return self._serve(batches, augment.weak)
-
-    def strong(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
-        return self._serve(batches, augment.strong)
-
-    def _serve(
-        self, batches: Sequence[Tensor], view: Callable[[Tensor], Tensor]
-    ) -> Iterator[Tensor]:
-        """Augment a block of batches at once, then hand them out one by one."""
-        values_per_batch = len(batches[0]) * self.x[0].numel()
-        together = max(1, self.block // values_per_batch)
-        for start in range(0, len(batches), together):
-            group = list(batches[start : start + together])
-            rows = torch.cat(group).to(self.x.device)
-            block = view(self.x.index_select(0, rows).to(self.device))
-            sizes = [len(index) for index in group]
-            for served, x in enumerate(block.split(sizes), start + 1):
-                self.share_served = served / len(batches)
-                yield self._standardise(x) if x.ndim == 4 else x
-
-    def _standardise(self, images: Tensor) -> Tensor:
-        x = images.float().sub_(self.mean).div_(self.deviation)
-        return x.contiguous(memory_format=torch.channels_last)
 
 
 # ---- A network's verdict on every item
@@ -118,12 +45,7 @@ def place(net: Network, device: torch.device, precision: str = "auto") -> Networ
 def full_pass(net: nn.Module, inputs: Inputs, rows: Tensor | None = None) -> Scores:
     """A network's features and probabilities for all items or `rows`: eval mode, unaugmented."""
     net.eval()
-    block = GPU_PASS_BLOCK if inputs.device.type == "cuda" else CPU_PASS_BLOCK
-    batch_size = max(8, block // inputs.x[0].numel())
-    if rows is None:
-        rows = torch.arange(len(inputs))
-    batches = rows.to(inputs.x.device).split(batch_size)
-    outputs = [net(x) for x in inputs.plain(batches)]
+    outputs = [net(x) for x in inputs.in_order(rows)]
     features = torch.cat([features for features, _ in outputs])
     logits = torch.cat([logits for _, logits in outputs])
     return Scores(features, logits.softmax(1))
@@ -265,3 +187,13 @@ class Lesson(NamedTuple):
     split: Split | None = None
     labels: Tensor | None = None  # the student's labels before the split
     probs: Tensor | None = None  # the teacher's probabilities
+
+
+# ---- Kept for programs written against a release
+
+STATISTICS_SAMPLE = augment.STATISTICS_SAMPLE
+GPU_VIEW_BLOCK = augment.GPU_VIEW_BLOCK
+CPU_IMAGE_BLOCK = augment.CPU_IMAGE_BLOCK
+CPU_FEATURE_BLOCK = augment.CPU_FEATURE_BLOCK
+GPU_PASS_BLOCK = augment.GPU_PASS_BLOCK
+CPU_PASS_BLOCK = augment.CPU_PASS_BLOCK
