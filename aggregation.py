@@ -34,10 +34,23 @@ def random_argmax(scores: Tensor) -> Tensor:
     return lots.where(is_best, 0).argmax(1)
 
 
-def majority_vote(answers: Tensor, items: int, classes: int) -> Tensor:
-    """Each item's commonest answer, (N,), with ties broken at random."""
+def majority_vote(answers: Tensor, items: int, classes: int, ties: str = "random") -> Tensor:
+    """Each item's commonest answer, (N,).
+
+    A tie is broken at "random", or goes to the class that is "rarer" among all the answers, or to
+    the "lowest" class. Where errors pile up on a few classes, the rarer one is more often right.
+    """
     votes = count_votes(answers, items, classes)
-    return random_argmax(votes).where(votes.any(1), -1)
+    handicaps = {
+        "random": votes.new_zeros(classes),
+        "rarer": votes.sum(0),
+        "lowest": torch.arange(classes, device=votes.device),
+    }
+    if ties not in handicaps:
+        raise ValueError(f"ties must be one of {', '.join(handicaps)}, not {ties!r}")
+    handicap = handicaps[ties]  # (C,)
+    one_vote = handicap.max() + 1  # outweighs any handicap
+    return random_argmax(one_vote * votes - handicap).where(votes.any(1), -1)
 
 
 # ---- Fast Dawid-Skene
@@ -52,7 +65,7 @@ def fast_dawid_skene(answers: Tensor, items: int, classes: int) -> Tensor:
     item, annotator, said = answers.unbind(1)
     labels = majority_vote(answers, items, classes)
     answered = labels >= 0
-    previous_prior = torch.zeros(classes)
+    previous_prior = torch.zeros(classes, device=answers.device)
     for _ in range(FDS_MAX_ROUNDS):
         prior = labels[answered].bincount(minlength=classes) / answered.sum()  # (C,)
         if (prior - previous_prior).abs().sum() < FDS_TOLERANCE:
@@ -72,7 +85,7 @@ def count_confusions(answers: Tensor, labels: Tensor, classes: int) -> Tensor:
     """M x C x C: per annotator and label, the share of each answer. An empty row stays zero."""
     item, annotator, said = answers.unbind(1)
     annotators = int(annotator.max()) + 1
-    counts = torch.zeros(annotators, classes, classes, dtype=torch.double)
+    counts = torch.zeros(annotators, classes, classes, dtype=torch.double, device=answers.device)
     counts.index_put_((annotator, labels[item], said), counts.new_ones(()), accumulate=True)
     return counts / counts.sum(2, keepdim=True).clamp_min(1)
 

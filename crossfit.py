@@ -52,7 +52,7 @@ def fit(
     fold = deal_folds(len(x))
     nets = [network().to(x.device) for _ in range(FOLDS)]
     optimizers = [torch.optim.AdamW(net.parameters(), LR, fused=True) for net in nets]
-    blind = torch.zeros(len(x), classes)
+    blind = torch.zeros(len(x), classes, device=answers.device)
     targets = agreement_targets(answers, len(x), classes)
 
     def view(rows: Sequence[Tensor]) -> Iterator[Tensor]:
@@ -72,7 +72,7 @@ def fit(
             net.eval()
             with torch.no_grad():
                 _, logits = net(x[fold == k])
-            blind[fold == k] = logits.softmax(1).cpu()
+            blind[fold == k] = logits.softmax(1).to(blind.device)
     return nets, blind
 
 
@@ -185,12 +185,12 @@ def weigh(
         evidence = rule_out(log_likelihood(posterior, answers, prior), trusted)  # (N, C)
         log_shares = posterior.mean(0).clamp_min(TINY).log()  # (C,)
         if trust is None:
-            t = torch.tensor(best_trust(log_p[sample], log_shares, evidence[sample]))
+            t = log_p.new_tensor(best_trust(log_p[sample], log_shares, evidence[sample]))
             # Mixup and dropout make a network timid, so t may pass 1. But the network has learnt
             # the crowd's shared mistakes too, and beside several answers it gets no more than 1.
             t = torch.where(n > 1, t.clamp_max(1), t)
         else:
-            t = torch.tensor(float(trust))
+            t = log_p.new_tensor(trust)
         posterior = (log_shares.lerp(log_p, t) + evidence / discount).softmax(1)
         if even:
             posterior = even_out(posterior)
@@ -202,7 +202,8 @@ def rule_out(logits: Tensor, trusted: Tensor | None) -> Tensor:
     if trusted is None:
         return logits
     is_trusted = trusted[:, None] >= 0  # (N, 1)
-    is_other_class = trusted[:, None] != torch.arange(logits.shape[1])  # (N, C)
+    every_class = torch.arange(logits.shape[1], device=trusted.device)
+    is_other_class = trusted[:, None] != every_class  # (N, C)
     return logits.masked_fill(is_trusted & is_other_class, -math.inf)
 
 

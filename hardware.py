@@ -98,6 +98,6 @@ def choose_precision(name: str, device: torch.device) -> str:
         return name
     if device.type != "cuda":
         return "float32"
-    if torch.cuda.is_bf16_supported(including_emulation=False):
-        return "bfloat16"
-    return "float16"  # a T4 or a V100
+    with torch.cuda.device(device):  # torch answers for the current card
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if has_bfloat16 else "float16"  # a T4 or a V100 lacks it

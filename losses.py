@@ -16,6 +16,10 @@ does its own batching. One epoch of a student is:
                       A view gets the whole list so that it can augment many batches at once.
     epoch             0 for the first epoch after warm-up
 
+The caller sets the modes: student.train(), objective.train() and teacher.eval(). An objective
+changes none, so a teacher that is left in train mode has its BatchNorm statistics changed in
+silence. A teacher that is the student itself stays in train mode.
+
 There are N items and C classes, and B rows in a batch. CE is the cross-entropy.
 """
 
@@ -223,6 +227,7 @@ class DivideMix(Objective):
 PROMIX_LAMBDA_U = 0.1
 PROMIX_WARMUP = 30
 PROMIX_TAUGHT_EPOCHS = 570
+PROMIX_GUESSING_SHARE = 250 / PROMIX_TAUGHT_EPOCHS  # the split guesses labels in the last 250
 PROMIX_STEPS_PER_EPOCH = 196
 VIEW_RAMP_EPOCHS = 50
 GUESS_RAMP_EPOCHS = 100

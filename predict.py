@@ -154,7 +154,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         else:
             items = read_items(args.input, args.split)
         device = hardware.choose_device(args.device)
-        header, rows = prediction_table(args.run, items, device, args.probabilities)
+        try:
+            header, rows = prediction_table(args.run, items, device, args.probabilities)
+        except torch.OutOfMemoryError:
+            sys.exit("error: the GPU ran out of memory; free some, or give --device cpu")
         if args.out:
             files.write_csv(args.out, header, rows)
         else:  # as bytes, so that the output is UTF-8 whatever the terminal's encoding

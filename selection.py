@@ -64,6 +64,20 @@ class Split(NamedTuple):
     weight: Tensor  # (N,) from 0 to 1: how far the label is trusted
 
 
+class ScoredSplit(Split):
+    """A `Split` that also has the figure by which each label was judged, for pictures."""
+
+    score: Tensor  # (A,), for the A answered items
+    score_name: str
+
+
+def _with_score(split: Split, score: Tensor, name: str) -> ScoredSplit:
+    scored = ScoredSplit(*split)
+    scored.score = score
+    scored.score_name = name
+    return scored
+
+
 def label_loss(probs: Tensor, labels: Tensor) -> Tensor:
     """The cross-entropy -log p[label] of each item. Every item must have a label."""
     given = probs.gather(1, labels[:, None].long())[:, 0]
@@ -115,8 +129,8 @@ def gmm_split(probs: Tensor, labels: Tensor) -> Split:
     weight = torch.zeros(len(labels), device=labels.device)
     if loss.min() == loss.max():  # nothing tells the labels apart: select none, and see `_split`
         return _split(weight > 0.5, labels, weight)
-    loss = (loss - loss.min()) / (loss.max() - loss.min())
-    values = loss.detach().double().cpu().numpy()[:, None]  # (A, 1), for the A answered items
+    scaled = (loss - loss.min()) / (loss.max() - loss.min())
+    values = scaled.detach().double().cpu().numpy()[:, None]  # (A, 1), for the A answered items
 
     mixture = GaussianMixture(
         n_components=2,
@@ -131,11 +145,12 @@ def gmm_split(probs: Tensor, labels: Tensor) -> Split:
     posterior = mixture.predict_proba(values)[:, mixture.means_.argmin()]
 
     weight[answered] = torch.from_numpy(posterior).to(weight)
-    return _split(weight > 0.5, labels, weight)
+    return _with_score(_split(weight > 0.5, labels, weight), loss, "the teacher's loss")
 
 
 # ---- ProMix's split (Xiao et al. 2023)
 
+PROMIX_RHO = 0.5  # in the authors' script, at every noise rate but 20%
 MOST_CLEAN = 0.9  # the authors stop guessing labels when this share is clean
 FEW_CLASSES = 20  # ours: values published for 10 classes serve up to here, those for 100 above
 
@@ -171,11 +186,14 @@ def promix_split(
     quota = rho * len(answered) * shares.double().to(labels.device)  # (C,)
     quota = (quota - 1e-4).ceil()  # rounding error must not add one
     confidence = probs[answered, labels[answered]]
-    best_first = answered[confidence.argsort(descending=True, stable=True)]
-    clean = torch.zeros_like(labels, dtype=torch.bool)
-    clean[best_first] = rank_in_class(labels[best_first]) < quota[labels[best_first]]
+    best_first = confidence.argsort(descending=True, stable=True)
+    y = labels[answered]  # (A,)
+    rank = torch.empty_like(answered)
+    rank[best_first] = rank_in_class(y[best_first])
+    quota_used = rank / quota[y].clamp_min(1)  # (A,): by the better labels of the item's class
 
-    clean[answered] |= confidence > tau
+    clean = torch.zeros_like(labels, dtype=torch.bool)
+    clean[answered] = (rank < quota[y]) | (confidence > tau)
 
     if student_probs is not None:
         room = max(0, int(MOST_CLEAN * len(answered)) - int(clean.sum()))
@@ -184,7 +202,8 @@ def promix_split(
         clean[guessed] = True
         labels = labels.clone()
         labels[guessed] = probs[guessed].argmax(1).to(labels.dtype)
-    return _split(clean, labels, clean.float())
+    split = _split(clean, labels, clean.float())
+    return _with_score(split, quota_used, "the loss's rank in its class, over the quota")
 
 
 def agreed_guesses(
@@ -212,7 +231,7 @@ def rank_in_class(y: Tensor) -> Tensor:
 
 # ---- ANNE's split (Cordeiro and Carneiro 2025)
 
-# The authors' values.
+# The authors' values. The two thresholds are their script's defaults.
 GAMMA_R = 0.9
 GAMMA_E = 0.5
 K_MIN = 40
@@ -271,19 +290,23 @@ def anne_split(
     say = torch.ones_like(confidence)  # (A,): how much an item counts
     if rule == "teacher":
         say = p.gather(1, y[:, None])[:, 0]
-    keep = eigenvector_posterior(h, y, say) > gamma_e
+    support = eigenvector_posterior(h, y, say)  # (A,)
+    keep = support > gamma_e
 
     # Step 4. The less sure half or so of the unsure items ask twice as many neighbours.
     votes = torch.zeros_like(p).scatter_(1, y[:, None], say[:, None])  # (A, C)
     least_sure = confidence[unsure] < confidence[unsure].mean()
     fewest = torch.where(least_sure, 2 * k_min, k_min)
-    keep[unsure] = neighbours_agree(h, y, votes, unsure, fewest, shares)
+    lead = neighbours_lead(h, y, votes, unsure, fewest, shares)
+    keep[unsure] = lead >= 0
+    support[unsure] = (1 + lead) / 2  # the label's share of its own votes and its rival's
 
     clean = torch.zeros_like(labels, dtype=torch.bool)
     clean[answered] = keep
     labels = labels.clone()
     labels[answered] = y.to(labels.dtype)
-    return _split(clean, labels, clean.float())
+    split = _split(clean, labels, clean.float())
+    return _with_score(split, support, "posterior if confident, share of votes if unsure")
 
 
 def otsu_threshold(confidence: Tensor) -> float:
@@ -398,7 +421,7 @@ def upper_posterior(
     return torch.where(is_flat[groups], 0.5, posterior).float()
 
 
-def neighbours_agree(
+def neighbours_lead(
     h: Tensor,
     y: Tensor,
     votes: Tensor,
@@ -406,7 +429,9 @@ def neighbours_agree(
     k_min: Tensor,
     shares: Tensor | None = None,
 ) -> Tensor:
-    """Step 4: whether each query's label wins the `votes` (A, C) of its neighbours.
+    """Step 4: by how much each query's label wins the `votes` (A, C) of its neighbours.
+
+    The lead is (own - rival) / (own + rival), from -1 to 1. The rival is the best other class.
 
     `queries` (Q,) are indices, and `k_min` (Q,) is how many neighbours each needs, itself
     included. The authors lower a cosine radius from 0.99, in steps of 0.01, until it holds that
@@ -414,7 +439,7 @@ def neighbours_agree(
     one search for the nearest 200 does the same.
     """
     if len(h) > MOST_SEARCHED:
-        return _agree_within_samples(h, y, votes, queries, k_min, shares)
+        return _lead_within_samples(h, y, votes, queries, k_min, shares)
     votes = votes / votes.sum(0).clamp_min(TINY)  # so that a large class does not win by its size
     if shares is not None:
         votes = votes * shares.to(votes)
@@ -422,19 +447,20 @@ def neighbours_agree(
     k_min = k_min.clamp_max(most)
     block = max(1, SIMILARITY_BLOCK // len(h))
 
-    agree = []
+    leads = []
     for rows, needed in zip(queries.split(block), k_min.split(block), strict=True):
         cosine, nearest = (h[rows] @ h.T).topk(most)  # each (block, most), nearest first
         level = (cosine * RADIUS_STEPS).floor()
         radius = level.gather(1, needed[:, None] - 1).clamp_max(RADIUS_STEPS - 1)  # (block, 1)
         inside = (level >= radius).float()
         tally = F.embedding_bag(nearest, votes, mode="sum", per_sample_weights=inside)  # (block, C)
-        own_tally = tally.gather(1, y[rows, None])[:, 0]
-        agree.append(own_tally >= tally.amax(1))
-    return torch.cat(agree)
+        own = tally.gather(1, y[rows, None])[:, 0]
+        rival = tally.scatter(1, y[rows, None], 0).amax(1)
+        leads.append((own - rival) / (own + rival).clamp_min(TINY))
+    return torch.cat(leads)
 
 
-def _agree_within_samples(
+def _lead_within_samples(
     h: Tensor, y: Tensor, votes: Tensor, queries: Tensor, k_min: Tensor, shares: Tensor | None
 ) -> Tensor:
     """Ours: part many items into equal random samples, and let each query search its own.
@@ -446,15 +472,15 @@ def _agree_within_samples(
     sample_of = shuffle.to(h.device) % samples  # (A,)
     row_in_sample = rank_in_class(sample_of)
 
-    agree = torch.zeros_like(queries, dtype=torch.bool)
+    lead = votes.new_zeros(len(queries))
     for sample in range(samples):
         inside = sample_of == sample
         asked = inside[queries]
         rows = row_in_sample[queries[asked]]
-        agree[asked] = neighbours_agree(
+        lead[asked] = neighbours_lead(
             h[inside], y[inside], votes[inside], rows, k_min[asked], shares
         )
-    return agree
+    return lead
 
 
 # ---- Ours, from here on. First: which labels each network learns.
@@ -486,8 +512,8 @@ def kappas(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
         second = labels[both_answered, b]
         count = max(1, len(first))
         agreed = int((first == second).sum()) / count
-        matches = first.bincount(minlength=classes) @ second.bincount(minlength=classes)
-        chance = int(matches) / count**2
+        matches = first.bincount(minlength=classes) * second.bincount(minlength=classes)  # (C,)
+        chance = int(matches.sum()) / count**2
         room = max(TINY, 1 - chance)
         kappa[a, b] = (agreed - chance) / room
         error[a, b] = math.sqrt(chance / (room * count)) if len(first) else 1.0
@@ -555,7 +581,8 @@ def with_trusted(answers: Tensor, trusted: Tensor, own_networks: bool) -> Tensor
     annotators = int(answers[:, 1].max()) + 1
     givers = torch.arange(annotators) if own_networks else torch.tensor([annotators])
     checked_items = (trusted >= 0).nonzero()[:, 0]
-    item, giver = torch.cartesian_prod(checked_items, givers).unbind(1)  # every pair
+    every_pair = torch.cartesian_prod(checked_items, givers.to(trusted.device))
+    item, giver = every_pair.unbind(1)
     unchecked = answers[trusted[answers[:, 0]] < 0]
     both = torch.cat([unchecked, torch.stack([item, giver, trusted[item]], 1)])
     by_item = both[both[:, 0].argsort(stable=True)]
@@ -709,3 +736,18 @@ def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
 def _unevenness(shares: Tensor) -> float:
     """How much must move between the classes (C,) to make them all equal."""
     return float((shares - shares.mean()).abs().sum() / 2)
+
+
+# ---- Kept for programs written against a release
+
+
+def neighbours_agree(
+    h: Tensor,
+    y: Tensor,
+    votes: Tensor,
+    queries: Tensor,
+    k_min: Tensor,
+    shares: Tensor | None = None,
+) -> Tensor:
+    """Whether each query's label wins its neighbours' votes. See `neighbours_lead`."""
+    return neighbours_lead(h, y, votes, queries, k_min, shares) >= 0
