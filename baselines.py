@@ -83,14 +83,19 @@ class Member(nn.Module):
 
 
 def crowdlab(
-    answers: Tensor, classes: int, inputs: Inputs, recipe: Recipe, network: Callable[[], Network]
+    answers: Tensor,
+    classes: int,
+    inputs: Inputs,
+    recipe: Recipe,
+    network: Callable[[], Network],
+    ties: str = "random",
 ) -> Tensor:
     """CROWDLAB's labels (Goh et al. 2022), (N,): the consensus of the answers and a classifier.
 
     Each fold's probabilities come from a network that learnt the other folds' majority vote. One
     that had seen the fold would only repeat its vote.
     """
-    majority = aggregation.majority_vote(answers, len(inputs), classes)
+    majority = aggregation.majority_vote(answers, len(inputs), classes, ties)
     answered = where(majority >= 0)
     shuffled = answered[torch.randperm(len(answered))]
     folds = shuffled.tensor_split(min(CROWDLAB_FOLDS, len(answered)))
@@ -114,11 +119,12 @@ def build(
     inputs: Inputs,
     recipe: Recipe,
     resumed: bool,
+    ties: str = "random",
 ) -> list[Learner]:
     """A method's learners. `network()` makes a new network.
 
     Only the Ensemble reads `labels(epoch)`, which has a column per network. Only the reference
-    method `truth` reads the true labels.
+    method `truth` reads the true labels. `ties` is the rule of the majority vote.
     """
     answers = dataset.answers
     items = len(inputs)
@@ -138,9 +144,9 @@ def build(
     elif method == "fds":
         targets = aggregation.fast_dawid_skene(answers, items, classes)
     elif method == "crowdlab" and not resumed:  # else the checkpoint holds its labels
-        targets = crowdlab(answers, classes, inputs, recipe, network)
+        targets = crowdlab(answers, classes, inputs, recipe, network, ties)
     else:
-        targets = aggregation.majority_vote(answers, items, classes)
+        targets = aggregation.majority_vote(answers, items, classes, ties)
     objective = Mixed(targets) if method == "majority-mix" else Plain(targets)
     return [Learner(net, objective, inputs, recipe)]
 

@@ -22,6 +22,12 @@ from files import replace_file
 
 DOTS_PER_INCH = 110
 
+# Blue and orange always mean a label's truth, as in the walkthrough.
+_RIGHT = "tab:blue"
+_WRONG = "tab:orange"
+_UNKNOWN = "darkgrey"
+_OTHER_COLOURS = ["tab:green", "tab:purple", "tab:red"]
+
 WORST_ANNOTATORS = 3
 MOST_CLASSES_SHOWN = 12
 NAME_WIDTH = 16  # characters
@@ -46,18 +52,34 @@ def save(figure: Figure, path: Path) -> None:
 # ---- curves.png
 
 
-def curves(path: Path, history: History, histogram: dict[str, Any]) -> None:
-    """Progress by epoch. After teaching, also the quality of the splits, and the last split."""
+def curves(
+    path: Path,
+    history: History,
+    histogram: dict[str, Any],
+    title: str = "",
+    others: dict[str, History] | None = None,
+) -> None:
+    """Progress by epoch. After teaching, also the quality of the splits, and the last split.
+
+    The test accuracies of `others`, by name, are drawn beside this run's.
+    """
     if not histogram:  # nothing was taught
         figure = Figure(figsize=(5, 3.4), layout="constrained")
+        figure.suptitle(title, fontsize=9, parse_math=False)
         plot_progress(figure.subplots(), history)
         save(figure, path)
         return
 
-    figure = Figure(figsize=(12, 3.4), layout="constrained")
+    figure = Figure(figsize=(12, 3.6), layout="constrained")
+    figure.suptitle(title, parse_math=False)
     left, middle, right = figure.subplots(1, 3)
     taught = [record for record in history if "kept" in record["students"][0]]
     plot_progress(left, history)
+    left.set_prop_cycle(color=_OTHER_COLOURS)
+    for name, other in (others or {}).items():
+        accuracies = [record["test_accuracy"] for record in other]
+        label = f"{name}: {accuracies[-1]:.1f}%"
+        left.plot(range(1, len(other) + 1), accuracies, "--", label=label)
     left.axvline(taught[0]["epoch"] - 0.5, color="grey", linestyle=":", label="teaching starts")
     plot_selection(middle, taught)
     plot_last_split(right, histogram)
@@ -79,13 +101,14 @@ def plot_progress(plot: Axes, history: History) -> None:
         values = [record["test_accuracy"] for record in history]
         plot.set_title(f"Test accuracy: {final_accuracy:.1f}% at the end")
     epochs = [record["epoch"] for record in history]
-    plot.plot(epochs, values, ".-")
+    plot.plot(epochs, values, ".-", color="black")
     label_epochs(plot)
 
 
 def plot_selection(plot: Axes, taught: History) -> None:
     """The share of labels kept; with true labels, also their precision and recall."""
     epochs = [record["epoch"] for record in taught]
+    plot.set_prop_cycle(color=_OTHER_COLOURS)
     for measure in ("kept", "precision", "recall"):
         by_epoch = [students_percentages(record, measure) for record in taught]
         if all(by_epoch):
@@ -105,15 +128,36 @@ def label_epochs(plot: Axes) -> None:
 
 
 def plot_last_split(plot: Axes, histogram: dict[str, Any]) -> None:
-    """The teacher's losses, with the noisy answers stacked on the clean ones."""
-    clean = histogram["clean"].numpy()  # (bins,)
-    noisy = histogram["noisy"].numpy()
-    edges = np.linspace(0, histogram["top"], len(clean) + 1)
-    plot.stairs(clean, edges, fill=True, label="clean")
-    plot.stairs(clean + noisy, edges, baseline=clean, fill=True, label="noisy")
+    """The labels by the score that decided: clean ones above the axis, and noisy ones below.
+
+    Colour is the truth, so a selection error is orange above, or blue below.
+    """
+    edges = np.linspace(0, histogram["top"], len(histogram["clean"]) + 1)
+    for verdict, direction in [("clean", 1), ("noisy", -1)]:
+        everything = histogram[verdict].numpy()  # (bins,)
+        right = np.asarray(histogram.get(f"{verdict} right", 0 * everything))
+        wrong = np.asarray(histogram.get(f"{verdict} wrong", 0 * everything))
+        layers = [
+            (right, _RIGHT, "right label"),
+            (wrong, _WRONG, "wrong label"),
+            (everything - right - wrong, _UNKNOWN, "truth unknown"),
+        ]
+        if verdict == "noisy":  # errors go outermost, where they show
+            layers[:2] = layers[1], layers[0]
+        bottom = np.zeros_like(everything)
+        for counts, colour, name in layers:
+            top = bottom + direction * counts
+            if counts.any():
+                _, named = plot.get_legend_handles_labels()
+                label = None if name in named else name
+                plot.stairs(top, edges, baseline=bottom, fill=True, color=colour, label=label)
+            bottom = top
+
+    plot.axhline(0, color="black", linewidth=0.8)
+    plot.yaxis.set_major_formatter(lambda count, _: f"{abs(count):g}")
     plot.set_title(f"Last split: network {histogram['teacher']} teaches {histogram['student']}")
-    plot.set_xlabel("teacher's loss on the given label")
-    plot.set_ylabel("answers")
+    plot.set_xlabel(histogram.get("score", "the teacher's loss"))
+    plot.set_ylabel("labels called noisy ← → called clean")
 
 
 # ---- confusions.png

@@ -17,7 +17,7 @@ from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE
 from hardware import PRECISIONS
 from models import BACKBONES
 from prepare import LOADERS
-from presets import BASES
+from presets import BASES, VOTING_METHODS
 
 PLAIN_BASELINES = ["ensemble", "majority", "majority-mix", "fds", "crowdlab"]
 METHODS = ["retina", "crossfit", *PLAIN_BASELINES, *CROWD_MODELS, "truth"]
@@ -100,6 +100,7 @@ def add_method_flags(add: Group) -> None:
     add.value("--models", networks, "deal the answers to this many networks (3 for a crowd)")
     add.choice("--class-prior", ["uniform", "answers"], "even classes, or the answers' shares")
     add.choice("--guessers", ["drop", "keep"], "annotators who do no better than guessing")
+    add.choice("--ties", ["random", "rarer"], "which class wins a tied majority vote")
 
 
 def add_base_flags(add: Group) -> None:
@@ -251,8 +252,10 @@ def note_unused(args: argparse.Namespace, names: set[str] | None = None) -> None
         used |= {"models"}
     elif args.method in CROWD_MODELS:
         used |= {"warmup"}
+    elif args.method in VOTING_METHODS:
+        used |= {"ties"}
 
-    ignored = names & (of_retina | of_any_base) - used
+    ignored = names & (of_retina | of_any_base | {"ties"}) - used
     if ignored:
         print("note: this method ignores", spelled(ignored))
     overriding = names & used & (of_any_base | {"lambda_u", "class_prior", "guessers"})

@@ -22,8 +22,14 @@ from models import Network
 
 # ---- Data sets and schedules
 
-# On the paper's data sets the base learners behave as in their authors' code.
-AS_PUBLISHED = {"anne_rule": "published", "class_prior": "uniform", "guessers": "keep"}
+# On the paper's data sets the base learners behave as in their authors' code, and the vote breaks
+# ties by the rule that reproduces Table 3.
+AS_PUBLISHED = {
+    "anne_rule": "published",
+    "class_prior": "uniform",
+    "guessers": "keep",
+    "ties": "rarer",
+}
 CIFAR = {"backbone": "preact18-signed", "noise": "idn50"}
 CIFAR_N = {"backbone": "preact18-signed", "class_prior": "uniform"}
 
@@ -124,6 +130,7 @@ class Base(NamedTuple):
     schedules: Mapping[Schedule, Schedule] = {}  # where it departs from the usual schedule
     lr_floor: float = LR_FLOOR
     steady_batches: bool = True  # few batch sizes recur, so tuning cuDNN for each one pays
+    published: Callable[[Problem], dict[str, Any]] | None = None  # its authors' own values
 
 
 def taught_epochs(args: Namespace) -> int:
@@ -145,17 +152,21 @@ def dividemix_objective(args: Namespace, net: Network, shares: Tensor | None) ->
     return losses.DivideMix(classes, args.batch_size, epochs, args.lambda_u, prior=shares)
 
 
-def dividemix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
+def _dividemix_published(problem: Problem) -> dict[str, Any]:
     if problem.classes <= selection.FEW_CLASSES and problem.noise < LITTLE_NOISE:
         return {"lambda_u": 0.0}
+    return {"lambda_u": float(losses.DIVIDEMIX_LAMBDA_U)}
+
+
+def dividemix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
     if args.backbone not in RESNETS and not args.published:
         return {"lambda_u": 0.0}  # ours: the guesses lowered accuracy on features
-    return {"lambda_u": float(losses.DIVIDEMIX_LAMBDA_U)}
+    return _dividemix_published(problem)
 
 
 # ProMix
 
-GUESSING_SHARE = 250 / losses.PROMIX_TAUGHT_EPOCHS  # its authors guess in their last 250 epochs
+GUESSING_SHARE = losses.PROMIX_GUESSING_SHARE
 
 
 def promix_split(args: Namespace, pairing: Pairing) -> selection.Split:
@@ -194,10 +205,17 @@ def promix_objective(args: Namespace, net: Network, shares: Tensor | None) -> lo
     return losses.ProMix(net.width, classes, args.batch_size, epochs, args.lambda_u, shares)
 
 
+def _promix_published(problem: Problem) -> dict[str, Any]:
+    tau = selection.promix_tau(problem.classes)
+    return {"lambda_u": losses.PROMIX_LAMBDA_U, "tau": tau, "rho": selection.PROMIX_RHO}
+
+
 def promix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
-    values = {"lambda_u": losses.PROMIX_LAMBDA_U, "tau": selection.promix_tau(problem.classes)}
+    values = _promix_published(problem)
     if args.published:
-        values["rho"] = 1 - problem.noise
+        values["rho"] = 1 - problem.noise  # the authors' value, unless --noise-rate gives another
+    else:
+        del values["rho"]  # each student has its own: see `label_accuracy`
     return values
 
 
@@ -249,12 +267,14 @@ BASES = {
         defaults=anne_defaults,
         flags=("anne_rule", "gamma_r", "gamma_e", "k_min"),
         schedules={OUR_FEATURES: OUR_FEATURES_ANNE},
+        published=lambda problem: ANNE_PUBLISHED | {"gamma_e": selection.GAMMA_E},
     ),
     "dividemix": Base(
         split=dividemix_split,
         objective=dividemix_objective,
         defaults=dividemix_defaults,
         flags=("noise_rate",),
+        published=_dividemix_published,
     ),
     "promix": Base(
         split=promix_split,
@@ -264,6 +284,7 @@ BASES = {
         schedules={TABLE_4: TABLE_4_PROMIX, TABLE_6: TABLE_6_PROMIX},
         lr_floor=1 / 1000,
         steady_batches=False,
+        published=_promix_published,
     ),
 }
 
@@ -271,6 +292,7 @@ BASES = {
 # ---- From flags to a value for every setting
 
 OUR_METHODS = ("retina", "crossfit")
+VOTING_METHODS = ("majority", "majority-mix", "crowdlab")  # which learn from the majority vote
 ASSUMED_NOISE = 0.5  # where it is neither given nor estimated
 CROWD_NETWORKS = 3
 SMALL_IMAGE_SIZE = 32
@@ -281,7 +303,7 @@ CROWD_MODEL_RESNET_LR = 1e-3
 def defaults(args: Namespace, **values: Any) -> None:
     """Fill in the settings that are still unset."""
     for name, value in values.items():
-        if getattr(args, name) is None:
+        if getattr(args, name, None) is None:
             setattr(args, name, value)
 
 
@@ -297,6 +319,7 @@ def resolve(args: Namespace, dataset: Dataset) -> None:
     """Turn every remaining default into a value."""
     for name in ("published", "guessers", "framing"):  # a program may have made `args` without them
         vars(args).setdefault(name, None)
+    defaults(args, ties="random")
     choose_backbone(args, dataset.train)
     check_size(args.method, len(dataset.annotators), len(dataset.classes))
     choose_schedule(args, len(dataset.train))
@@ -385,6 +408,47 @@ def choose_noise(args: Namespace, answers: Tensor, classes: int) -> float:
     if rates is None or follows_authors(args):
         return ASSUMED_NOISE
     return float(rates.mean())
+
+
+# ---- Whose rules a run follows
+
+_OUR_CONTROLS = ("majority-mix", "truth")
+_TIES_IN_WORDS = {"random": "ties broken at random", "rarer": "ties to the rarer class"}
+
+
+def rules(config: Mapping[str, Any], classes: int) -> str:
+    """For a run's resolved settings: "as published", or what differs from `--published`."""
+    method = config["method"]
+    if method != "retina":
+        is_ours = method in OUR_METHODS or method in _OUR_CONTROLS
+        whose = "ours, not the paper's" if is_ours else "a baseline, as we implement it"
+        return (
+            f"{whose}; {_TIES_IN_WORDS[config.get('ties', 'random')]}"
+            if method in VOTING_METHODS
+            else whose
+        )
+
+    base = BASES.get(config["base"])
+    if base is None or base.published is None:
+        return "not one of the paper's base learners"
+    noise = ASSUMED_NOISE if config["noise_rate"] is None else config["noise_rate"]
+    published = base.published(Problem(classes, noise))
+    published |= {"class_prior": "uniform", "selection": "random"}
+
+    changes = []
+    for name, value in published.items():
+        if config[name] != value:
+            changes.append(f"{name.replace('_', '-')} {_value_in_words(config[name])}")
+    if config.get("left_out"):
+        changes.append("guessers dropped")
+    text = f"changed: {', '.join(changes)}" if changes else "as published"
+    return f"{text}; answers dealt by our rule" if config["models"] else text
+
+
+def _value_in_words(value: str | float | None) -> str:
+    if value is None:  # ProMix's rho
+        return "by the noise rate"
+    return value if isinstance(value, str) else f"{value:g}"
 
 
 # ---- What the engine needs of them

@@ -10,6 +10,7 @@ import audit
 import audit_tables
 import figures
 import hardware
+import presets
 import selection
 import verdict
 from data import Dataset
@@ -65,7 +66,8 @@ def settings(config: dict[str, Any], annotators: int, device: torch.device) -> N
 
 
 def assumptions(config: dict[str, Any], dataset: Dataset, even: bool) -> None:
-    """Say whom the run leaves out and why, and what it takes the classes' shares to be."""
+    """Say whose rules the run follows, whom it leaves out, and how common it takes each class."""
+    print(f"rules       {presets.rules(config, len(dataset.classes))}")
     names = [dataset.annotators[number] for number in config["left_out"]]
     if names:
         why = "no better than guessing by their own class shares, or worse"
@@ -134,18 +136,20 @@ def finish(
     held: Tensor,
     evidence: Evidence | None = None,
     test_probs: Tensor | None = None,
+    rules: str | None = None,
 ) -> dict[str, Any]:
     """Audit the answers, those of the `held`-out items too, and complete the run folder.
 
     `probs` (N, C) are the classifier's. Without `evidence` the audit has only those, and is
-    overconfident.
+    overconfident. `rules` is from `presets.rules`.
     """
     if evidence is None:
         result = audit.audit(probs, dataset.answers)
     else:
         result = audit.audit_blind(evidence.blind, dataset.answers, evidence.even, dataset.trusted)
     audit_tables.write_tables(run.folder, dataset, result)
-    figures.curves(run.folder / "curves.png", run.history, run.histogram)
+    title = f"Rules: {rules}" if rules else ""
+    figures.curves(run.folder / "curves.png", run.history, run.histogram, title)
     if not dataset.is_anonymous:
         figures.confusions(run.folder / "confusions.png", dataset, result)
     if dataset.train.is_image:
@@ -153,6 +157,7 @@ def finish(
 
     summary = {
         "test_accuracy": run.history[-1]["test_accuracy"],
+        "rules": rules,
         "items": len(dataset.train),
         "answers": len(dataset.answers),
         "annotators": None if dataset.is_anonymous else len(dataset.annotators),

@@ -133,7 +133,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
     `random_state` is --seed. `options` holds any other flags, as in {"class_prior": "uniform"}.
 
     After `fit`, the DataFrames `labels_`, `answers_` and `annotators_` are a run's three tables,
-    `verdict_` is its verdict, and `settings_` has every flag's value.
+    `verdict_` is its verdict, and `settings_` has every flag's value. `rules_` is "as published",
+    or says what is ours.
     """
 
     def __init__(
@@ -191,6 +192,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         # scikit-learn wants its classes sorted by value. The command line ignores letter case.
         self.classes_, self._columns = np.unique(crowd.classes, return_index=True)
         self.settings_ = vars(args) | {"device": str(device)}
+        self.rules_ = presets.rules(self.settings_, len(dataset.classes))
         self._state = state
         return self
 
@@ -281,7 +283,8 @@ def _apart(device_name: str | None, silent: bool) -> Iterator[torch.device]:
         stack.enter_context(torch.random.fork_rng(devices=cards))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch.autocast(device.type, enabled=False))
+        for kind in {"cpu", device.type}:  # the audit runs on the CPU, wherever the networks do
+            stack.enter_context(torch.autocast(kind, enabled=False))
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)

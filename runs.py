@@ -24,7 +24,7 @@ from torch import Tensor
 import files
 from console import handling
 from engine import Learner, Lesson, all_finite
-from selection import Split, label_loss
+from selection import ScoredSplit, Split, label_loss
 
 FORMAT = 1
 FILES = [
@@ -75,6 +75,7 @@ def read_config(folder: Path) -> dict[str, Any]:
         "published": False,
         "variant_seed": config.get("seed"),
         "guessers": "keep",
+        "ties": "random",
         "code": [UNKNOWN_CODE],
         "counts": False,
         "framing": "squeeze",
@@ -268,17 +269,29 @@ def split_record(split: Split, labels: Tensor, truth: Tensor) -> dict[str, float
     return record
 
 
-def loss_histogram(split: Split, labels: Tensor, probs: Tensor) -> dict[str, Any]:
-    """The teacher's loss on the clean labels and on the noisy ones, in bins from 0 to "top"."""
+def split_histogram(split: Split, labels: Tensor, probs: Tensor, truth: Tensor) -> dict[str, Any]:
+    """A split's clean and noisy labels, counted by the score that decided, in bins up to "top".
+
+    "clean right", "noisy wrong" and so on count those whose `truth` is known. A split that keeps
+    no score is shown by the teacher's loss.
+    """
     answered = labels >= 0
-    loss = label_loss(probs[answered], labels[answered]).cpu()
+    if isinstance(split, ScoredSplit):
+        score, name = split.score, split.score_name
+    else:
+        score, name = label_loss(probs[answered], labels[answered]), "the teacher's loss"
+    score = score.float().cpu()  # (A,)
     is_clean = split.clean[answered].cpu()
-    top = float(loss.max()) + 1e-6
-    return {
-        "top": top,
-        "clean": loss[is_clean].histc(HISTOGRAM_BINS, 0, top),
-        "noisy": loss[~is_clean].histc(HISTOGRAM_BINS, 0, top),
-    }
+    is_right = (split.labels == truth)[answered].cpu()
+    is_wrong = (truth >= 0)[answered].cpu() & ~is_right
+
+    top = float(score.max()) + 1e-6
+    histogram: dict[str, Any] = {"score": name, "top": top}
+    for verdict, has_it in [("clean", is_clean), ("noisy", ~is_clean)]:
+        histogram[verdict] = score[has_it].histc(HISTOGRAM_BINS, 0, top)
+        histogram[f"{verdict} right"] = score[has_it & is_right].histc(HISTOGRAM_BINS, 0, top)
+        histogram[f"{verdict} wrong"] = score[has_it & is_wrong].histc(HISTOGRAM_BINS, 0, top)
+    return histogram
 
 
 def json_lines(history: Sequence[dict[str, Any]]) -> bytes:
@@ -381,7 +394,8 @@ class Run:
             record: dict[str, Any] = {**who, "loss": lesson.terms}
             if lesson.split and lesson.labels is not None and lesson.probs is not None:
                 record |= split_record(lesson.split, lesson.labels, truth)
-                self.histogram = who | loss_histogram(lesson.split, lesson.labels, lesson.probs)
+                counts = split_histogram(lesson.split, lesson.labels, lesson.probs, truth)
+                self.histogram = who | counts
             students.append(record)
         self.history.append(
             {
@@ -457,3 +471,10 @@ replace_file = files.replace_file
 write_json = files.write_json
 to_csv = files.to_csv
 write_csv = files.write_csv
+
+
+def loss_histogram(split: Split, labels: Tensor, probs: Tensor) -> dict[str, Any]:
+    """The teacher's loss on the clean labels and on the noisy ones, in bins from 0 to "top"."""
+    unknown = torch.full_like(labels, -1)
+    histogram = split_histogram(Split(*split), labels, probs, unknown)
+    return {key: histogram[key] for key in ("top", "clean", "noisy")}

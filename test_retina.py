@@ -248,6 +248,21 @@ def test_gmm_split_worked_example():
     assert split.weight.tolist() == pytest.approx([1, 0, 1, 0, 1, 0], abs=1e-3)
 
 
+def test_a_splits_score_is_what_decides_it():
+    features, probs, labels, _ = scene(900, 5, 0)
+    y = labels[labels >= 0]
+
+    split = selection.anne_split(features, probs, labels)
+    is_clean = split.clean[labels >= 0]
+    assert split.score[~is_clean].max() <= 0.5 <= split.score[is_clean].min()
+
+    split = selection.promix_split(probs, labels, rho=0.5, tau=1)
+    assert torch.equal(split.score < 1, split.clean[labels >= 0])
+
+    split = selection.gmm_split(probs, labels)
+    assert torch.equal(split.score, selection.label_loss(probs[labels >= 0], y))
+
+
 def anne_item_by_item(features, p, z, rule):
     h, (confidence, guess) = F.normalize(features, dim=1), p.max(1)
     y, c = torch.where(confidence > 0.9, guess, z), confidence.double().numpy()
@@ -607,6 +622,17 @@ def test_only_the_authors_resnet_has_signed_features():
     block = models.PreActBlock(3, 3, stride=1, activate_identity=True)
     torch.nn.init.zeros_(block.conv2.weight)
     assert torch.equal(block(x), block.norm1(x).relu())
+
+
+def test_a_network_sees_its_new_weights_inside_a_callers_autocast():
+    net, x = models.Network("mlp", 3, 6).eval(), torch.randn(4, 6)
+    net.autocast = True
+    with torch.autocast("cpu", enabled=False):  # torch keeps its casts until the outermost one ends
+        before, _ = net(x)
+        with torch.no_grad():
+            next(net.backbone.parameters()).neg_()
+        after, _ = net(x)
+    assert not torch.equal(before, after)
 
 
 def test_backbones():

@@ -158,7 +158,9 @@ def build(
     labels = partial(selection.deal, answers.to(inputs.device), len(inputs), args.models, args.seed)
     if args.method != "retina":
         dataset = replace(dataset, answers=answers)
-        learners = baselines.build(args.method, dataset, labels, network, inputs, recipe, resumed)
+        learners = baselines.build(
+            args.method, dataset, labels, network, inputs, recipe, resumed, args.ties
+        )
         return learners, partial(baselines.train, learners)
 
     shares = None
@@ -241,7 +243,8 @@ def train(args: Namespace) -> dict[str, Any]:
         args, everything, dataset, is_held_out, x, inputs, learners, probs, even
     )
     test_probs = None if test_inputs is None else engine.predict(nets, test_inputs)
-    return report.finish(run, everything, probs, is_held_out, evidence, test_probs)
+    rules = presets.rules(config, len(dataset.classes))
+    return report.finish(run, everything, probs, is_held_out, evidence, test_probs, rules)
 
 
 def preprocessing(args: Namespace, mean: Tensor, deviation: Tensor) -> dict[str, Any]:
@@ -352,6 +355,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     except FloatingPointError as error:
         remedy = "Try a lower --lr or --lambda-u in a new run"
         sys.exit(f"error: {error}; any earlier epoch is in the checkpoint. {remedy}")
+    except torch.OutOfMemoryError:
+        sys.exit(
+            "error: the GPU ran out of memory; lower --batch-size or --image-size in a new run"
+        )
 
 
 # ---- Kept for programs written against a release

@@ -20,6 +20,7 @@ import aggregation
 import data
 import flags
 import train
+from benchmarks import layouts, origins
 from benchmarks.tables import markdown, method_flags
 
 METHODS = ["majority", "dividemix", "promix", "anne", "crossfit"]
@@ -89,9 +90,13 @@ class Score(NamedTuple):
     labels: float
 
 
+def run_folder(path: Path, method: str) -> Path:
+    return path.with_name(f"{path.stem}-{method}")
+
+
 def score(path: Path, method: str, seed: int, extra: Sequence[str] = ()) -> Score:
     """Train on a case's file, in a folder beside it."""
-    folder = path.with_name(f"{path.stem}-{method}")
+    folder = run_folder(path, method)
     words = [f"--dataset={path}", *method_flags(method), f"--seed={seed}", f"--out={folder}"]
     with contextlib.redirect_stdout(sys.stderr):  # stdout is for the table alone
         summary = train.train(flags.parse([*words, "--resume", *extra]))
@@ -107,6 +112,7 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
 
     rows = []
+    folders: dict[str, list[Path]] = {method: [] for method in METHODS}
     for number, (name, case) in enumerate(CASES.items()):
         paths = [args.out / f"case{number}-seed{seed}.npz" for seed in range(args.seeds)]
         votes = [vote_right(write_case(path, case, seed)) for seed, path in enumerate(paths)]
@@ -114,8 +120,10 @@ def main() -> None:
         for method in METHODS:
             scores = [score(path, method, seed) for seed, path in enumerate(paths)]
             row.append(" / ".join(f"{mean:.1f}" for mean in np.mean(scores, 0)))
+            folders[method] += [run_folder(path, method) for path in paths]
         rows.append(row)
     markdown(["Case", "The vote's labels", *METHODS], rows)
+    layouts.print_rules({method: origins.rules(folders[method]) for method in METHODS})
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from matplotlib.rcsetup import cycler
 
 import files
 
-CSV_HEADER = ["data", "method", "column", "mean", "deviation", "seeds", "paper", "origin"]
+CSV_HEADER = ["data", "method", "column", "mean", "deviation", "seeds", "paper", "origin", "rules"]
 LATEX_WORDS = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -38,6 +38,7 @@ class Table(NamedTuple):
     seeds: int
     origin: str  # the code that ran, and any warning
     lines: list[list[str]] | None = None  # its rows as text, if it has a layout of its own
+    rules: Mapping[str, str] = {}  # by method: "as published", or what is ours
 
 
 def deviation(values: Sequence[float]) -> float | None:
@@ -65,6 +66,19 @@ def text_rows(table: Table) -> list[list[str]]:
     return rows
 
 
+def rules_in_words(rules: Mapping[str, str]) -> list[str]:
+    """A sentence for each set of rules, with the methods that follow it."""
+    methods: dict[str, list[str]] = {}
+    for method, text in rules.items():
+        if text:
+            methods.setdefault(text, []).append(method)
+    return [f"Rules of {', '.join(names)}: {text}." for text, names in methods.items()]
+
+
+def footnote(table: Table) -> str:
+    return " ".join([*rules_in_words(table.rules), table.origin])
+
+
 # ---- Markdown
 
 
@@ -75,9 +89,17 @@ def markdown(header: list[str], rows: list[list[str]]) -> None:
     print(flush=True)
 
 
+def print_rules(rules: Mapping[str, str]) -> None:
+    for sentence in rules_in_words(rules):
+        print(f"- {sentence}")
+    if any(rules.values()):
+        print(flush=True)
+
+
 def print_table(table: Table) -> None:
     print(f"{table.title}, `{table.data}`\n")
     markdown(["Method", *table.columns], text_rows(table))
+    print_rules(table.rules)
     if table.origin:
         print(f"{table.origin}\n", flush=True)
 
@@ -91,10 +113,11 @@ def write_csv(path: Path, tables: Sequence[Table]) -> None:
     for table in tables:
         data = table.data.removeprefix("--dataset ")  # a spreadsheet would take it for a formula
         for method, cells in table.rows.items():
+            rules = table.rules.get(method, "")
             for column, (values, paper) in zip(table.columns, cells, strict=True):
                 mean = float(np.mean(values)) if values else None
                 figures = [rounded(mean), rounded(deviation(values)), len(values), paper]
-                rows.append([data, method, column, *figures, table.origin])
+                rows.append([data, method, column, *figures, table.origin, rules])
     files.write_csv(path, CSV_HEADER, rows)
 
 
@@ -118,7 +141,7 @@ def latex_row(cells: Sequence[str]) -> str:
 
 def latex(table: Table) -> str:
     """One table. It needs the package booktabs."""
-    caption = f"{table.title}, {table.data}. {table.origin}"
+    caption = f"{table.title}, {table.data}. {footnote(table)}"
     lines = [
         r"\begin{table}",
         r"\centering\footnotesize" if table.lines else r"\centering",
@@ -160,7 +183,7 @@ def draw(path: Path, tables: Sequence[Table], joined: bool) -> None:
             line = "-" if joined else ""
             plot.errorbar(places + nudge, means, bars, linestyle=line, capsize=2, label=method)
         plot.set_xticks(places, table.columns)
-        plot.set_xlabel(textwrap.fill(table.origin, ORIGIN_WIDTH), fontsize=7, parse_math=False)
+        plot.set_xlabel(textwrap.fill(footnote(table), ORIGIN_WIDTH), fontsize=7, parse_math=False)
         plot.set_ylabel(table.title)
         values = [Path(word).stem for word in table.data.split() if not word.startswith("--")]
         plot.set_title(" ".join(values), parse_math=False)

@@ -1,9 +1,10 @@
-"""Whether the runs in a table come from the same code and the same data."""
+"""Where the runs in a table come from: whose rules, which code, and whether the same data."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import presets
 import runs
 
 Config = dict[str, Any]
@@ -34,6 +35,16 @@ def describe(folders: Sequence[Path]) -> str:
     elif read and runs.files_fingerprint(next(iter(configs.values()))) not in (*read, None):
         text = f"The data's files have changed since these runs. {text}"
     return text
+
+
+def rules(folders: Sequence[Path]) -> str:
+    """Whose rules one row's finished runs follow. Its seeds or columns may differ in that."""
+    found = []
+    for folder in folders:
+        config = runs.read_config(folder)
+        if config:
+            found.append(presets.rules(config, runs.read_summary(folder)["classes"]))
+    return " / ".join(dict.fromkeys(found))
 
 
 def data_differences(configs: dict[Path, Config]) -> list[str]:

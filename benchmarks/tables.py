@@ -12,6 +12,7 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,12 +37,13 @@ from data import Dataset
 PAPER_BASES = ["dividemix", "promix", "anne"]  # in the order of its tables
 BASES = PAPER_BASES + [name for name in presets.BASES if name not in PAPER_BASES]
 METHODS = [method for method in flags.METHODS if method != "retina"] + BASES
-# What may follow a base learner's name, and the flag that it sets.
+# What may follow a base learner's name, and the flags that it gives.
 OPTIONS = {
-    "biased": "--selection",
-    "self": "--selection",
-    "published": "--anne-rule",
-    "teacher": "--anne-rule",
+    "biased": "--selection biased",
+    "self": "--selection self",
+    "published": "--published",
+    "published-rule": "--anne-rule published",
+    "teacher": "--anne-rule teacher",
 }
 
 
@@ -84,7 +86,7 @@ def method_flags(name: str) -> list[str]:
         flags.refuse(f"unknown method {name}; choose from {choices}")
     words = ["--base" if method in BASES else "--method", method]
     for option in options:
-        words += [OPTIONS[option], option]
+        words += OPTIONS[option].split()
     return words
 
 
@@ -113,6 +115,9 @@ def command(
     words = [*data, *method_flags(method)]
     if count:
         words += ["--annotators", str(count)]
+    if "--published" in words:  # one folder, whether the table or the row asks for it
+        data = [*data, "--published"]
+        method = "+".join(part for part in method.split("+") if part != "published")
     folder = root / data_folder(data) / f"{method}-{count or 'all'}-seed{seed}"
     words += ["--seed", str(seed), "--out", str(folder), "--resume"]
     return words, folder
@@ -136,6 +141,8 @@ def flag_values(words: list[str]) -> list[str]:
 # ---- Table 3: the noise rates
 
 NOISE_COLUMNS = ["a1", "a2", "a3", "a4", "a5", "m1~2", "m1~3", "m1~4", "m1~5"]
+# The supplement names no rule for ties. This row comes out under another than the rest.
+_TABLE_3_TIES = {"chaoyang": "lowest"}
 
 
 def number_by_turn(answers: Tensor) -> Tensor:
@@ -147,10 +154,10 @@ def number_by_turn(answers: Tensor) -> Tensor:
     return torch.stack([item, turn, label], 1)  # (K, 3)
 
 
-def vote_error(answers: Tensor, dataset: Dataset) -> float:
+def vote_error(answers: Tensor, dataset: Dataset, ties: str = "random") -> float:
     """The per cent of the answered items on which the majority of `answers` is wrong."""
     truth = dataset.train.y
-    vote = baselines.majority_vote(answers, len(truth), len(dataset.classes))
+    vote = baselines.majority_vote(answers, len(truth), len(dataset.classes), ties)
     is_wrong = vote != truth
     return 100 * float(is_wrong[vote >= 0].float().mean())
 
@@ -159,6 +166,7 @@ def noise_errors(block: Block, extra: list[str], seeds: int) -> Iterator[tuple[s
     """(a name in NOISE_COLUMNS, its error) for every seed."""
     (count,) = block.annotators
     args = flags.parse([*block.flags.split(), *extra])
+    ties = args.ties or _TABLE_3_TIES.get(args.dataset, presets.AS_PUBLISHED["ties"])
     for seed in range(seeds):
         torch.manual_seed(seed)
         if seed == 0 or args.dataset == "flickr_ldl":  # whose votes the seed draws
@@ -176,7 +184,7 @@ def noise_errors(block: Block, extra: list[str], seeds: int) -> Iterator[tuple[s
         for last in range(count):
             yield f"a{last + 1}", vote_error(answers[annotator == last], dataset)
             if last > 0:
-                yield f"m1~{last + 1}", vote_error(answers[annotator <= last], dataset)
+                yield f"m1~{last + 1}", vote_error(answers[annotator <= last], dataset, ties)
 
 
 def noise_table(extra: list[str], seeds: int) -> Table:
@@ -309,7 +317,9 @@ def accuracy_tables(
         grid = {}
         for method in choose_methods(args):
             grid[method] = [run_cell(args, data, method, count) for count in counts]
-        finished = [run for columns in grid.values() for column in columns for run in column]
+        by_method = {method: list(chain(*columns)) for method, columns in grid.items()}
+        rules = {method: origins.rules(folders) for method, folders in by_method.items()}
+        finished = list(chain(*by_method.values()))
         origin = origins.describe(finished)
 
         if args.rank:
@@ -324,7 +334,7 @@ def accuracy_tables(
             title = "Test accuracy (%)"
             if finished and not measured(accuracy, finished):
                 origin = f"The data has no test set: give --rank. {origin}"
-        yield Table(title, shlex.join(data), columns, rows, args.seeds, origin)
+        yield Table(title, shlex.join(data), columns, rows, args.seeds, origin, rules=rules)
 
 
 # ---- The command line

@@ -1,10 +1,14 @@
 """Tests of the comparison methods."""
 
 import math
+import statistics
+from collections import Counter
 
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import tensor
 
 import aggregation
@@ -123,6 +127,33 @@ def test_majority_vote_favours_no_class_in_a_tie():
     wins = aggregation.majority_vote(answers, items=2000, classes=3).bincount()
     assert len(wins) == 2
     assert 920 < wins[0] < 1080
+
+
+@given(st.lists(st.lists(st.integers(-1, 4), min_size=4, max_size=4), min_size=1, max_size=20))
+def test_a_tie_goes_to_the_rarer_or_the_lowest_class_and_only_a_tie(rows):
+    answers = data.to_answers(tensor([*rows, [0] * 4]))
+    overall = Counter(answers[:, 2].tolist())
+    rarer = aggregation.majority_vote(answers, len(rows) + 1, 5, "rarer").tolist()
+    lowest = aggregation.majority_vote(answers, len(rows) + 1, 5, "lowest").tolist()
+    for number, row in enumerate(rows):
+        tied = statistics.multimode(label for label in row if label >= 0) or [-1]
+        assert lowest[number] == min(tied)
+        assert rarer[number] in tied
+        assert overall[rarer[number]] == min(overall[label] for label in tied)
+
+
+def test_an_unknown_rule_for_ties_is_refused():
+    with pytest.raises(ValueError, match="random, rarer, lowest"):
+        aggregation.majority_vote(tensor([[0, 0, 0]]), 1, 2, "first")
+
+
+@pytest.mark.parametrize("method", ["majority", "majority-mix"])
+def test_a_run_learns_the_vote_with_its_rule_for_ties(method):
+    """The second annotator always says class 0, so the rarer class of a tie is the true one."""
+    blobs(noise=(0, 0), edit=lambda saved: saved["labels"][:, 1].fill(0))
+    command = f"--dataset blobs.npz --method {method} --epochs 10"
+    assert run(f"{command} --ties rarer")["test_accuracy"] > 95
+    assert run(command, "random")["test_accuracy"] < 85
 
 
 def test_fds_keeps_unanimous_labels():

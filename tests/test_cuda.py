@@ -7,11 +7,17 @@ import subprocess
 import pytest
 import torch
 
+import aggregation
+import crossfit
+import data
+import engine
 import flags
 import hardware
 import models
 import predict
 import retina
+import selection
+import train
 from benchmarks import gpu as gpu_benchmark
 from test_retina import SPLITS, each_base, pair, scene, steps
 from tests.conftest import blobs, checkpoint, metrics, refusal, run, stop_after
@@ -50,6 +56,58 @@ def test_splits_match_the_cpu(gpu, name):
     on_gpu = SPLITS[name](*(part.cuda() for part in inputs))
     assert on_gpu.clean.is_cuda and on_gpu.weight.is_cuda
     assert (on_gpu.clean.cpu() == SPLITS[name](*inputs).clean).float().mean() > 0.99
+
+
+def crowd():
+    """Labels (N, 4) of which the last column is a guesser's, trusted labels, and probabilities."""
+    saved = blobs(noise=(0.1, 0.1, 0.1, 0.75))
+    truth = torch.tensor(saved["y_train"])
+    trusted = truth.where(torch.arange(len(truth)) < 20, -1)
+    return torch.tensor(saved["labels"]), trusted, (2 * torch.eye(4)[truth]).softmax(1)
+
+
+# What a fork may call with its own tensors, wherever they are. A run gives these the CPU's.
+PIECES = {
+    "kappas": lambda labels, answers, trusted, p: selection.kappas(labels, 4)[0],
+    "guessers": lambda labels, answers, trusted, p: selection.find_guessers(labels, 4),
+    "with_trusted": lambda labels, answers, trusted, p: selection.with_trusted(
+        answers, trusted, own_networks=True
+    ),
+    "noise": lambda labels, answers, trusted, p: selection.estimate_noise(answers, 4, each=True),
+    "deal": lambda labels, answers, trusted, p: selection.deal(answers, len(p), 3, seed=0),
+    "rule_out": lambda labels, answers, trusted, p: crossfit.rule_out(p, trusted),
+    "weigh": lambda labels, answers, trusted, p: crossfit.weigh(p, answers, trusted=trusted),
+    "vote": lambda labels, answers, trusted, p: aggregation.majority_vote(
+        answers, len(p), 4, "lowest"
+    ),
+    "fds": lambda labels, answers, trusted, p: aggregation.fast_dawid_skene(answers, len(p), 4),
+}
+
+
+@pytest.mark.parametrize("name", PIECES)
+def test_a_piece_takes_tensors_on_the_device(gpu, name):
+    labels, trusted, p = crowd()
+    parts = labels, data.to_answers(labels), trusted, p
+    torch.manual_seed(0)
+    expected = PIECES[name](*parts)
+    torch.manual_seed(0)
+    found = PIECES[name](*(part.cuda() for part in parts))
+    if gpu or name not in ("fds", "deal"):  # a real card draws other random numbers
+        torch.testing.assert_close(found, expected, check_device=False, atol=1e-3, rtol=0)
+
+
+def test_crossfit_fits_answers_on_the_device(gpu):
+    saved = blobs()
+    x = torch.tensor(saved["x_train"]).cuda()
+    answers = data.to_answers(torch.tensor(saved["labels"])).cuda()
+    _, blind = crossfit.fit(lambda: models.Network("mlp", 4, 16), x, answers, 4, epochs=4)
+    assert (blind.argmax(1).cpu().numpy() == saved["y_train"]).mean() > 0.9
+
+
+def test_the_device_cannot_multiply_integers(gpu):
+    counts = torch.arange(3, device=CUDA)
+    with pytest.raises(RuntimeError, match="not implemented for"):
+        counts @ counts
 
 
 def test_the_check_for_host_waits_can_fail(gpu):
@@ -120,6 +178,26 @@ def test_the_precision_follows_a_pretend_card(bf16, expected):
     assert student.net.autocast and student.net.autocast_type == expected
     assert student.scaler.is_enabled() == (expected == torch.float16)
     assert not plain.net.autocast and not plain.scaler.is_enabled()
+
+
+def test_the_precision_is_that_of_the_chosen_pretend_card():
+    with pretend_cuda(bf16=[True, False]):
+        chosen = [hardware.choose_precision("auto", torch.device("cuda", i)) for i in (0, 1)]
+    assert chosen == ["bfloat16", "float16"]
+
+
+def test_running_out_of_memory_is_one_line(monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    blobs()
+    run("--dataset blobs.npz --method majority --epochs 1")
+    monkeypatch.setattr(engine.Learner, "fit", full)
+    with pytest.raises(SystemExit, match=r"^error: .*memory.*--batch-size.*--image-size.*$"):
+        train.main(["--dataset", "blobs.npz"])
+    monkeypatch.setattr(models.Network, "forward", full)
+    with pytest.raises(SystemExit, match=r"^error: .*memory.*--device cpu$"):
+        predict.main(["run", "blobs.npz"])
 
 
 def test_the_gpu_benchmark_runs_on_a_pretend_card(capsys):

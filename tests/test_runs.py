@@ -320,6 +320,14 @@ def test_a_released_cifar_run_keeps_its_network():
     assert checkpoint(folder)["preprocessing"]["backbone"] == "preact18"
 
 
+def test_a_released_vote_on_cifar_keeps_its_random_ties():
+    photos(place="datasets/cifar100/{split}/{name}/{i}.png")
+    command = "--dataset cifar100 --method majority --backbone cnn --epochs 2 --device cpu"
+    stopped_by_the_first_release(f"{command} --out old")
+    assert run(f"{command} --resume", "old")["rules"].endswith("ties broken at random")
+    assert run(command, "new")["rules"].endswith("ties to the rarer class")
+
+
 def test_dopanims_answers_ignore_the_seed_but_a_released_run_keeps_its_own():
     dopanim()
     command = f"--dataset dopanim --annotators 2 --variant rand --epochs 2 {SMALL}"
