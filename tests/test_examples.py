@@ -35,7 +35,7 @@ def printed(notebook):
 def numbers(notebook, start):
     """The numbers after `start`, on the one printed line that begins with it."""
     (line,) = [line for line in printed(notebook).splitlines() if line.startswith(start)]
-    return [float(number) for number in re.findall(r"\d+\.?\d*", line.removeprefix(start))]
+    return [float(number) for number in re.findall(r"-?\d+\.?\d*", line.removeprefix(start))]
 
 
 @pytest.fixture(scope="module", params=["as saved", "run again"])
@@ -63,6 +63,13 @@ def test_every_split_is_cleaner_than_the_labels(walkthrough):
     for base in ("DivideMix", "ProMix", "ANNE"):
         _, right = numbers(walkthrough, f"{base}:")
         assert unsplit + 15 < right < 100
+
+
+def test_line_13_is_the_sum_of_its_terms(walkthrough):
+    for base, count in [("DivideMix", 3), ("ProMix", 2), ("ANNE", 2)]:
+        *terms, total = numbers(walkthrough, f"{base}'s loss =")
+        assert len(terms) == count and all(terms)
+        assert sum(terms) == pytest.approx(total, abs=0.002)
 
 
 def test_the_loop_beats_the_vote(walkthrough):

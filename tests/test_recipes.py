@@ -49,6 +49,25 @@ def test_take_a_piece():
     assert names["split"].clean.dtype == torch.bool and names["split"].clean.any()
 
 
+@pytest.mark.parametrize(
+    "objective", ["DivideMix(", "ProMix(student.width, ", "ANNE(student.width, "]
+)
+def test_a_data_loader_serves_as_a_view(objective):
+    photos(place="photos/{name}/{i}.png")
+    (recipe,) = blocks("Use a DataLoader as a view", "python")
+    names = {}
+    exec(recipe.replace("losses.DivideMix(", f"losses.{objective}"), names)
+
+    rows = [torch.tensor([35, 0]), torch.tensor([12])]  # the folders are blue, green and red
+    brightest = [x.mean((2, 3)).argmax(1).tolist() for x in names["weak"](rows)]
+    assert brightest == [[0, 2], [1]]
+
+    def batches_seen(net):
+        return [int(n) for key, n in net.state_dict().items() if key.endswith("batches_tracked")]
+
+    assert min(batches_seen(names["student"])) > 0 == max(batches_seen(names["teacher"]))
+
+
 @pytest.mark.parametrize("title", ["Add a baseline", "Add a data set"])
 def test_a_recipe_learns(title):
     assert accuracy(follow(title)) > 70
