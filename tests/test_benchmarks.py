@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,8 +19,8 @@ import data
 import flags
 import runs
 import train
-from benchmarks import layouts, tables
-from tests.conftest import blobs, refusal, run, stop_after, table
+from benchmarks import layouts, pictures, tables
+from tests.conftest import ROOT, blobs, picture, refusal, run, stop_after, table
 
 
 def load(command):
@@ -183,3 +184,59 @@ def test_a_run_records_each_version_that_trained_it(monkeypatch):
         run("--resume")
     recorded = json.loads(Path("run/config.json").read_text())["code"]
     assert [code["fingerprint"] for code in recorded] == [first, "edited"]
+
+
+def test_table_3_breaks_ties_by_each_data_sets_rule(monkeypatch):
+    """The first annotator is right. The second always says class 0, which is lowest and common."""
+    truth = torch.arange(40) % 4
+    items = data.numbered(torch.zeros(40, 1), truth)
+    answers = data.to_answers(torch.stack([truth, 0 * truth], 1))
+    dataset = data.Dataset(items, items, list("abcd"), answers, ["right", "constant"])
+    monkeypatch.setattr(tables.prepare, "load", lambda *_, **__: dataset)
+    for name, error in [("dopanim", 0), ("chaoyang", 75)]:
+        block = tables.Block(f"--dataset {name}", [2])
+        assert dict(tables.noise_errors(block, [], seeds=1))["m1~2"] == error
+
+
+# ---- The scale model and the docs' pictures
+
+
+def test_the_scale_model_tabulates_and_plots_its_runs():
+    """In a process of its own, because it adds to the backbones and the base learners."""
+    for number in range(21 * 12):
+        label = number % 21
+        part = "train" if number < 21 * 8 else "test"
+        picture(Path(f"datasets/cifar100/{part}/class{label:02}/{number}.png"), label, seed=number)
+    methods = ["truth", "anne+self", "dividemix+by-class"]
+    options = ["--epochs=12", "--warmup=2", "--batch-size=8", "--plot=plot.png"]
+    command = [sys.executable, ROOT / "benchmarks/scale_model.py", *options, "--methods", *methods]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    assert [path.name for path in sorted(Path("results").glob("*/cifar100/test/*"))] == [
+        "class00",
+        "class10",
+        "class20",
+    ]
+    found = {name: runs.read_summary(*Path("results").glob(f"*/*/{name}")) for name in methods}
+    for name, summary in found.items():
+        assert f"| {name} | {summary['test_accuracy']:.1f} |" in printed
+    assert found["truth"]["test_accuracy"] > 90
+    assert "Rules of anne+self: changed: selection self." in printed
+    assert "Rules of dividemix+by-class: not one of the paper's" in printed
+    assert Path("plot.png").stat().st_size > 0
+
+
+def test_the_docs_pictures_have_the_vote_and_the_published_run(monkeypatch):
+    legends = {}
+
+    def keep_legend(figure, path):
+        legends[path.name] = figure.axes[0].get_legend_handles_labels()[1]
+
+    monkeypatch.setattr(pictures.figures, "save", keep_legend)
+    monkeypatch.setattr(train, "main", lambda words, main=train.main: main([*words, "--epochs=2"]))
+    monkeypatch.setattr(sys, "argv", ["pictures.py", "docs"])
+    pictures.main()
+    (vote,) = summaries("majority")
+    for name in ("demo.png", "split.png"):
+        assert legends[name][0].startswith("as published")
+        assert legends[name][1] == f"majority vote: {vote['test_accuracy']:.1f}%"

@@ -1,0 +1,41 @@
+"""Draw the docs' demo.png and split.png, from runs on the digits. Finished runs are skipped."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import figures
+import runs
+import train
+from benchmarks import origins, tables
+
+
+def finished(method: str, root: Path) -> tuple[dict[str, Any], str]:
+    """The checkpoint of a method's run on the demonstration, and whose rules it follows."""
+    words, folder = tables.command(["--dataset", "digits"], method, count=None, seed=0, root=root)
+    with contextlib.redirect_stdout(sys.stderr):
+        train.main(words)
+    return runs.load_checkpoint(folder), origins.rules([folder])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the pictures go")
+    parser.add_argument("--out", type=Path, default=Path("results/tables"), help="for the runs")
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+
+    vote, _ = finished("majority", args.out)
+    for file, base, name in [("demo.png", "anne", "ANNE"), ("split.png", "dividemix", "DivideMix")]:
+        run, rules = finished(base, args.out)
+        published, _ = finished(f"{base}+published", args.out)
+        others = {"as published": published["history"], "majority vote": vote["history"]}
+        title = f"RETINA with {name}, {rules}"
+        figures.curves(args.folder / file, run["history"], run["histogram"], title, others)
+
+
+if __name__ == "__main__":
+    main()
