@@ -189,7 +189,7 @@ class Lesson(NamedTuple):
     probs: Tensor | None = None  # the teacher's probabilities
 
 
-# ---- Kept for programs written against a release
+# ---- Kept for programs written against a release. To tune one, set it in `augment`.
 
 STATISTICS_SAMPLE = augment.STATISTICS_SAMPLE
 GPU_VIEW_BLOCK = augment.GPU_VIEW_BLOCK

@@ -23,7 +23,7 @@ from models import Network
 # ---- Data sets and schedules
 
 # On the paper's data sets the base learners behave as in their authors' code, and the vote breaks
-# ties by the rule that reproduces Table 3.
+# ties by the rule that reproduces Table 3's rows for CIFAR-100.
 AS_PUBLISHED = {
     "anne_rule": "published",
     "class_prior": "uniform",
@@ -130,7 +130,6 @@ class Base(NamedTuple):
     schedules: Mapping[Schedule, Schedule] = {}  # where it departs from the usual schedule
     lr_floor: float = LR_FLOOR
     steady_batches: bool = True  # few batch sizes recur, so tuning cuDNN for each one pays
-    published: Callable[[Problem], dict[str, Any]] | None = None  # its authors' own values
 
 
 def taught_epochs(args: Namespace) -> int:
@@ -167,6 +166,7 @@ def dividemix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
 # ProMix
 
 GUESSING_SHARE = losses.PROMIX_GUESSING_SHARE
+_PROMIX_RHO_BY_NOISE = {0.2: 0.7}  # where its authors depart from their usual value
 
 
 def promix_split(args: Namespace, pairing: Pairing) -> selection.Split:
@@ -207,7 +207,8 @@ def promix_objective(args: Namespace, net: Network, shares: Tensor | None) -> lo
 
 def _promix_published(problem: Problem) -> dict[str, Any]:
     tau = selection.promix_tau(problem.classes)
-    return {"lambda_u": losses.PROMIX_LAMBDA_U, "tau": tau, "rho": selection.PROMIX_RHO}
+    rho = _PROMIX_RHO_BY_NOISE.get(problem.noise, selection.PROMIX_RHO)
+    return {"lambda_u": losses.PROMIX_LAMBDA_U, "tau": tau, "rho": rho}
 
 
 def promix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
@@ -267,14 +268,12 @@ BASES = {
         defaults=anne_defaults,
         flags=("anne_rule", "gamma_r", "gamma_e", "k_min"),
         schedules={OUR_FEATURES: OUR_FEATURES_ANNE},
-        published=lambda problem: ANNE_PUBLISHED | {"gamma_e": selection.GAMMA_E},
     ),
     "dividemix": Base(
         split=dividemix_split,
         objective=dividemix_objective,
         defaults=dividemix_defaults,
         flags=("noise_rate",),
-        published=_dividemix_published,
     ),
     "promix": Base(
         split=promix_split,
@@ -284,7 +283,6 @@ BASES = {
         schedules={TABLE_4: TABLE_4_PROMIX, TABLE_6: TABLE_6_PROMIX},
         lr_floor=1 / 1000,
         steady_batches=False,
-        published=_promix_published,
     ),
 }
 
@@ -413,26 +411,46 @@ def choose_noise(args: Namespace, answers: Tensor, classes: int) -> float:
 # ---- Whose rules a run follows
 
 _OUR_CONTROLS = ("majority-mix", "truth")
-_TIES_IN_WORDS = {"random": "ties broken at random", "rarer": "ties to the rarer class"}
+TIES_IN_WORDS = {
+    "random": "ties broken at random",
+    "rarer": "ties to the rarer class",
+    "lowest": "ties to the lowest class",
+}
+# Each of the paper's base learners, with its authors' own values.
+_AUTHORS_VALUES: dict[str, Callable[[Problem], dict[str, Any]]] = {
+    "anne": lambda problem: ANNE_PUBLISHED | {"gamma_e": selection.GAMMA_E},
+    "dividemix": _dividemix_published,
+    "promix": _promix_published,
+}
 
 
 def rules(config: Mapping[str, Any], classes: int) -> str:
-    """For a run's resolved settings: "as published", or what differs from `--published`."""
+    """For a run's resolved settings: "as published", or what is not the authors'."""
     method = config["method"]
-    if method != "retina":
-        is_ours = method in OUR_METHODS or method in _OUR_CONTROLS
-        whose = "ours, not the paper's" if is_ours else "a baseline, as we implement it"
-        return (
-            f"{whose}; {_TIES_IN_WORDS[config.get('ties', 'random')]}"
-            if method in VOTING_METHODS
-            else whose
-        )
+    if method == "retina":
+        parts = [_retinas_rules(config, classes)]
+        if config["models"]:
+            parts.append("answers dealt by our rule")
+    elif method in OUR_METHODS or method in _OUR_CONTROLS:
+        parts = ["ours, not the paper's"]
+    else:
+        parts = ["a baseline, as we implement it"]
+    if method in VOTING_METHODS:
+        parts.append(TIES_IN_WORDS[config.get("ties", "random")])
+    if config.get("trusted"):
+        parts.append("with trusted labels")
+    return "; ".join(parts)
 
-    base = BASES.get(config["base"])
-    if base is None or base.published is None:
+
+def _retinas_rules(config: Mapping[str, Any], classes: int) -> str:
+    if config["base"] not in _AUTHORS_VALUES:
         return "not one of the paper's base learners"
-    noise = ASSUMED_NOISE if config["noise_rate"] is None else config["noise_rate"]
-    published = base.published(Problem(classes, noise))
+    noise = config["noise_rate"]
+    if noise is None:
+        noise = ASSUMED_NOISE
+    elif config["rho"] is None:  # as `label_accuracy` has it
+        config = {**config, "rho": 1 - noise}
+    published = _AUTHORS_VALUES[config["base"]](Problem(classes, noise))
     published |= {"class_prior": "uniform", "selection": "random"}
 
     changes = []
@@ -441,13 +459,12 @@ def rules(config: Mapping[str, Any], classes: int) -> str:
             changes.append(f"{name.replace('_', '-')} {_value_in_words(config[name])}")
     if config.get("left_out"):
         changes.append("guessers dropped")
-    text = f"changed: {', '.join(changes)}" if changes else "as published"
-    return f"{text}; answers dealt by our rule" if config["models"] else text
+    return f"changed: {', '.join(changes)}" if changes else "as published"
 
 
 def _value_in_words(value: str | float | None) -> str:
     if value is None:  # ProMix's rho
-        return "by the noise rate"
+        return "estimated"
     return value if isinstance(value, str) else f"{value:g}"
 
 

@@ -192,7 +192,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         # scikit-learn wants its classes sorted by value. The command line ignores letter case.
         self.classes_, self._columns = np.unique(crowd.classes, return_index=True)
         self.settings_ = vars(args) | {"device": str(device)}
-        self.rules_ = presets.rules(self.settings_, len(dataset.classes))
+        settings = self.settings_ | {"trusted": trusted is not None}
+        self.rules_ = presets.rules(settings, len(dataset.classes))
         self._state = state
         return self
 

@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -269,14 +269,18 @@ def split_record(split: Split, labels: Tensor, truth: Tensor) -> dict[str, float
     return record
 
 
+def _covers(score: Tensor | None, answered: Tensor) -> TypeGuard[Tensor]:
+    return score is not None and len(score) == int(answered.sum())
+
+
 def split_histogram(split: Split, labels: Tensor, probs: Tensor, truth: Tensor) -> dict[str, Any]:
     """A split's clean and noisy labels, counted by the score that decided, in bins up to "top".
 
     "clean right", "noisy wrong" and so on count those whose `truth` is known. A split that keeps
-    no score is shown by the teacher's loss.
+    no score for each of these labels is shown by the teacher's loss.
     """
     answered = labels >= 0
-    if isinstance(split, ScoredSplit):
+    if isinstance(split, ScoredSplit) and _covers(split.score, answered):
         score, name = split.score, split.score_name
     else:
         score, name = label_loss(probs[answered], labels[answered]), "the teacher's loss"

@@ -67,8 +67,11 @@ class Split(NamedTuple):
 class ScoredSplit(Split):
     """A `Split` that also has the figure by which each label was judged, for pictures."""
 
-    score: Tensor  # (A,), for the A answered items
-    score_name: str
+    score: Tensor | None = None  # (A,), for the A answered items. `_replace` drops it.
+    score_name = ""
+
+    def __reduce__(self) -> tuple[type[Split], tuple[Tensor, ...]]:
+        return Split, tuple(self)  # it is saved as a plain split
 
 
 def _with_score(split: Split, score: Tensor, name: str) -> ScoredSplit:
@@ -150,7 +153,7 @@ def gmm_split(probs: Tensor, labels: Tensor) -> Split:
 
 # ---- ProMix's split (Xiao et al. 2023)
 
-PROMIX_RHO = 0.5  # in the authors' script, at every noise rate but 20%
+PROMIX_RHO = 0.5  # in the authors' script. At 20% noise, and only there, it has 0.7.
 MOST_CLEAN = 0.9  # the authors stop guessing labels when this share is clean
 FEW_CLASSES = 20  # ours: values published for 10 classes serve up to here, those for 100 above
 

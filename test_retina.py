@@ -830,6 +830,16 @@ def test_settings_made_by_hand_for_the_first_release_still_train():
     assert args.anne_rule == "teacher"
 
 
+def test_a_vote_is_built_from_settings_that_have_no_rule_for_ties():
+    blobs()
+    args = resolved("--method majority")
+    del args.ties
+    dataset = train.load(args)
+    inputs = engine.Inputs(dataset.train.x, *engine.statistics(dataset.train.x), CPU)
+    (learner,), _ = train.build(args, dataset, inputs)
+    assert (learner.objective.labels == dataset.train.y).float().mean() > 0.75
+
+
 # ---- Copying pieces out
 
 ALONE = {

@@ -158,8 +158,9 @@ def build(
     labels = partial(selection.deal, answers.to(inputs.device), len(inputs), args.models, args.seed)
     if args.method != "retina":
         dataset = replace(dataset, answers=answers)
+        ties = args.ties or "random"  # a release's settings have none
         learners = baselines.build(
-            args.method, dataset, labels, network, inputs, recipe, resumed, args.ties
+            args.method, dataset, labels, network, inputs, recipe, resumed, ties
         )
         return learners, partial(baselines.train, learners)
 

@@ -88,8 +88,7 @@ def split_by_class(args: Namespace, pairing: presets.Pairing) -> selection.Split
 def register() -> None:
     models.BACKBONES["slim"] = models.Backbone(slim, WIDTH)
     presets.RESNETS["slim"] = presets.TABLE_4
-    by_class = presets.BASES["dividemix"]._replace(split=split_by_class, published=None)
-    presets.BASES["dividemix-by-class"] = by_class
+    presets.BASES["dividemix-by-class"] = presets.BASES["dividemix"]._replace(split=split_by_class)
 
 
 def write_classes(data_dir: Path, target: Path) -> None:

@@ -77,6 +77,10 @@ PAPER = json.loads(Path(__file__).with_name("paper.json").read_text())
 # ---- One run
 
 
+def _without_published(name: str) -> str:
+    return "+".join(part for part in name.split("+") if part != "published")
+
+
 def method_flags(name: str) -> list[str]:
     """A method, or a base learner with options, as in dividemix+biased or anne+published."""
     method, *options = name.split("+")
@@ -117,7 +121,7 @@ def command(
         words += ["--annotators", str(count)]
     if "--published" in words:  # one folder, whether the table or the row asks for it
         data = [*data, "--published"]
-        method = "+".join(part for part in method.split("+") if part != "published")
+        method = _without_published(method)
     folder = root / data_folder(data) / f"{method}-{count or 'all'}-seed{seed}"
     words += ["--seed", str(seed), "--out", str(folder), "--resume"]
     return words, folder
@@ -162,11 +166,16 @@ def vote_error(answers: Tensor, dataset: Dataset, ties: str = "random") -> float
     return 100 * float(is_wrong[vote >= 0].float().mean())
 
 
+def _table_3_ties(block: Block, extra: list[str]) -> str:
+    args = flags.parse([*block.flags.split(), *extra])
+    return args.ties or _TABLE_3_TIES.get(args.dataset, presets.AS_PUBLISHED["ties"])
+
+
 def noise_errors(block: Block, extra: list[str], seeds: int) -> Iterator[tuple[str, float]]:
     """(a name in NOISE_COLUMNS, its error) for every seed."""
     (count,) = block.annotators
     args = flags.parse([*block.flags.split(), *extra])
-    ties = args.ties or _TABLE_3_TIES.get(args.dataset, presets.AS_PUBLISHED["ties"])
+    ties = _table_3_ties(block, extra)
     for seed in range(seeds):
         torch.manual_seed(seed)
         if seed == 0 or args.dataset == "flickr_ldl":  # whose votes the seed draws
@@ -190,6 +199,7 @@ def noise_errors(block: Block, extra: list[str], seeds: int) -> Iterator[tuple[s
 def noise_table(extra: list[str], seeds: int) -> Table:
     """Table 3: the error of each annotator, then of the vote of the first two, three and so on."""
     rows = {}
+    rules = {}
     for block in TABLES["table3"]:
         errors: dict[str, list[float]] = {}
         try:
@@ -200,8 +210,11 @@ def noise_table(extra: list[str], seeds: int) -> Table:
         paper = PAPER[block.flags]["noise"]
         name = " ".join(flag_values(block.flags.split()))
         rows[name] = [Cell(errors.get(column, []), paper.get(column)) for column in NOISE_COLUMNS]
+        if errors:
+            rules[name] = presets.TIES_IN_WORDS[_table_3_ties(block, extra)]
     origin = f"Commit {runs.commit() or 'unknown'}."
-    return Table("Error (%)", "table3", NOISE_COLUMNS, rows, seeds, origin, noise_lines(rows))
+    lines = noise_lines(rows)
+    return Table("Error (%)", "table3", NOISE_COLUMNS, rows, seeds, origin, lines, rules)
 
 
 def noise_lines(rows: dict[str, list[Cell]]) -> list[list[str]]:
@@ -252,7 +265,8 @@ def measured(measure: Callable[[Path], float | None], folders: list[Path]) -> li
 def by_accuracy(grid: Grid, counts: Counts, paper: dict[str, Any]) -> dict[str, list[Cell]]:
     rows = {}
     for method, columns in grid.items():
-        published = [paper.get(method, {}).get(str(count)) for count in counts]
+        by_count = paper.get(_without_published(method), {})
+        published = [by_count.get(str(count)) for count in counts]
         values = [measured(accuracy, folders) for folders in columns]
         rows[method] = list(map(Cell, values, published))
     return rows
@@ -371,6 +385,7 @@ def print_tables(
             return []
         table = noise_table(extra, args.seeds)
         markdown([table.title, *table.columns], layouts.text_rows(table))
+        layouts.print_rules(table.rules)
         return [table]
 
     tables = []

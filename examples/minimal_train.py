@@ -1,10 +1,12 @@
 """RETINA (Ai, Nguyen, Hilton and Carneiro, WACV 2026), with its three base learners as published.
 
+Copy it into one folder with selection.py, losses.py, models.py, data.py and augment.py. Then:
+
     python minimal_train.py                                                    # digits, in seconds
     python minimal_train.py --dataset cifar100 --noise idn50 --annotators 3 --base anne
 
-It needs only selection.py, losses.py, models.py, data.py and augment.py beside it. On a CPU it ends
-with the same weights as the full project's `train.py --published`.
+At any --noise, the base learners have their authors' values for 50%. On a CPU, with up to eight
+annotators, it ends with the same weights as the full project's `train.py --published`.
 
 There are N items, C classes and M annotators. Line numbers are those of the paper's Algorithm 1.
 """
@@ -54,15 +56,15 @@ LR_FLOORS = {"dividemix": 1 / 50, "promix": 1 / 1000, "anne": 1 / 50}  # where t
 
 parser = argparse.ArgumentParser(description="RETINA's Algorithm 1.", allow_abbrev=False)
 flag = parser.add_argument
-flag("--dataset", choices=list(SCHEDULES), default="digits")
-flag("--noise", default="idn50", help="idn50: each synthetic annotator errs on half of the items")
-flag("--annotators", type=int, default=3)
-flag("--base", choices=list(LR_FLOORS), default="anne")
+flag("--dataset", choices=list(SCHEDULES), default="digits", help="default: digits")
+flag("--noise", default="idn50", help="default: idn50, in which half of the labels are wrong")
+flag("--annotators", type=int, default=3, help="synthetic ones, each with a network; default: 3")
+flag("--base", choices=list(LR_FLOORS), default="anne", help="default: anne")
 flag("--data-dir", type=Path, default=Path("datasets"), help="where CIFAR-100 is, or is to go")
 flag("--epochs", type=int, help="in all; given alone, it scales the warm-up too")
 flag("--warmup", type=int, help="epochs of plain cross-entropy")
-flag("--seed", type=int, default=0)
-flag("--selection", choices=["random", "biased", "self"], default="random", help="of teachers")
+flag("--seed", type=int, default=0, help="default: 0")
+flag("--selection", choices=["random", "biased", "self"], default="random", help="who teaches whom")
 args = parser.parse_args()
 
 lr, batch_size, usual_warmup, usual_epochs = SCHEDULES[args.dataset][args.base]
@@ -72,13 +74,13 @@ warmup = scaled_warmup if args.warmup is None else args.warmup
 taught_epochs = epochs - warmup
 
 if not re.fullmatch(r"idn\d\d?", args.noise):
-    parser.error(f"--noise {args.noise} is not understood; write idn0 to idn99")
+    sys.exit(f"error: --noise {args.noise} is not understood; write idn0 to idn99")
 if args.annotators < 2:
-    parser.error("--annotators must be 2 or more, since one teaches another")
+    sys.exit("error: --annotators must be 2 or more, since one teaches another")
 if not 0 <= warmup < epochs:
-    parser.error(f"a warm-up of {warmup} does not fit; give 0 <= --warmup < --epochs")
+    sys.exit(f"error: --epochs ({epochs}) must exceed --warmup ({warmup}), which must be 0 or more")
 if not 0 <= args.seed <= 2**32:
-    parser.error("--seed must be from 0 to 2^32")
+    sys.exit("error: --seed must be from 0 to 2^32")
 
 has_gpu = torch.cuda.is_available()
 device = torch.device("cuda" if has_gpu else "cpu")
@@ -88,7 +90,7 @@ print(f"retina with {args.base}, {args.selection} selection, {epochs} epochs, on
 if args.selection == "random":
     print("the base learner's rules are as published")
 else:
-    print(f"the base learner's rules are as published, but {args.selection} selection is ours")
+    print("the base learner's rules are as published, but our rule picks the teachers")
 if args.dataset == "cifar100" and not has_gpu:
     print("note: there is no GPU, and on a CPU an epoch takes an hour or more")
 
@@ -99,9 +101,9 @@ is_cifar = args.dataset == "cifar100"
 try:
     dataset = data.load_cifar("cifar100", args.data_dir) if is_cifar else data.load_digits()
 except ValueError as error:
-    parser.error(str(error))
+    sys.exit(f"error: {error}")
 if len(dataset.test) == 0:
-    parser.error(f"{args.data_dir / 'cifar100'} has no class folders under test/")
+    sys.exit(f"error: {args.data_dir / 'cifar100'} has no class folders under test/")
 classes = len(dataset.classes)
 mean, deviation = augment.statistics(dataset.train.x)
 inputs = augment.Inputs(dataset.train.x, mean, deviation, device)
@@ -123,9 +125,10 @@ truth = dataset.train.y.to(device)  # (N,)
 
 # ---- Networks (line 6). Each has an objective, which may hold extra heads, and an optimiser.
 
+backbone = "preact18-signed" if is_cifar else "mlp"
+
 
 def new_network() -> models.Network:
-    backbone = "preact18-signed" if is_cifar else "mlp"
     net = models.Network(backbone, classes, input_size=inputs.x.shape[1])
     net.autocast = has_gpu  # 16 bits in the backbone
     net.autocast_type = torch.float16 if in_float16 else torch.bfloat16
@@ -249,11 +252,16 @@ for epoch in range(warmup, epochs):  # 8
     report(epoch, splits, time.monotonic() - started)
 
 
-# ---- The trained networks (line 15), with what their inputs are standardised by
+# ---- The trained networks (line 15)
 
-weights = [net.cpu().state_dict() for net in nets]
+saved = {
+    "nets": [net.cpu().state_dict() for net in nets],  # for models.Network's load_state_dict
+    "backbone": backbone,
+    "classes": dataset.classes,
+    "mean": mean,  # a network takes (x - mean) / deviation
+    "deviation": deviation,
+}
 experiment = f"{args.dataset}-{args.noise}x{args.annotators}-{args.base}-{args.selection}"
 path = Path(f"{experiment}-seed{args.seed}-{time.strftime('%Y%m%d-%H%M%S')}.pt")
-saved = {"nets": weights, "classes": dataset.classes, "mean": mean, "deviation": deviation}
 torch.save(saved, path)
 print(f"saved the weights in {path}")

@@ -186,7 +186,7 @@ def test_a_run_records_each_version_that_trained_it(monkeypatch):
     assert [code["fingerprint"] for code in recorded] == [first, "edited"]
 
 
-def test_table_3_breaks_ties_by_each_data_sets_rule(monkeypatch):
+def test_table_3_breaks_ties_by_each_data_sets_rule(monkeypatch, capsys):
     """The first annotator is right. The second always says class 0, which is lowest and common."""
     truth = torch.arange(40) % 4
     items = data.numbered(torch.zeros(40, 1), truth)
@@ -196,6 +196,9 @@ def test_table_3_breaks_ties_by_each_data_sets_rule(monkeypatch):
     for name, error in [("dopanim", 0), ("chaoyang", 75)]:
         block = tables.Block(f"--dataset {name}", [2])
         assert dict(tables.noise_errors(block, [], seeds=1))["m1~2"] == error
+
+    monkeypatch.setitem(tables.TABLES, "table3", [block])
+    assert "Rules of chaoyang: ties to the lowest class." in print_table(capsys, "table3")
 
 
 # ---- The scale model and the docs' pictures

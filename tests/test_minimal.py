@@ -10,6 +10,8 @@ from unittest import mock
 import pytest
 import torch
 
+import data
+import models
 import presets
 import train
 from test_retina import each_base
@@ -25,8 +27,8 @@ def minimal(command):
         return runpy.run_path(str(ROOT / "examples/minimal_train.py"))
 
 
-def saved_weights(folder="."):
-    (path,) = Path(folder).glob("*.pt")
+def saved_weights():
+    (path,) = Path().glob("*.pt")
     return torch.load(path, weights_only=True)["nets"]
 
 
@@ -89,7 +91,13 @@ def test_the_readmes_six_files_learn_with_nothing_else():
     command = [sys.executable, "-c", script, "--epochs", "10"]
     printed = subprocess.run(command, cwd="mine", check=True, capture_output=True, text=True).stdout
     assert last_accuracy(printed) > 85
-    assert len(saved_weights("mine")) == 3
+
+    saved = torch.load(*Path("mine").glob("*.pt"), weights_only=True)
+    test = data.load_digits().test
+    net = models.Network(saved["backbone"], len(saved["classes"]), test.x.shape[1]).eval()
+    net.load_state_dict(saved["nets"][0])
+    _, logits = net((test.x - saved["mean"]) / saved["deviation"])
+    assert (logits.argmax(1) == test.y).float().mean() > 0.8
 
 
 @each_base
@@ -108,11 +116,10 @@ def test_on_a_pretend_card_it_learns_in_16_bits_from_resident_data(base, bf16, p
         ("--noise sym50", "write idn0 to idn99"),
         ("--noise idn100", "write idn0 to idn99"),
         ("--annotators 1", "2 or more"),
-        ("--epochs 5 --warmup 5", "does not fit"),
+        ("--epochs 5 --warmup 5", "must exceed --warmup"),
         ("--seed -1", "from 0"),
     ],
 )
-def test_a_bad_flag_is_named(command, message, capsys):
-    with pytest.raises(SystemExit) as stop:
+def test_a_bad_flag_is_named(command, message):
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         minimal(command)
-    assert stop.value.code == 2 and message in capsys.readouterr().err

@@ -14,7 +14,7 @@ import retina
 import runs
 import selection
 from benchmarks import tables
-from test_retina import each_base, resolved
+from test_retina import each_base, resolved, scene
 from tests.conftest import SMALL, blobs, photos, run, table
 from tests.test_benchmarks import print_table
 
@@ -39,7 +39,11 @@ def test_only_the_authors_rules_and_values_are_called_published(base):
         ("--anne-rule published", "changed: lambda-u 0.1, gamma-r 0.99, k-min 5"),
         ("--published --anne-rule teacher", "changed: anne-rule teacher"),
         ("--base dividemix", "changed: lambda-u 0"),
-        ("--base promix", "changed: rho by the noise rate"),
+        ("--base promix", "changed: rho estimated"),
+        ("--base promix --noise-rate 0.5", "as published"),
+        ("--base promix --published --noise-rate 0.2", "changed: rho 0.8"),
+        ("--base promix --published --noise-rate 0.2 --rho 0.7", "as published"),
+        ("--base dividemix --published --noise-rate 0.2", "as published"),
         ("--published --models 2", "as published; answers dealt by our rule"),
         ("--method crossfit", "ours, not the paper's"),
         ("--method fds", "a baseline, as we implement it"),
@@ -63,6 +67,20 @@ def test_the_header_the_summary_and_the_estimator_agree(capsys):
     assert json.loads(Path("run/summary.json").read_text())["rules"] == expected
     model = retina.RetinaClassifier(base="dividemix", epochs=3)
     assert model.fit(saved["x_train"], saved["labels"]).rules_ == expected
+
+
+def test_trusted_labels_are_named():
+    saved = blobs()
+    Path("trusted.csv").write_text(f"item,label\n0,{saved['y_train'][0]}\n")
+    summary = run("--dataset blobs.npz --published --trusted trusted.csv --epochs 2")
+    model = retina.RetinaClassifier(epochs=2, options={"published": True})
+    model.fit(saved["x_train"], saved["labels"], trusted={0: saved["y_train"][0]})
+    assert summary["rules"] == model.rules_ == "as published; with trusted labels"
+
+
+def test_a_published_row_stands_beside_the_papers_figure():
+    rows = tables.by_accuracy({"anne+published": [[]], "anne+self": [[]]}, [3], {"anne": {"3": 70}})
+    assert [cells[0].paper for cells in rows.values()] == [70, None]
 
 
 def test_the_readmes_cifar_command_is_as_published():
@@ -117,3 +135,20 @@ def test_both_kinds_of_selection_error_are_drawn():
     assert drawn_counts(histogram) == {"right label": [4, 2], "wrong label": [1, 3]}
     as_a_release_saved_it = runs.loss_histogram(split, labels, probs)
     assert drawn_counts(as_a_release_saved_it) == {"truth unknown": [5, 5]}
+
+
+def test_a_split_that_a_fork_has_changed_is_drawn_by_the_loss_and_saved_plain():
+    _, probs, labels, truth = scene(200, 5, 0, missing=0)
+    split = selection.promix_split(probs, labels, 0.5)
+    assert "quota" in runs.split_histogram(split, labels, probs, truth)["score"]
+
+    stricter = split._replace(clean=split.clean & (labels > 0))
+    of_one_class = selection.promix_split(probs, labels.where(labels == 0, -1), 0.5)
+    for changed in (stricter, of_one_class):
+        histogram = runs.split_histogram(changed, labels, probs, truth)
+        assert histogram["score"] == "the teacher's loss"
+        assert histogram["clean"].sum() == changed.clean.sum()
+
+    torch.save(split, "split.pt")
+    with torch.serialization.safe_globals([selection.Split]):
+        assert torch.equal(torch.load("split.pt", weights_only=True).clean, split.clean)
