@@ -79,7 +79,7 @@ def test_the_full_schedules_are_the_presets():
 
 
 def test_the_readmes_six_files_learn_with_nothing_else():
-    (copy,) = re.findall(r"cp (.*) mine\b", (ROOT / "README.md").read_text("utf-8"))
+    (copy,) = re.findall(r"cp (.*?) mine\b", (ROOT / "README.md").read_text("utf-8"))
     Path("mine").mkdir()
     subprocess.run(["cp", *copy.split(), Path("mine").resolve()], cwd=ROOT, check=True)
     copied = {path.stem for path in Path("mine").iterdir()}
