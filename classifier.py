@@ -7,14 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from data import InputError
 from encode import takes_images, to_square
-from models import DinoV2, Network
+from models import BACKBONES, DinoV2, Network
 
 
 def networks(checkpoint: dict[str, Any]) -> list[Network]:
     backbone = checkpoint["preprocessing"]["backbone"]
     if backbone == "dinov2":  # it is frozen, and what was trained is the mlp on its features
         backbone = "mlp"
+    if backbone not in BACKBONES:
+        raise InputError(f"the run has the backbone {backbone}; add it to models.BACKBONES again")
     input_size = checkpoint["preprocessing"]["mean"].shape[1]
 
     nets = []

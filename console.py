@@ -1,4 +1,4 @@
-"""How a command starts and ends: in one line, never a traceback.
+"""How a command starts and ends: in one line, unless the fault lies in code.
 
 It imports nothing slow, so that it can answer a Ctrl-C while torch is still loading.
 """
@@ -46,8 +46,11 @@ def guard_imports() -> None:
 
 
 @contextlib.contextmanager
-def command(when_stopped: str) -> Iterator[None]:
-    """The body of a command. SIGTERM acts as Ctrl-C does."""
+def command(when_stopped: str, mistake: type[Exception] = ValueError) -> Iterator[None]:
+    """The body of a command. SIGTERM acts as Ctrl-C does.
+
+    The user's `mistake`, or a file or text that the system cannot handle, ends it in one line.
+    """
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode most names
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -60,7 +63,7 @@ def command(when_stopped: str) -> Iterator[None]:
             handling(signal.SIGTERM, signal.default_int_handler),
         ):
             yield
-    except (ValueError, OSError) as error:
+    except (mistake, OSError, UnicodeError) as error:
         refuse(str(error))
     except KeyboardInterrupt:
         sys.exit(when_stopped)

@@ -4,7 +4,7 @@ This is where the input of Algorithm 1 comes from: the noisy data set D^(m) of e
 All of them share one `Dataset`, whose answers are rows of (item, annotator, class).
 
 Shapes: N items of D features (or H x W pixels), C classes, M annotators, K answers.
-A loader raises ValueError, with the cause and the remedy, for anything wrong in the files.
+A loader raises InputError, with the cause and the remedy, for anything wrong in the files.
 """
 
 import json
@@ -124,6 +124,10 @@ COUNTS_REMEDY = (
 )
 
 
+class InputError(ValueError):
+    """A mistake in a user's flags or files, and not in code. A command says it in one line."""
+
+
 @dataclass
 class Items:
     """Inputs with their names and true classes. Image `files` stand in for `x` until read."""
@@ -188,7 +192,7 @@ def counts_to_answers(counts: Tensor) -> tuple[Tensor, list[str]]:
     """
     per_item = counts.sum(1)  # (N,)
     if not 0 < per_item.sum() <= MAX_VOTES:
-        raise ValueError(f"the counts add up to {per_item.sum():,} votes; give 1 to {MAX_VOTES:,}")
+        raise InputError(f"the counts add up to {per_item.sum():,} votes; give 1 to {MAX_VOTES:,}")
     item, label = counts.nonzero().repeat_interleave(counts[counts > 0], dim=0).unbind(1)
     shuffle = torch.randperm(len(item), generator=torch.Generator().manual_seed(0))
     back_by_item = item[shuffle].argsort(stable=True)
@@ -259,7 +263,7 @@ def expect(root: Path, layout: str, source: str) -> Iterator[None]:
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         cause = f"{type(error).__name__}: {error}"
         remedy = f"it should hold {layout}, from {source}"
-        raise ValueError(f"cannot load {root} ({cause}); {remedy}") from None
+        raise InputError(f"cannot load {root} ({cause}); {remedy}") from None
 
 
 def load_digits() -> Dataset:
@@ -311,9 +315,9 @@ def load_cifar_n(name: str, data_dir: Path) -> Dataset:
 
     if truth.tolist() != images.train.y.tolist() or len(labels) != len(truth):
         problem = f"the clean labels in {data_dir / file_name} are not in the order of the images"
-        raise ValueError(f"{problem}; use the authors' .pt file and torchvision's archive")
+        raise InputError(f"{problem}; use the authors' .pt file and torchvision's archive")
     if labels.is_floating_point() or labels.min() < 0 or labels.max() >= len(images.classes):
-        raise ValueError(f"{data_dir / file_name} has answers that are no class; fetch it again")
+        raise InputError(f"{data_dir / file_name} has answers that are no class; fetch it again")
     return replace(images, answers=to_answers(labels), annotators=list(columns))
 
 
@@ -327,7 +331,7 @@ def read_tensors_and_arrays(path: Path) -> Any:
         with torch.serialization.safe_globals(allowed):
             return torch.load(path, weights_only=True)
     except (pickle.UnpicklingError, EOFError):  # torch's own message suggests an unsafe load
-        raise ValueError(f"{path.name} is damaged, or holds more than arrays") from None
+        raise InputError(f"{path.name} is damaged, or holds more than arrays") from None
 
 
 def load_chaoyang(root: Path) -> Dataset:
@@ -426,7 +430,7 @@ def load_flickr_ldl(root: Path, per_image: int = 3, seed: int = 0) -> Dataset:
         names, counts, classes = read_vote_counts(root / "ground_truth.txt")
     fewest_votes = counts.sum(1).min()
     if per_image > fewest_votes:
-        raise ValueError(f"an image has only {fewest_votes} votes; lower --annotators")
+        raise InputError(f"an image has only {fewest_votes} votes; lower --annotators")
 
     fixed_rng = np.random.default_rng(0)  # the truth and the split are the same in every run
     tie_breaker = fixed_rng.random(counts.shape)  # less than one vote
@@ -452,7 +456,7 @@ def read_vote_counts(path: Path) -> tuple[list[str], np.ndarray, list[str]]:
     counts = np.array([[int(count) for count in row[1:]] for row in rows])
     has_header = len(header) >= FLICKR_EMOTIONS and not header[-1].isdigit()
     if counts.shape[1] != FLICKR_EMOTIONS or not has_header:
-        raise ValueError("not a header, then a file name and eight counts per line")
+        raise InputError("not a header, then a file name and eight counts per line")
     return names, counts, header[-FLICKR_EMOTIONS:]
 
 
@@ -524,10 +528,10 @@ def list_images(root: Path) -> list[str]:
 
     for name in names:
         if NOT_UTF8.search(name):
-            raise ValueError(f"the file name {name!a} is not UTF-8; rename it")
+            raise InputError(f"the file name {name!a} is not UTF-8; rename it")
     if not names:
         expected = "files such as .jpg or .png, at any depth"
-        raise ValueError(f"{root} holds no images; expected {expected}")
+        raise InputError(f"{root} holds no images; expected {expected}")
     return sorted(names)
 
 
@@ -570,7 +574,7 @@ def read_image(path: Path, size: int, crop: bool = False) -> np.ndarray:
         remedy = "convert it to PNG or remove it"
         if lacks_a_reader(path):
             remedy = 'for HEIC and AVIF, run pip install -e ".[photos]" in the clone'
-        raise ValueError(f"{path} cannot be read as an image ({error}); {remedy}") from None
+        raise InputError(f"{path} cannot be read as an image ({error}); {remedy}") from None
 
 
 def central_square(width: int, height: int) -> tuple[int, int, int, int]:
@@ -588,7 +592,7 @@ def lacks_a_reader(path: Path) -> bool:
 def to_rgb(image: Image.Image, file_format: str | None) -> Image.Image:
     """Eight-bit RGB from any of Pillow's modes. F holds floats; I and I;16 hold wide integers."""
     if image.mode == "F" or (image.mode == "I" and file_format == "TIFF"):
-        raise ValueError("32-bit pixels have no fixed range")
+        raise InputError("32-bit pixels have no fixed range")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255, not scale it
         grey = np.asarray(image) / LEVELS_16_BIT_PER_8_BIT
         image = Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
@@ -645,7 +649,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
     """Those of NPZ_ARRAYS that the file holds. Nothing is unpickled."""
     if not zipfile.is_zipfile(path):
         remedy = "write one with numpy.savez"
-        raise ValueError(f"{path} is not an .npz file or a folder of images; {remedy}")
+        raise InputError(f"{path} is not an .npz file or a folder of images; {remedy}")
     try:
         with np.load(path, allow_pickle=False) as file:
             ignored = sorted(set(file) - set(NPZ_ARRAYS))
@@ -655,17 +659,17 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
             return {key: file[key] for key in NPZ_ARRAYS if key in file}
     except (ValueError, zipfile.BadZipFile, zlib.error) as error:
         remedy = "save plain arrays, and text with dtype=str"
-        raise ValueError(f"{path} cannot be read ({error}); {remedy}") from None
+        raise InputError(f"{path} cannot be read ({error}); {remedy}") from None
 
 
 def npz_inputs(path: Path, arrays: dict[str, np.ndarray]) -> tuple[Tensor, Tensor]:
     """The training and the test inputs. Without y_test there is nothing to test on."""
     if "x_train" not in arrays:
         remedy = "save it as numpy.savez(file, x_train=...)"
-        raise ValueError(f"{path} has no array named x_train; {remedy}")
+        raise InputError(f"{path} has no array named x_train; {remedy}")
     x = to_inputs(arrays["x_train"], f"{path}: x_train")
     if "y_test" in arrays and "x_test" not in arrays:
-        raise ValueError(f"{path} has y_test but no x_test; save both, or neither")
+        raise InputError(f"{path} has y_test but no x_test; save both, or neither")
     if "y_test" not in arrays:
         if "x_test" in arrays:
             print("note: without y_test, x_test is not tested on", file=sys.stderr)
@@ -675,7 +679,7 @@ def npz_inputs(path: Path, arrays: dict[str, np.ndarray]) -> tuple[Tensor, Tenso
     if x_test.shape[1:] != x.shape[1:]:
         test_shape = arrays["x_test"].shape
         train_shape = arrays["x_train"].shape
-        raise ValueError(f"{path}: x_test is {test_shape}, unlike x_train, {train_shape}")
+        raise InputError(f"{path}: x_test is {test_shape}, unlike x_train, {train_shape}")
     return x, x_test
 
 
@@ -685,20 +689,20 @@ def to_inputs(x: np.ndarray, name: str) -> Tensor:
     is_features = x.ndim == 2 and x.dtype.kind in NUMERIC_KINDS
     if x.size == 0 or not (is_images or is_features):
         expected = "numbers N x D, or uint8 images N x H x W x 3"
-        raise ValueError(f"{name} is {x.dtype} {x.shape}; expected {expected}")
+        raise InputError(f"{name} is {x.dtype} {x.shape}; expected {expected}")
 
     if is_images:
         sides = x.shape[1:3]
         if max(sides) > MAX_IMAGE_SIZE:
             limit = f"the limit is {MAX_IMAGE_SIZE} a side"
-            raise ValueError(f"{name} has images of {sides} pixels; {limit}")
+            raise InputError(f"{name} has images of {sides} pixels; {limit}")
         return torch.from_numpy(x).permute(0, 3, 1, 2).contiguous()  # (N, 3, H, W)
 
     features = torch.from_numpy(np.ascontiguousarray(x, np.float64)).float()  # (N, D)
     is_finite = features.isfinite().all(1)  # (N,)
     if not is_finite.all():
         row = int((~is_finite).nonzero()[0])
-        raise ValueError(
+        raise InputError(
             f"{name} has NaN or infinity in row {row} (counted from 0); fill or drop that row"
         )
     return features
@@ -711,7 +715,7 @@ def class_numbers(path: Path, arrays: dict[str, np.ndarray], key: str, rows: int
     has_right_columns = key == "labels" or values.size == rows  # only labels may have several
     if not (has_every_row and has_right_columns):
         expected = f"a row for each of {rows} inputs"
-        raise ValueError(f"{path}: {key} has shape {values.shape}; expected {expected}")
+        raise InputError(f"{path}: {key} has shape {values.shape}; expected {expected}")
 
     if values.dtype.kind in NUMERIC_KINDS:
         numbers = np.nan_to_num(values.astype(float), nan=NO_LABEL)
@@ -719,7 +723,7 @@ def class_numbers(path: Path, arrays: dict[str, np.ndarray], key: str, rows: int
         is_in_range = (numbers >= NO_LABEL) & (numbers <= MAX_CLASSES)
         if is_whole.all() and is_in_range.all():
             return torch.from_numpy(numbers).long()
-    raise ValueError(
+    raise InputError(
         f"{path}: {key} must hold whole class numbers up to {MAX_CLASSES}, or -1 for none"
     )
 
@@ -734,27 +738,27 @@ def refuse_shifted_numbers(path: Path, answered_classes: set[int], true_classes:
     one_down = {number - 1 for number in answered_classes}
     if len(answered_classes) > 1 and true_classes in (one_up, one_down):
         remedy = "start both from 0"
-        raise ValueError(f"{path}: labels and the true classes are numbered one apart; {remedy}")
+        raise InputError(f"{path}: labels and the true classes are numbered one apart; {remedy}")
 
 
 def refuse_counts(path: Path, labels: Tensor) -> None:
     """Counts or one-hot rows would pass for C annotators' answers. Two columns may well be that."""
     is_one_hot = labels.shape[1] > 2 and labels.min() >= 0 and (labels.sum(1) == 1).all()
     if is_one_hot:
-        raise ValueError(f"{path}: labels is one-hot, which {COUNTS_REMEDY}")
+        raise InputError(f"{path}: labels is one-hot, which {COUNTS_REMEDY}")
     if look_like_counts(labels.numpy()):
-        raise ValueError(f"{path}: labels {COUNTS_REMEDY}")
+        raise InputError(f"{path}: labels {COUNTS_REMEDY}")
 
 
 def npz_counted_classes(path: Path, arrays: dict[str, np.ndarray], true: set[int]) -> list[str]:
     """The names of the classes whose votes are the columns of labels."""
     if "labels" not in arrays or arrays["labels"].ndim != 2:
-        raise ValueError(f"--counts needs --labels, or an N x C array named labels in {path}")
+        raise InputError(f"--counts needs --labels, or an N x C array named labels in {path}")
     columns = arrays["labels"].shape[1]
     names = to_names(arrays.get("classes", np.arange(columns)), f"{path}: classes")
     if len(names) != columns or max(true, default=0) >= columns:
         remedy = "give a column for each class, and number the classes from 0"
-        raise ValueError(f"{path}: the {columns} columns of labels are not its classes; {remedy}")
+        raise InputError(f"{path}: the {columns} columns of labels are not its classes; {remedy}")
     return names
 
 
@@ -768,7 +772,7 @@ def npz_classes(path: Path, arrays: dict[str, np.ndarray], used: set[int]) -> tu
 
     if names:
         if highest >= len(names):
-            raise ValueError(
+            raise InputError(
                 f"{path} uses class {highest} but names {len(names)} classes; number them from 0"
             )
         return names, 0
@@ -777,7 +781,7 @@ def npz_classes(path: Path, arrays: dict[str, np.ndarray], used: set[int]) -> tu
     names = [str(number) for number in range(lowest, highest + 1)]
     if len(names) > 2 * len(used):  # most are unused: likely a code, such as 255, for no answer
         remedy = "close the gaps, and use -1 for none"
-        raise ValueError(f"{path}: the class numbers jump to {highest}; {remedy}")
+        raise InputError(f"{path}: the class numbers jump to {highest}; {remedy}")
     return names, lowest
 
 
@@ -792,8 +796,8 @@ def to_names(values: np.ndarray, name: str, count: int | None = None) -> list[st
         for value in values.ravel().tolist()
     ]
     if count is not None and len(names) != count:
-        raise ValueError(f"{name} holds {len(names):,} names; give one for each of {count:,} rows")
+        raise InputError(f"{name} holds {len(names):,} names; give one for each of {count:,} rows")
     for text, times in Counter(names).items():
         if times > 1:
-            raise ValueError(f"{name} holds {text!r} twice or more; each name must be its own")
+            raise InputError(f"{name} holds {text!r} twice or more; each name must be its own")
     return names

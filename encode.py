@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 import data
 import models
+from data import InputError
 from files import replace_file
 
 with contextlib.suppress(ImportError):  # the extra "photos" teaches Pillow to read HEIC
@@ -87,7 +88,7 @@ def check_memory(needed_bytes: int) -> None:
     installed_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed_bytes > installed_bytes:
         remedy = "lower --image-size or use dinov2"
-        raise ValueError(f"these images need {needed_bytes / 1e9:.0f} GB of memory; {remedy}")
+        raise InputError(f"these images need {needed_bytes / 1e9:.0f} GB of memory; {remedy}")
 
 
 def note_dark_images(items: data.Items) -> None:
@@ -170,7 +171,10 @@ def embed_each(
     for file in items[index].files:  # name a corrupt file before the slow part, not at its end
         data.read_image(file, size=8)
 
-    embed = models.dinov2(device)
+    try:
+        embed = models.dinov2(device)
+    except ValueError as error:  # its extra is not installed
+        raise InputError(str(error)) from None
     batch_size = DINOV2_GPU_BATCH if device.type == "cuda" else DINOV2_CPU_BATCH
     with tqdm(total=len(rows), desc="DINOv2 features", unit="image") as bar:
         for batch in index.split(batch_size):

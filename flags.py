@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import selection
 from console import refuse as refuse  # released under this module's name
 from crowd_models import CROWD_MODELS
-from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE
+from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE, InputError
 from hardware import PRECISIONS
 from models import BACKBONES
 from prepare import LOADERS
@@ -229,7 +229,7 @@ def inherit(args: argparse.Namespace, config: dict[str, Any], given: set[str]) -
 
 def check_annotator_lr(args: argparse.Namespace) -> None:
     if args.annotator_lr and args.method not in CROWD_MODELS:
-        raise ValueError(f"--method {args.method} has no annotator model; drop --annotator-lr")
+        raise InputError(f"--method {args.method} has no annotator model; drop --annotator-lr")
 
 
 def note_unused(args: argparse.Namespace, names: set[str] | None = None) -> None:

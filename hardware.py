@@ -7,6 +7,8 @@ import sys
 
 import torch
 
+from data import InputError
+
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 INSTALL_PAGE = "https://pytorch.org/get-started/locally"
 
@@ -31,7 +33,7 @@ def choose_device(name: str | None) -> torch.device:
 
     if name is not None:
         remedy = problem or f"choose from {', '.join(present)}"
-        raise ValueError(f"--device {name} is not available here; {remedy}")
+        raise InputError(f"--device {name} is not available here; {remedy}")
     if problem:
         print(f"note: using the CPU, as {problem}", file=sys.stderr)
     return torch.device("cpu")
@@ -44,7 +46,7 @@ def why_kernels_fail(device: torch.device) -> str | None:
     except RuntimeError as error:
         cause = str(error).splitlines()[0]
         if "no kernel image" not in cause:  # such as a card that is full: no reason to use the CPU
-            raise ValueError(f"{device} failed ({cause}); free it, or choose a --device") from None
+            raise InputError(f"{device} failed ({cause}); free it, or choose a --device") from None
         return (
             f"torch {torch.__version__} has no code for the {torch.cuda.get_device_name(device)}; "
             f"install a build that has (for a V100, one for CUDA 12.6): {INSTALL_PAGE}"

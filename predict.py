@@ -21,6 +21,7 @@ import files
 import flags
 import hardware
 import runs
+from data import InputError
 from encode import encode, note_dark_images, takes_images
 
 HEADER = ["item", "label", "confidence"]
@@ -30,7 +31,7 @@ DECIMALS = 4
 def read_items(path: Path, split: str | None) -> data.Items:
     """An image, those of a folder, or an .npz file's x_test if it has one and else its x_train."""
     if not path.exists():
-        raise ValueError(f"{path} does not exist; give an image, a folder or an .npz file")
+        raise InputError(f"{path} does not exist; give an image, a folder or an .npz file")
     if is_image_file(path):
         return image_files([path])
     if path.is_dir():
@@ -42,7 +43,7 @@ def read_items(path: Path, split: str | None) -> data.Items:
         split = "test" if "x_test" in arrays else "train"
     key = f"x_{split}"
     if key not in arrays:
-        raise ValueError(f"{path} has no array named {key}; save the inputs as x_test or x_train")
+        raise InputError(f"{path} has no array named {key}; save the inputs as x_test or x_train")
     x = data.to_inputs(arrays[key], f"{path}: {key}")
     y = torch.full((len(x),), data.NO_LABEL)
     if not has_own_ids(arrays, split):
@@ -58,7 +59,7 @@ def image_files(paths: Sequence[Path]) -> data.Items:
     """Items that are named by these paths, as they were given."""
     for path in paths:
         if not is_image_file(path):
-            raise ValueError(f"{path} is no image file; give images, one folder, or one .npz file")
+            raise InputError(f"{path} is no image file; give images, one folder, or one .npz file")
     names = [path.as_posix() for path in paths]
     return data.from_files(Path(), names, [data.NO_LABEL] * len(names))
 
@@ -106,17 +107,17 @@ def probabilities(
 ) -> torch.Tensor:
     """The mean of the networks' probabilities, (N, C). `cache` is for DINOv2's features."""
     how = checkpoint["preprocessing"]
+    nets = [engine.place(net, device) for net in classifier.networks(checkpoint)]
     check_same_kind(items, how)
     note_dark_images(items)
     x = encode(items, how["backbone"], how["size"], device, how["crop"], cache)
     inputs = engine.Inputs(x, how["mean"], how["deviation"], device)
-    nets = [engine.place(net, device) for net in classifier.networks(checkpoint)]
     probs = engine.predict(nets, inputs)
 
     is_finite = probs.isfinite().all(1)
     if not is_finite.all():
         name = items.ids[int((~is_finite).nonzero()[0])]
-        raise ValueError(f"the prediction for item {name} is not finite; check its values")
+        raise InputError(f"the prediction for item {name} is not finite; check its values")
     return probs
 
 
@@ -128,7 +129,7 @@ def check_same_kind(items: data.Items, preprocessing: dict[str, Any]) -> None:
     else:
         expected = f"{preprocessing['mean'].shape[1]} features"
     if given != expected:
-        raise ValueError(
+        raise InputError(
             f"the run was trained on {expected}, but the input holds {given}; give it the same kind"
         )
 
@@ -146,9 +147,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if present)")
     args = parser.parse_args(argv)
 
-    with console.command("stopped"):
+    with console.command("stopped", InputError):
         if args.out and (args.out.exists() or not args.out.parent.is_dir()):
-            raise ValueError(f"--out {args.out} already exists or has no folder; choose another")
+            raise InputError(f"--out {args.out} already exists or has no folder; choose another")
         if args.more:
             items = image_files([args.input, *args.more])
         else:

@@ -15,7 +15,7 @@ import overview
 import selection
 from answers import read_answers, read_counts
 from answers.verified import read_trusted
-from data import Dataset
+from data import Dataset, InputError
 from encode import pixels
 
 DEFAULT_ANNOTATORS = 3  # where they are synthesised or drawn
@@ -57,14 +57,14 @@ def load(
 ) -> Dataset:
     """The data set that --dataset names: one in LOADERS, a folder of images, or an .npz file."""
     if counts and (name in LOADERS or Path(name).is_dir()):
-        raise ValueError("--counts needs --labels, or an .npz file with an array named labels")
+        raise InputError("--counts needs --labels, or an .npz file with an array named labels")
     if name in LOADERS:
         return LOADERS[name](Request(data_dir, annotators, variant, seed))
 
     path = Path(name)
     if not path.exists():
         remedy = f"give an .npz file, a folder, or one of {', '.join(LOADERS)}"
-        raise ValueError(f"--dataset {name} does not exist; {remedy}")
+        raise InputError(f"--dataset {name} does not exist; {remedy}")
     if path.is_dir():
         return data.load_folder(path)
     return data.load_npz(path, counts)
@@ -81,7 +81,7 @@ def read_noise(noise: str, annotators: int | None) -> tuple[list[str], list[floa
         match = re.fullmatch(r"(idn|sym|pair)(\d\d?)", part.strip().lower())
         if match is None:
             remedy = "write idn0 to idn99, the same with sym or pair, or a list as in idn30,sym50"
-            raise ValueError(f"--noise {noise} is not understood; {remedy}")
+            raise InputError(f"--noise {noise} is not understood; {remedy}")
         kinds.append(match[1])
         rates.append(int(match[2]) / 100)
 
@@ -89,7 +89,7 @@ def read_noise(noise: str, annotators: int | None) -> tuple[list[str], list[floa
         count = annotators or DEFAULT_ANNOTATORS
         return kinds * count, rates * count
     if annotators is not None and annotators != len(rates):
-        raise ValueError(
+        raise InputError(
             f"--noise lists {len(rates)} rates but --annotators is {annotators}; drop --annotators"
         )
     return kinds, rates
@@ -106,11 +106,11 @@ def synthesise(
     kinds = kinds or ["idn"] * len(rates)
     is_known = train.y >= 0  # (N,)
     if not is_known.any():
-        raise ValueError(
+        raise InputError(
             "--noise needs true labels (y_train, or train/<class>/ folders); use --labels instead"
         )
     if len(dataset.classes) < 2:
-        raise ValueError("--noise needs true labels of two classes or more")
+        raise InputError("--noise needs true labels of two classes or more")
     inputs = pixels(train, NOISE_IMAGE_SIZE) if train.files and "idn" in kinds else train.x
     generators: dict[str, Callable[..., Tensor]] = {
         "idn": partial(data.instance_dependent_noise, inputs[is_known]),
@@ -181,16 +181,16 @@ def hold_out_test(dataset: Dataset, path: Path, trusted: Sequence[Path] = ()) ->
     The labels in any `trusted` tables are added first, to check that they are about other items.
     """
     if len(dataset.test):
-        raise ValueError("the data set has its own test set; drop --test-labels")
+        raise InputError("the data set has its own test set; drop --test-labels")
     table = read_answers([path], dataset.train.ids, dataset.classes)
     if len(table.annotators) > 1:
         remedy = "--test-labels takes two columns, item and label"
-        raise ValueError(f"{path} holds several annotators; {remedy}")
+        raise InputError(f"{path} holds several annotators; {remedy}")
     item, _, label = table.answers.unbind(1)
     test = replace(dataset.train[item], y=label)
     if len(test) == len(dataset.train):
         problem = f"{path} holds out every item, so nothing is left to train on"
-        raise ValueError(f"{problem}; keep only some of its rows")
+        raise InputError(f"{problem}; keep only some of its rows")
     if trusted:
         dataset = add_trusted(dataset, trusted, held_out=test.ids)
 
@@ -219,7 +219,7 @@ def limit(dataset: Dataset, count: int, seed: int) -> Dataset:
 def first_annotators(dataset: Dataset, count: int) -> Dataset:
     present = len(dataset.annotators)
     if count > present:
-        raise ValueError(f"--annotators is {count}, but the data has {present}; lower it")
+        raise InputError(f"--annotators is {count}, but the data has {present}; lower it")
     _, annotator, _ = dataset.answers.unbind(1)
     answers = dataset.answers[annotator < count]
     return replace(dataset, answers=answers, annotators=dataset.annotators[:count])
@@ -241,15 +241,15 @@ def tidy(dataset: Dataset) -> Dataset:
 def check_trainable(dataset: Dataset) -> None:
     if len(dataset.answered()) < 2:
         remedy = "give --labels, or --noise for synthetic ones"
-        raise ValueError(f"fewer than two training items have answers; {remedy}")
+        raise InputError(f"fewer than two training items have answers; {remedy}")
     classes = len(dataset.classes)
     if not 2 <= classes <= data.MAX_CLASSES:
-        raise ValueError(
+        raise InputError(
             f"there are {classes:,} classes; a classifier needs 2 to {data.MAX_CLASSES:,}"
         )
     annotators = len(dataset.annotators)
     if annotators > data.MAX_ANNOTATORS:
-        raise ValueError(f"{annotators:,} annotators are past the limit of {data.MAX_ANNOTATORS:,}")
+        raise InputError(f"{annotators:,} annotators are past the limit of {data.MAX_ANNOTATORS:,}")
 
 
 def holdout_mask(dataset: Dataset, fraction: float, seed: int) -> Tensor:
@@ -258,7 +258,7 @@ def holdout_mask(dataset: Dataset, fraction: float, seed: int) -> Tensor:
     count = round(fraction * len(answered))
     if fraction and not 1 <= count <= len(answered) - 2:  # training needs two items
         share = f"{count} of {len(answered)} answered items"
-        raise ValueError(f"--holdout {fraction} would set aside {share}; change it")
+        raise InputError(f"--holdout {fraction} would set aside {share}; change it")
     if count:
         print(f"note: {count:,} of the items are held out")
     held = answered[sample(len(answered), count, seed + 1)]  # a draw apart from `limit`'s

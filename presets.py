@@ -15,7 +15,7 @@ import crossfit
 import losses
 import selection
 from crowd_models import CROWD_MODELS
-from data import Dataset, Items
+from data import Dataset, InputError, Items
 from encode import DEFAULT_IMAGE_SIZE, takes_images
 from engine import LR_FLOOR, Learner, Recipe
 from models import Network
@@ -354,12 +354,12 @@ def choose_backbone(args: Namespace, items: Items) -> None:
         defaults(args, backbone="mlp", framing="squeeze")
         if takes_images(args.backbone) or args.image_size:
             remedy = "use --backbone mlp, without --image-size"
-            raise ValueError(f"the data set holds features; {remedy}")
+            raise InputError(f"the data set holds features; {remedy}")
         return
 
     defaults(args, backbone="dinov2" if items.files else "cnn")
     if not takes_images(args.backbone):
-        raise ValueError("the data set holds images; choose another --backbone")
+        raise InputError("the data set holds images; choose another --backbone")
     # docs/results.md compares the two. Whoever made an array has framed its images already.
     defaults(args, framing="crop" if args.backbone == "dinov2" and items.files else "squeeze")
     if args.backbone in ("dinov2", "resnet18"):
@@ -374,7 +374,7 @@ def check_size(method: str, annotators: int, classes: int) -> None:
     keeps_confusions = method == "fds" or method in CROWD_MODELS
     if keeps_confusions and annotators * classes**2 > MOST_CONFUSION_CELLS:
         limit = f"this baseline's limit of {MOST_CONFUSION_CELLS // 10**6} million"
-        raise ValueError(f"annotators x classes^2 is past {limit}; choose another --method")
+        raise InputError(f"annotators x classes^2 is past {limit}; choose another --method")
 
 
 def choose_schedule(args: Namespace, items: int) -> None:
@@ -393,7 +393,7 @@ def choose_schedule(args: Namespace, items: int) -> None:
     defaults(args, warmup=max(1, round(schedule.warmup * args.epochs / schedule.epochs)))
     if args.warmup > args.epochs:
         problem = f"--warmup {args.warmup} is more than the {args.epochs} epochs in all"
-        raise ValueError(f"{problem}; raise --epochs")
+        raise InputError(f"{problem}; raise --epochs")
 
 
 def choose_noise(args: Namespace, answers: Tensor, classes: int) -> float:

@@ -23,6 +23,7 @@ from torch import Tensor
 
 import files
 from console import handling
+from data import InputError
 from engine import Learner, Lesson, all_finite
 from selection import ScoredSplit, Split, label_loss
 
@@ -169,7 +170,7 @@ def check_unchanged(folder: Path, config: dict[str, Any]) -> None:
     changes = differences(old, config) if old else []
     if changes:
         remedy = "Repeat its command or change --out"
-        raise ValueError(f"cannot resume {folder}: {'; '.join(changes)}. {remedy}")
+        raise InputError(f"cannot resume {folder}: {'; '.join(changes)}. {remedy}")
 
 
 # ---- Which folder
@@ -180,12 +181,12 @@ def check_free(folder: Path, resume: bool) -> None:
     if read_config(folder):
         if not resume:
             remedy = "add --resume to continue it, or choose another --out"
-            raise ValueError(f"{folder} already holds a run; {remedy}")
+            raise InputError(f"{folder} already holds a run; {remedy}")
         return
     for name in FILES:
         if (folder / name).exists():
             problem = f"{folder} holds a {name} that the run would replace"
-            raise ValueError(f"{problem}; choose another --out")
+            raise InputError(f"{problem}; choose another --out")
 
 
 def folder_name(config: dict[str, Any]) -> str:
@@ -309,23 +310,23 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
     path = folder / "checkpoint.pt"
     if not path.is_file():
         remedy = "give the folder of a run that has trained"
-        raise ValueError(f"{folder} has no checkpoint.pt; {remedy}")
+        raise InputError(f"{folder} has no checkpoint.pt; {remedy}")
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         found = checkpoint["format"]
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError):
         problem = f"{path} is damaged or is not RETINA's"
-        raise ValueError(f"{problem}; restore it, or train again") from None
+        raise InputError(f"{problem}; restore it, or train again") from None
     if found != FORMAT:
         problem = f"{path} has format {found}, and this release reads {FORMAT}"
-        raise ValueError(f"{problem}; upgrade RETINA")
+        raise InputError(f"{problem}; upgrade RETINA")
 
     checkpoint["preprocessing"].setdefault("crop", False)  # a run that lacks it has squeezed
     numbers = [checkpoint["preprocessing"]["mean"], checkpoint["preprocessing"]["deviation"]]
     for learner in checkpoint["learners"]:
         numbers.extend(learner["net"].values())
     if not all_finite(numbers):
-        raise ValueError(f"{path} holds a weight that is not finite; restore it, or train again")
+        raise InputError(f"{path} holds a weight that is not finite; restore it, or train again")
     return checkpoint
 
 

@@ -37,7 +37,7 @@ import presets
 import report
 import runs
 import selection
-from data import Dataset
+from data import Dataset, InputError
 from encode import encode, note_dark_images
 from engine import Inputs, Learner, Lesson
 from models import Network
@@ -320,7 +320,7 @@ def load(args: Namespace) -> Dataset:
 
     if args.method == "truth" and not (dataset.train.y >= 0).any():
         sources = "y_train, or train/<class>/ folders"
-        raise ValueError(f"--method truth needs true labels ({sources}); choose another")
+        raise InputError(f"--method truth needs true labels ({sources}); choose another")
     overview.describe(dataset, rates)
     return dataset
 
@@ -351,7 +351,7 @@ def find_run(args: Namespace, given: set[str]) -> Path | None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     try:
-        with console.command("stopped; repeat the command with --resume to continue"):
+        with console.command("stopped; repeat the command with --resume to continue", InputError):
             train(flags.parse(argv))
     except FloatingPointError as error:
         remedy = "Try a lower --lr or --lambda-u in a new run"

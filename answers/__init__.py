@@ -4,7 +4,7 @@ A file goes through `formats` (its cells; `studio` if it is JSON), `platforms` (
 `columns` (what each column holds) and `items` (which item a row is about). Then `labels` numbers
 the classes of all files together. `counts` and `verified` read the two other kinds of table.
 
-Where a file could mean two things, ValueError names the place and the remedy. Whatever is skipped
+Where a file could mean two things, InputError names the place and the remedy. Whatever is skipped
 gets a note. docs/label-tables.md states the rules.
 """
 
@@ -36,7 +36,7 @@ from answers.formats import Export, naming, read_cells, read_csv, read_exports
 from answers.items import Finder, item_finder, read_items
 from answers.labels import BLANKS, NO_ANSWER, read_labels
 from answers.studio import read_json
-from data import MAX_ANNOTATORS, counts_to_answers
+from data import MAX_ANNOTATORS, InputError, counts_to_answers
 
 # The columns that may say when an answer was given, the best first.
 TIMES = [
@@ -93,7 +93,7 @@ def read_answers(
     rows = rows.assign(label=labels)
     rows = rows[rows["label"] != NO_ANSWER]
     if rows.empty:
-        raise ValueError(f"{paths[0]} holds no answers; check that it is the finished export")
+        raise InputError(f"{paths[0]} holds no answers; check that it is the finished export")
 
     rows, annotator_names = number_annotators(rows)
     note_doubtful_annotators(annotator_names, notes)
@@ -115,7 +115,7 @@ def read_counts(
     tables = []
     for path, rows, _ in read_exports(paths, find, len(ids)):
         if rows.empty:
-            raise ValueError(f"{path} holds no votes; check that it is the finished export")
+            raise InputError(f"{path} holds no votes; check that it is the finished export")
         tables.append(counts.read_count_table(rows, find, classes, columns, path, notes))
     votes = counts.add_up(tables, classes, notes)
     answers, voters = counts_to_answers(torch.tensor(votes.to_numpy()))
@@ -137,14 +137,14 @@ def read_export(
     heading = heading - set(named(ITEM, heading))
     forbid_items_in_heading(heading, find, path)
     if rows.empty:
-        raise ValueError(
+        raise InputError(
             f"{path} holds no answers, or only cancelled ones; check that it is the finished export"
         )
 
     chosen = choose_columns(rows, find, columns, path, notes)
     if chosen.item in heading and find(chosen.item) >= 0:
         problem = f"{path} starts with item {chosen.item!r}, not a header"
-        raise ValueError(f"{problem}; {recipe('No header')}")
+        raise InputError(f"{problem}; {recipe('No header')}")
     if columns:
         note_other_items(rows, chosen, find, path, notes)
     elif not is_alone:
@@ -169,10 +169,10 @@ def forbid_truth(rows: pd.DataFrame, chosen: Columns, path: Path) -> None:
     if chosen.annotator or len(chosen.labels) > 1:
         return
     if {"item", "label", "confidence", "votes"} <= set(rows.columns):
-        raise ValueError(f"{path} is a run's labels.csv; give its checked rows to --trusted")
+        raise InputError(f"{path} is a run's labels.csv; give its checked rows to --trusted")
     if with_word(SURELY_TRUTH, [path.stem, *chosen.labels]):
         problem = f"by its name or its column's, {path} holds the truth and not one more annotator"
-        raise ValueError(f"{problem}; {FOR_THE_TRUTH}, or rename it if it is a person's answers")
+        raise InputError(f"{problem}; {FOR_THE_TRUTH}, or rename it if it is a person's answers")
 
 
 def with_word(words: str, names: Sequence[str]) -> list[str]:
@@ -184,10 +184,10 @@ def forbid_items_in_heading(heading: set[str], find: Finder, path: Path) -> None
     # A number may name an annotator.
     items = [cell for cell in sorted(heading) if find(cell) >= 0 and not fold(cell).isdigit()]
     if len(items) > 1:
-        raise ValueError(f"{path} has items in its header; {recipe('A column per item')}")
+        raise InputError(f"{path} has items in its header; {recipe('A column per item')}")
     if items:
         problem = f"{path}: item {items[0]!r} is in or above the header"
-        raise ValueError(f"{problem}; give every column a name in a first row")
+        raise InputError(f"{problem}; give every column a name in a first row")
 
 
 def row_per_answer(rows: pd.DataFrame, items: pd.Series, chosen: Columns) -> pd.DataFrame:
@@ -249,7 +249,7 @@ def number_annotators(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """The rows with annotators numbered as they first appear, and each one's first spelling."""
     annotators, keys = pd.factorize(each(rows["annotator"], fold))
     if len(keys) > MAX_ANNOTATORS:
-        raise ValueError(
+        raise InputError(
             f"{len(keys):,} annotators are past the limit of {MAX_ANNOTATORS:,}; {COLUMNS}"
         )
     names = rows["annotator"].groupby(annotators).first().tolist()

@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from data import InputError
+
 INVISIBLE = re.compile("[\0\xad\u200b\u200e\u200f\ufeff]")
 FINAL_FULL_STOP = re.compile(r"(?<=\w)\.$")
 # "3,0" and "3,00" have a decimal comma, but "3,000" may be three thousand.
@@ -78,4 +80,4 @@ def forbid(column: pd.Series, mask: pd.Series, problem: str, path: Path | None =
             row = place
         else:
             file, row = place
-        raise ValueError(f"{file}, row {row}: {value[:QUOTED_CHARACTERS]!r} {problem}")
+        raise InputError(f"{file}, row {row}: {value[:QUOTED_CHARACTERS]!r} {problem}")

@@ -24,6 +24,7 @@ import pandas as pd
 from answers.cells import each, fold, is_number, named, numbers, plain, recipe
 from answers.items import NO_ITEM, Finder
 from answers.studio import QUESTION
+from data import InputError
 
 # Usual column names, in lower case and with _ between words.
 ITEM = (
@@ -123,7 +124,7 @@ def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], path: Path) -> Co
     for place, name in enumerate(wanted):
         is_omitted_annotator = place == 1 and not name
         if fold(name) not in spelling and not is_omitted_annotator:
-            raise ValueError(f"{path} has no column {name!r}; it has {list(rows.columns)}")
+            raise InputError(f"{path} has no column {name!r}; it has {list(rows.columns)}")
         found.append("" if is_omitted_annotator else spelling[fold(name)])
     item, annotator, *labels = found
     return Columns(item, annotator or None, labels)
@@ -196,7 +197,7 @@ def find_item_columns(
         if not items_in[name].equals(items_in[chosen[0]]):
             if len(named(PLATFORM_ANSWER, rows.columns)) >= len(chosen):
                 remedy = recipe("Several items to a row")
-                raise ValueError(f"{path}: the columns {chosen} name different items; {remedy}")
+                raise InputError(f"{path}: the columns {chosen} name different items; {remedy}")
             remedy = f"{COLUMNS}, or if each has answers, {recipe('Several items to a row')}"
             raise cannot_tell("names the item", chosen, path, remedy)
     return chosen
@@ -211,8 +212,8 @@ def holds_labels(rows: pd.DataFrame, name: str) -> bool:
     return len(shared) > len(own) / 2
 
 
-def no_item_column(path: Path) -> ValueError:
-    return ValueError(f"{path}: no column names the items; {recipe('No item column')}")
+def no_item_column(path: Path) -> InputError:
+    return InputError(f"{path}: no column names the items; {recipe('No item column')}")
 
 
 def likely_item_columns(candidates: list[str], is_long: bool) -> list[str]:
@@ -253,11 +254,11 @@ def forbid_several_questions(
         return
     if len(named(r"input_\w*\d", rows.columns)) > 1:  # as in Input.image1, Input.image2
         remedy = recipe("Several items to a row")
-        raise ValueError(f"{path}: a row has several inputs, and the answers {questions}; {remedy}")
+        raise InputError(f"{path}: a row has several inputs, and the answers {questions}; {remedy}")
     raise several_questions(item, annotator, questions, path)
 
 
-def several_questions(item: str, annotator: str, questions: list[str], path: Path) -> ValueError:
+def several_questions(item: str, annotator: str, questions: list[str], path: Path) -> InputError:
     flags = [flag(item, annotator, name) for name in questions]
     return cannot_tell("holds the label", questions, path, f"give {' or '.join(flags)}")
 
@@ -357,7 +358,7 @@ def check_labels_are_shared(rows: pd.DataFrame, labels: list[str], path: Path) -
     for name, counts in reversed(counts_in.items()):  # remarks tend to stand last
         shared = sum(count for label, count in counts.items() if columns_using[label] > 1)
         if shared / counts.total() < MIN_SHARED_ANSWERS:
-            raise ValueError(
+            raise InputError(
                 f"{path}: column {name!r} shares few labels or none with the others (free text?); "
                 "remove it, or list the annotators with --columns ITEM,,LABEL,LABEL"
             )
@@ -369,7 +370,7 @@ def check_one_kind_of_column(rows: pd.DataFrame, labels: list[str], path: Path) 
     varied = {name: values for name in full if len(values := values_in(rows, [name])) > 1}
     for first, second in itertools.pairwise(varied):
         if not varied[first] & varied[second]:
-            raise ValueError(
+            raise InputError(
                 f"{path}: the columns {first!r} and {second!r} have no label in common; "
                 "list those with labels in --columns ITEM,,LABEL,LABEL"
             )
@@ -402,5 +403,5 @@ def flag(*names: str) -> str:
 
 def cannot_tell(
     job: str, candidates: Iterable[str], path: Path, remedy: str = COLUMNS
-) -> ValueError:
-    return ValueError(f"{path}: cannot tell which column {job} among {list(candidates)}; {remedy}")
+) -> InputError:
+    return InputError(f"{path}: cannot tell which column {job} among {list(candidates)}; {remedy}")

@@ -10,6 +10,7 @@ import data
 from answers import columns
 from answers.cells import each, fold, forbid, in_class_order, is_number, named, numbers
 from answers.items import Finder, read_items
+from data import InputError
 
 # Columns of numbers that are no class. "no", "clean" and "gold" may well be one.
 NOT_A_CLASS = (
@@ -78,7 +79,7 @@ def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path) -> Non
     are_named_as_classes = keys >= {"yes", "no"} or (not numbers(class_keys) and keys >= class_keys)
     values = np.where(rows[names] == "", np.nan, as_counts(rows, names))
     if are_named_as_classes or data.look_like_counts(values):
-        raise ValueError(f"{path} {data.COUNTS_REMEDY}")
+        raise InputError(f"{path} {data.COUNTS_REMEDY}")
 
 
 def read_count_table(
@@ -113,13 +114,13 @@ def choose_count_columns(
     if wanted:
         item, annotator, names = columns.look_up_columns(rows, wanted, path)
         if annotator:
-            raise ValueError("counts have no annotator; give --columns ITEM,,CLASS,CLASS,...")
+            raise InputError("counts have no annotator; give --columns ITEM,,CLASS,CLASS,...")
     else:
         names = count_columns(rows, classes)
         candidates = columns.without(rows.columns, names)
         item = columns.find_item_columns(rows, candidates, find, False, path)[0]
     if len(names) < 2:
-        raise ValueError(f"{path} has no column of numbers for each class; drop --counts")
+        raise InputError(f"{path} has no column of numbers for each class; drop --counts")
 
     class_keys = {fold(name) for name in classes}
     known = [name for name in names if fold(name) in class_keys]
@@ -128,7 +129,7 @@ def choose_count_columns(
         remedy = "name the columns as the data set names its classes"
         if len(known) > 1:
             remedy = f"rename it, or leave its votes out with {columns.flag(item, '', *known)}"
-        raise ValueError(f"{path}: column {stranger!r} is not a class of the data set; {remedy}")
+        raise InputError(f"{path}: column {stranger!r} is not a class of the data set; {remedy}")
     return item, names
 
 

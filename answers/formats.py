@@ -17,6 +17,7 @@ import pandas as pd
 from answers import studio
 from answers.cells import each, fold, numbers, recipe
 from answers.items import NO_ITEM, Finder
+from data import InputError
 
 JSON_START = re.compile(r"\s*[\[{]\s*[{\"\]]")  # a bracket alone may start a CSV file's title
 PARSING_ERRORS = (ValueError, EOFError, SyntaxError, RecursionError, csv.Error, zipfile.BadZipFile)
@@ -61,7 +62,7 @@ def files_in(paths: Sequence[Path]) -> Iterator[Path]:
             continue
         files = sorted(file for file in path.glob("[!.~]*"))  # ~ starts an open workbook's lock
         if not files:
-            raise ValueError(f"the folder {path} is empty")
+            raise InputError(f"the folder {path} is empty")
         yield from files
 
 
@@ -72,13 +73,13 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError as error:
         row = len((error.object[: error.start] + b".").splitlines())
-        raise ValueError(
+        raise InputError(
             f"{path} is not UTF-8 text, in row {row}; save it as 'CSV UTF-8'"
         ) from None
     except PARSING_ERRORS as error:
-        raise ValueError(f"{path} cannot be read as a table: {str(error).strip()}") from None
+        raise InputError(f"{path} cannot be read as a table: {str(error).strip()}") from None
     except (LookupError, TypeError, AttributeError):  # valid JSON of another shape
-        raise ValueError(
+        raise InputError(
             f"{path} is not a list of single-choice tasks; export it as JSON, JSON-MIN or CSV"
         ) from None
 
@@ -102,13 +103,13 @@ def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.D
         rows = read_matrix(path, items)
         if find("0") == NO_ITEM:
             remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('No item column')}"
-            raise ValueError(f"its rows have numbers, but the items have names; {remedy}")
+            raise InputError(f"its rows have numbers, but the items have names; {remedy}")
     elif suffix in WORKBOOKS:
         rows, heading = split_at_header(read_workbook(path, find), find)
     else:
         text = path.read_text("utf-8-sig")
         if not text.strip():
-            raise ValueError("it is empty")
+            raise InputError("it is empty")
         if JSON_START.match(text) or suffix in (".json", ".jsonl"):
             rows = studio.read_json(text)
         else:
@@ -117,7 +118,7 @@ def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.D
     name_counts = Counter(fold(name) for name in rows.columns)
     for name, count in name_counts.items():
         if count > 1:
-            raise ValueError(f"it has two columns named {name!r}; its header must name each one")
+            raise InputError(f"it has two columns named {name!r}; its header must name each one")
     return rows, heading
 
 
@@ -129,7 +130,7 @@ def read_matrix(path: Path, items: int | None) -> pd.DataFrame:
     with path.open("rb") as file:
         matrix = np.lib.format.read_array(file, allow_pickle=False)
     if matrix.ndim not in (1, 2) or items not in (None, len(matrix)):
-        raise ValueError(f"its shape is {matrix.shape}; expected a row for each of {items} items")
+        raise InputError(f"its shape is {matrix.shape}; expected a row for each of {items} items")
     rows = pd.DataFrame(matrix)
     rows = rows.astype(str).mask(rows.isna(), "").rename(columns=str)
     rows.insert(0, "item", rows.index.astype(str))
@@ -143,17 +144,17 @@ def read_workbook(path: Path, find: Finder) -> pd.DataFrame:
             path, None, header=None, dtype=str, keep_default_na=False, engine="openpyxl"
         )
     except ImportError:
-        raise ValueError(
+        raise InputError(
             'workbooks need an extra; run pip install -e ".[excel]" in the clone'
         ) from None
     except KeyError:  # another kind of zip file
-        raise ValueError("it is no workbook; save it as 'CSV UTF-8'") from None
+        raise InputError("it is no workbook; save it as 'CSV UTF-8'") from None
     grids = {name: as_grid(sheet) for name, sheet in sheets.items() if not sheet.empty}
     if not grids:
-        raise ValueError("it is empty")
+        raise InputError("it is empty")
     about_items = [name for name, grid in grids.items() if names_an_item(grid, find)]
     if len(about_items) > 1:
-        raise ValueError(f"the sheets {about_items} all name items; {recipe('Several sheets')}")
+        raise InputError(f"the sheets {about_items} all name items; {recipe('Several sheets')}")
     return grids[about_items[0] if about_items else next(iter(grids))]
 
 
@@ -222,7 +223,7 @@ def forbid_runaway_quotes(grid: pd.DataFrame, separator: str, find: Finder) -> N
         holds_an_item = any(find(part.strip()) != NO_ITEM for part in parts)
         filled_cells = (grid.loc[row] != "").sum()
         if holds_an_item and cell.count(separator) >= filled_cells - 1:
-            raise ValueError(f"a quote in row {row} runs on into the next rows; close or remove it")
+            raise InputError(f"a quote in row {row} runs on into the next rows; close or remove it")
 
 
 # ---- The header
@@ -234,7 +235,7 @@ def split_at_header(grid: pd.DataFrame, find: Finder) -> tuple[pd.DataFrame, set
     grid = grid[is_filled]
     if len(grid) < 2 or len(grid.columns) < 2:
         expected = "expected a header and rows of answers, separated by commas, semicolons or tabs"
-        raise ValueError(f"{expected}; for bare numbers, {recipe('No item column')}")
+        raise InputError(f"{expected}; for bare numbers, {recipe('No item column')}")
     header_row = find_header_row(grid)
     header = grid.loc[header_row]
     rows = grid.loc[header_row + 1 :]
@@ -256,7 +257,7 @@ def forbid_missing_header(header: pd.Series, rows: pd.DataFrame, find: Finder) -
     remedy = recipe("No header")
     if is_number.all():
         remedy += ', or "No item column" if a row holds only one item\'s labels'
-    raise ValueError(f"it has no header; {remedy}")
+    raise InputError(f"it has no header; {remedy}")
 
 
 def find_header_row(grid: pd.DataFrame) -> int:
@@ -274,6 +275,6 @@ def name_columns(rows: pd.DataFrame, header: pd.Series) -> pd.DataFrame:
     for column in rows.columns[1:]:
         if has_values[column] and not has_name[column]:
             row = (rows[column] != "").idxmax()
-            raise ValueError(f"column {column + 1} has no name, but row {row} has a value there")
+            raise InputError(f"column {column + 1} has no name, but row {row} has a value there")
     is_kept = has_name.values | has_values.values
     return rows.set_axis(header, axis=1).loc[:, is_kept]

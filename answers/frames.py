@@ -16,6 +16,7 @@ from pandas.api.types import is_hashable, is_numeric_dtype
 import data
 from answers.cells import fold, in_class_order, named
 from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, TRUTH
+from data import InputError
 
 MISSING_AS_TEXT = {"nan", "<NA>"}  # what a gap becomes in an array of strings
 SAME_INDEX = 0.9  # two indexes that share this many of their names are meant to be one
@@ -67,7 +68,7 @@ def item_names(x: Any, y: Any, count: int) -> pd.Index:
         is_shared = np.isin(theirs, ours)
         if is_shared.mean() >= SAME_INDEX and (ours != theirs)[is_shared].any():
             remedy = "give y.loc[x.index], or y.to_numpy() if its rows are in x's order"
-            raise ValueError(f"x and y have one index in two orders; {remedy}")
+            raise InputError(f"x and y have one index in two orders; {remedy}")
     return x.index
 
 
@@ -80,10 +81,10 @@ def read_crowd(y: Any, items: pd.Index, counts: bool | None = None) -> Crowd:
     rows = read_rows(y, items)
     classes = sort_classes(rows["label"].unique().tolist())
     if len(classes) < 2:
-        raise ValueError(f"y holds one class, {classes[0]!r}; a classifier needs two or more")
+        raise InputError(f"y holds one class, {classes[0]!r}; a classifier needs two or more")
     annotator, annotators = pd.factorize(rows["annotator"])
     if len(set(map(str, annotators))) < len(annotators):
-        raise ValueError("y names an annotator both by a number and by its text; use one type")
+        raise InputError("y names an annotator both by a number and by its text; use one type")
     rows = rows.assign(annotator=annotator, label=pd.Index(classes).get_indexer(rows["label"]))
     answers = torch.tensor(rows.sort_values(["item", "annotator"]).to_numpy("int64"))
     return Crowd(answers.contiguous(), items, annotators.tolist(), classes)
@@ -95,7 +96,7 @@ def read_counts(y: Any, items: pd.Index) -> Crowd:
     classes = sort_classes(table.columns.tolist())
     votes = table[classes].to_numpy(float)
     if (votes != votes.round().clip(0, data.MAX_ANNOTATORS)).any():
-        raise ValueError(f"counts must be whole numbers from 0 to {data.MAX_ANNOTATORS:,}")
+        raise InputError(f"counts must be whole numbers from 0 to {data.MAX_ANNOTATORS:,}")
     answers, voters = data.counts_to_answers(torch.tensor(votes).long())
     return Crowd(answers, items, voters, classes, is_anonymous=True)
 
@@ -107,7 +108,7 @@ def forbid_counts(table: pd.DataFrame) -> None:
     is_one_hot = len(values) >= ROWS_TO_JUDGE and values.min() == 0 and (values.sum(1) == 1).all()
     if is_one_hot or data.look_like_counts(values):
         remedy = 'give options={"counts": True}, or False if each column is an annotator'
-        raise ValueError(f"y looks like votes per class; {remedy}")
+        raise InputError(f"y looks like votes per class; {remedy}")
 
 
 def read_answers_to_score(
@@ -121,7 +122,7 @@ def read_answers_to_score(
     else:
         rows = read_rows(y, items, minus_one_is_gap=-1 not in classes.tolist())
     if isinstance(rows["label"].iloc[0], str) != isinstance(classes[0], str):
-        raise ValueError("y and the fitted classes are not both strings or both numbers")
+        raise InputError("y and the fitted classes are not both strings or both numbers")
     return rows
 
 
@@ -144,9 +145,9 @@ def read_rows(y: Any, items: pd.Index, minus_one_is_gap: bool | None = None) -> 
     labels = rows["label"].infer_objects()
     check_labels(labels)
     if rows.empty:
-        raise ValueError("y holds no answers, only gaps")
+        raise InputError("y holds no answers, only gaps")
     if rows["annotator"].isna().any():
-        raise ValueError("y has an answer without an annotator; fill it in")
+        raise InputError("y has an answer without an annotator; fill it in")
     if labels.dtype.kind == "f":  # whole numbers, which their gaps have made floats
         labels = labels.astype("int64")
     return rows.assign(label=labels).drop_duplicates(["item", "annotator"], keep="last")
@@ -164,7 +165,7 @@ def read_long(y: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
     found = [columns_like(pattern, y) for pattern in (ITEM, ANNOTATOR, LABEL)]
     if any(len(names) != 1 for names in found):
         remedy = "keep three columns, named task, worker and label"
-        raise ValueError(f"y has the columns {list(y.columns)}; if a row is one answer, {remedy}")
+        raise InputError(f"y has the columns {list(y.columns)}; if a row is one answer, {remedy}")
     item, annotator, label = (y[name].to_numpy(object) for (name,) in found)
     return pd.DataFrame({"item": places(item, items, "y"), "annotator": annotator, "label": label})
 
@@ -172,11 +173,11 @@ def read_long(y: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
 def places(names: Any, items: pd.Index, source: str) -> np.ndarray:
     """Where each of `names` stands among the `items`."""
     if not items.is_unique:
-        raise ValueError(f"{source} names items, but the index of x has repeats; reset it")
+        raise InputError(f"{source} names items, but the index of x has repeats; reset it")
     found = items.get_indexer(names)
     for name in np.asarray(names, object)[found < 0]:
         rule = "items go by the index of x if it is a DataFrame, and else by row number"
-        raise ValueError(f"{source} names the item {name!r}, which x does not have; {rule}")
+        raise InputError(f"{source} names the item {name!r}, which x does not have; {rule}")
     return found
 
 
@@ -190,7 +191,7 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
 def as_table(y: Any, items: pd.Index, source: str = "y") -> pd.DataFrame:
     """N values, or N x M, as a DataFrame."""
     if y is None:
-        raise ValueError("RetinaClassifier requires y to be passed, but the target y is None")
+        raise InputError("RetinaClassifier requires y to be passed, but the target y is None")
     if isinstance(y, torch.Tensor):
         y = to_numpy(y)
     if isinstance(y, list | tuple):
@@ -199,27 +200,27 @@ def as_table(y: Any, items: pd.Index, source: str = "y") -> pd.DataFrame:
         y = np.asarray(y)
     if y.ndim not in (1, 2) or len(y) != len(items) or y.size == 0:
         expected = f"a row for each of {len(items)} items"
-        raise ValueError(f"{source} has shape {y.shape}; expected {expected}")
+        raise InputError(f"{source} has shape {y.shape}; expected {expected}")
     return pd.DataFrame(y)
 
 
 def read_wide(table: pd.DataFrame) -> pd.DataFrame:
     if not table.columns.is_unique:
-        raise ValueError("y has two columns of one name; give each annotator their own")
+        raise InputError("y has two columns of one name; give each annotator their own")
     if table.shape[1] > 1:
         for name in columns_like(f"{ITEM}|{ANY_ID}|{COUNTER}|{OTHER}", table):
             remedy = "make it the index, drop it, or rename it if it is a person"
-            raise ValueError(f"column {name!r} of y would be an annotator; {remedy}")
+            raise InputError(f"column {name!r} of y would be an annotator; {remedy}")
         distinct = table.astype(str).nunique()
         if len(table) >= ROWS_TO_JUDGE and distinct.max() == len(table) > 2 * distinct.min():
-            raise ValueError(f"column {distinct.idxmax()!r} of y differs in every row; drop it")
+            raise InputError(f"column {distinct.idxmax()!r} of y differs in every row; drop it")
         for name in columns_like(TRUTH, table):
-            raise ValueError(
+            raise InputError(
                 f"column {name!r} of y is no annotator; drop it, or give it as trusted"
             )
         if columns_like(LABEL, table):
             remedy = "if a row is one answer, name the columns task, worker and label"
-            raise ValueError(f"y has a column of labels among others; {remedy}")
+            raise InputError(f"y has a column of labels among others; {remedy}")
 
     values = table.to_numpy()
     annotator, item = np.nonzero(table.notna().to_numpy().T)  # annotator by annotator
@@ -237,13 +238,13 @@ def are_minus_ones_gaps(table: pd.DataFrame, labels: pd.Series) -> bool:
         return False
     remedy = "write every gap as NaN, or name the classes by strings or from 0 up"
     if len(labels) < table.size:
-        raise ValueError(f"y has both NaN and -1, which may be a class or a gap; {remedy}")
+        raise InputError(f"y has both NaN and -1, which may be a class or a gap; {remedy}")
 
     if values == {-1, 0, 1} and len(table) >= ROWS_TO_JUDGE:  # such as a sentiment
         is_minus_one = (table == -1).to_numpy(float)
         ratio = is_minus_one.sum(1).var() / max(is_minus_one.var(0).sum(), np.finfo(float).eps)
         if ratio > 1 + AGREED_GAPS * (table.shape[1] - 1):
-            raise ValueError(f"y's columns agree on -1, which may be a class or a gap; {remedy}")
+            raise InputError(f"y's columns agree on -1, which may be a class or a gap; {remedy}")
     return True
 
 
@@ -252,18 +253,18 @@ def check_labels(labels: pd.Series) -> set[Any]:
     try:
         values = set(labels.unique().tolist()) - {""}
     except TypeError:  # such as a list in a cell
-        raise ValueError("Unknown label type: each answer must be one class") from None
+        raise InputError("Unknown label type: each answer must be one class") from None
     if all(isinstance(value, str) for value in values):
         doubtful = MISSING_AS_TEXT if values == {"-1", "1"} else MISSING_AS_TEXT | {"-1"}
         for value in values & doubtful:
-            raise ValueError(f"the text {value!r} may be a class or a gap; use None for a gap")
+            raise InputError(f"the text {value!r} may be a class or a gap; use None for a gap")
         return values
     for value in values:
         if not isinstance(value, Real | np.bool_):
             remedy = "give only strings or only whole numbers, with None or NaN for a gap"
-            raise ValueError(f"Unknown label type: the labels are of several kinds; {remedy}")
+            raise InputError(f"Unknown label type: the labels are of several kinds; {remedy}")
         if not float(value).is_integer():
-            raise ValueError(f"Unknown label type: continuous, as in {value}; give classes")
+            raise InputError(f"Unknown label type: continuous, as in {value}; give classes")
     return values
 
 
@@ -274,7 +275,7 @@ def sort_classes(classes: list[Any]) -> list[Any]:
     for name in classes:
         other = spelling.setdefault(fold(name), name)
         if other != name:
-            raise ValueError(f"the labels {other!r} and {name!r} seem one class; spell them alike")
+            raise InputError(f"the labels {other!r} and {name!r} seem one class; spell them alike")
     return [spelling[key] for key in in_class_order(spelling)]
 
 
@@ -282,7 +283,7 @@ def read_trusted(trusted: Any, crowd: Crowd) -> torch.Tensor:
     """Each item's verified class (N,), or NO_LABEL."""
     if isinstance(trusted, pd.DataFrame):
         if not {"item", "label"} <= set(trusted.columns):
-            raise ValueError("a DataFrame of trusted labels needs the columns item and label")
+            raise InputError("a DataFrame of trusted labels needs the columns item and label")
         trusted = trusted.set_index("item")["label"]
     if isinstance(trusted, Mapping):
         trusted = pd.Series(dict(trusted), dtype=object)
@@ -292,12 +293,12 @@ def read_trusted(trusted: Any, crowd: Crowd) -> torch.Tensor:
         trusted = as_table(trusted, crowd.items, "trusted").squeeze(axis=1)
         rows = np.arange(len(trusted))
     if trusted.ndim != 1:
-        raise ValueError("trusted has several columns; give one label for each item")
+        raise InputError("trusted has several columns; give one label for each item")
 
     if trusted.dtype == bool and not isinstance(crowd.classes[0], bool | np.bool_):
-        raise ValueError("trusted is a mask; give the labels themselves, with None for the rest")
+        raise InputError("trusted is a mask; give the labels themselves, with None for the rest")
     if not all(map(is_hashable, trusted)):
-        raise ValueError("a trusted label must be one class")
+        raise InputError("a trusted label must be one class")
 
     number_of = {name: number for number, name in enumerate(crowd.classes)}
     result = [data.NO_LABEL] * len(crowd.items)
@@ -306,8 +307,8 @@ def read_trusted(trusted: Any, crowd: Crowd) -> torch.Tensor:
             continue
         about = f"the trusted label {label!r} of item {crowd.items[row]!r}"
         if label not in number_of:
-            raise ValueError(f"{about} is not among the answers' classes")
+            raise InputError(f"{about} is not among the answers' classes")
         if result[row] not in (data.NO_LABEL, number_of[label]):
-            raise ValueError(f"{about} is its second; keep one")
+            raise InputError(f"{about} is its second; keep one")
         result[row] = number_of[label]
     return torch.tensor(result)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from answers.cells import each, fold, forbid, in_class_order, named, numbers, recipe
 from answers.columns import COLUMNS
-from data import MAX_CLASSES
+from data import MAX_CLASSES, InputError
 from files import from_text
 
 NO_ANSWER = -1
@@ -42,7 +42,7 @@ def read_labels(
 
     class_keys = [fold(name) for name in classes]
     if len(set(class_keys)) < len(classes):
-        raise ValueError(
+        raise InputError(
             "two of the data set's class names differ only in case or spelling of a number; "
             "rename one"
         )
@@ -108,7 +108,7 @@ def check_label_count(labels: int, answers: int, has_classes: bool) -> None:
     """Refuse more distinct labels than a choice among classes would give."""
     looks_like_free_text = labels > max(FREE_TEXT_LABELS, FREE_TEXT_LABELS_PER_ANSWER * answers)
     if labels > MAX_CLASSES or (looks_like_free_text and not has_classes):
-        raise ValueError(
+        raise InputError(
             f"{labels:,} labels in {answers:,} answers are too many "
             f"(the limit is {MAX_CLASSES:,}); "
             f"free text mistaken for the label column is the usual cause: {COLUMNS}"

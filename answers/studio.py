@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from data import InputError
+
 NEXT_VALUE = re.compile(r"\S")
 QUESTION = "choice:"  # starts the name of a question's column, if there are several
 ANNOTATION_FIELDS = ("completed_by", "was_cancelled", "created_at", "updated_at")
@@ -22,7 +24,7 @@ def read_json(text: str) -> pd.DataFrame:
     tasks = tasks_in(text)
     is_one_object = len(tasks) == 1 and text.lstrip().startswith("{")
     if is_one_object and not annotations_of(tasks[0]) and not is_flat(tasks[0]):
-        raise ValueError("it is not a list of tasks or records; save a record for each row")
+        raise InputError("it is not a list of tasks or records; save a record for each row")
     return tabulate(enumerate(tasks, start=1))
 
 

@@ -12,7 +12,7 @@ from answers.formats import read_exports
 from answers.items import Finder, item_finder, read_items
 from answers.labels import NO_ANSWER, read_labels
 from answers.platforms import drop_cancelled
-from data import NO_LABEL
+from data import NO_LABEL, InputError
 
 
 def read_trusted(
@@ -32,7 +32,7 @@ def read_trusted(
     labels, _ = read_labels(rows["label"], classes, notes)
     is_empty = labels == NO_ANSWER
     if is_empty.all():
-        raise ValueError(f"{paths[0]} holds no labels; fill in its label column")
+        raise InputError(f"{paths[0]} holds no labels; fill in its label column")
     if is_empty.any():
         notes.append(f"skipped {is_empty.sum():,} trusted items without a label")
     rows = rows.assign(label=labels)[~is_empty]
@@ -52,7 +52,7 @@ def read_pairs(rows: pd.DataFrame, find: Finder, path: Path, notes: list[str]) -
     """One file as columns name (as it is written), item (a number) and label (text)."""
     rows = drop_cancelled(rows, (), path, notes)
     if rows.empty:
-        raise ValueError(f"{path} holds no labels, or only cancelled ones")
+        raise InputError(f"{path} holds no labels, or only cancelled ones")
     item, label = choose_pair(rows, find, path)
     items = read_items(rows[item], find, path)
     return pd.DataFrame({"name": rows[item], "item": items, "label": rows[label]})
@@ -66,8 +66,8 @@ def choose_pair(rows: pd.DataFrame, find: Finder, path: Path) -> tuple[str, str]
     try:
         item_like = columns.without(names, label_like)
         items = columns.find_item_columns(rows, item_like, find, False, path)
-    except ValueError:
-        raise ValueError(f"{path}: cannot tell which column names the item; {remedy}") from None
+    except InputError:
+        raise InputError(f"{path}: cannot tell which column names the item; {remedy}") from None
 
     bookkeeping = named(f"{columns.COUNTER}|{columns.OTHER}|{columns.ANNOTATOR}", names)
     if named("votes", names):  # a run's labels.csv, whose column `trusted` only marks rows
@@ -76,7 +76,7 @@ def choose_pair(rows: pd.DataFrame, find: Finder, path: Path) -> tuple[str, str]
     candidates = label_like + [name for name in others if columns.values_in(rows, [name])]
     if len(candidates) != 1:
         among = candidates or names
-        raise ValueError(
+        raise InputError(
             f"{path}: cannot tell which column holds the label among {among}; {remedy}"
         )
     return items[0], candidates[0]

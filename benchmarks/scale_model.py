@@ -169,7 +169,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     shared = [*RECIPE.split(), *extra]
     folders = {name: args.out / tables.data_folder(shared) / name for name in args.methods}
 
-    with console.command("stopped; repeat the command to continue"):
+    with console.command("stopped; repeat the command to continue", data.InputError):
         if not (args.out / "cifar100").exists():
             write_classes(args.data_dir, args.out / "cifar100")
         for name, folder in folders.items():

@@ -32,7 +32,7 @@ from benchmarks import layouts, origins
 from benchmarks.layouts import Cell, Table
 from benchmarks.layouts import cell as cell
 from benchmarks.layouts import markdown as markdown
-from data import Dataset
+from data import Dataset, InputError
 
 PAPER_BASES = ["dividemix", "promix", "anne"]  # in the order of its tables
 BASES = PAPER_BASES + [name for name in presets.BASES if name not in PAPER_BASES]
@@ -205,7 +205,7 @@ def noise_table(extra: list[str], seeds: int) -> Table:
         try:
             for column, percent in noise_errors(block, extra, seeds):
                 errors.setdefault(column, []).append(percent)
-        except ValueError as error:
+        except InputError as error:
             print(f"skipped: {error}", file=sys.stderr)
         paper = PAPER[block.flags]["noise"]
         name = " ".join(flag_values(block.flags.split()))
@@ -413,7 +413,7 @@ def main() -> None:
     if args.rank and "holdout" not in changed:
         extra += ["--holdout", str(RANKING_HOLDOUT)]
 
-    with console.command("stopped; repeat the command to continue"):
+    with console.command("stopped; repeat the command to continue", InputError):
         tables = print_tables(args, extra, changed)
         if args.csv and tables:
             layouts.write_csv(args.csv, tables)
