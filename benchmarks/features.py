@@ -1,0 +1,141 @@
+"""Build the DINOv2 features and the answers behind the README's table, from their public sources.
+
+It needs the dino extra. docs/results.md says what to put under --data-dir.
+"""
+
+import csv
+import io
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import console
+import data
+import encode
+import files
+import flags
+import hardware
+import prepare
+from data import Dataset
+
+SEED = 0  # of the samples, and of the synthetic annotators
+CIFAR_ITEMS = 10_000
+CIFAR_10N_TEST_ITEMS = 3_000
+CIFAR_SIDE = 84  # pixels, as DINOv2 is given them
+LABELME_SIDE = 168
+SYNTHETIC_ANNOTATORS = 5
+NOISE_RATES = {"idn50": 0.5, "idn70": 0.7}
+WORKER_COLUMNS = ["Worker1-id", "Worker2-id", "Worker3-id"]
+
+# Each table of answers, by the end of its file's name. All have the same items.
+Tables = dict[str, Dataset]
+
+
+def labelme(data_dir: Path) -> Tables:
+    """Scenes, with the answers of Mechanical Turk workers (Rodrigues et al. 2017)."""
+    root = data_dir / "LabelMe"
+    source = "data/LabelMe in https://github.com/pilot7747/crowd-embeddings"
+    with data.expect(root, "answers.txt, the lists of files and labels, train/ and test/", source):
+        parts = []
+        classes: dict[int, str] = {}
+        for part in ("train", "test"):
+            names = (root / f"filenames_{part}.txt").read_text().split()
+            folders = (root / f"labels_{part}_names.txt").read_text().split()
+            y = np.loadtxt(root / f"labels_{part}.txt", int).tolist()
+            paths = [f"{folder}/{name}" for folder, name in zip(folders, names, strict=True)]
+            parts.append(data.from_files(root / part, paths, y))
+            classes |= dict(zip(y, folders, strict=True))
+        labels = torch.from_numpy(np.loadtxt(root / "answers.txt", int))  # (N, workers)
+
+    train, test = parts
+    class_names = [classes[number] for number in range(len(classes))]
+    workers = [f"w{number}" for number in range(labels.shape[1])]
+    return {"answers": Dataset(train, test, class_names, data.to_answers(labels), workers)}
+
+
+def cifar10n(data_dir: Path) -> Tables:
+    """CIFAR-10's first images, with each answer under its worker's id (Wei et al. 2022)."""
+    path = data_dir / "side_info_cifar10N.csv"
+    with data.expect(data_dir, path.name, "https://github.com/UCSC-REAL/cifar-10-100n"):
+        who = []
+        for batch in csv.DictReader(path.read_text().splitlines()):
+            first, last = map(int, batch["Image-batch"].split("--"))
+            who += [[int(batch[column]) for column in WORKER_COLUMNS]] * (last - first + 1)
+
+    dataset = data.load_cifar_n("cifar10", data_dir)
+    item, column, label = dataset.answers.unbind(1)
+    worker = torch.tensor(who)[item, column]
+    workers = [f"w{number}" for number in range(int(worker.max()) + 1)]
+    dataset = replace(dataset, answers=torch.stack([item, worker, label], 1), annotators=workers)
+
+    dataset = dataset.keep(torch.arange(len(dataset.train)) < CIFAR_ITEMS)
+    test = dataset.test[prepare.sample(len(dataset.test), CIFAR_10N_TEST_ITEMS, SEED)]
+    return {"answers": replace(dataset, test=test)}
+
+
+def cifar100(data_dir: Path) -> Tables:
+    """A sample of CIFAR-100 (Krizhevsky 2009), with synthetic annotators who see the pixels."""
+    dataset = prepare.limit(data.load_cifar("cifar100", data_dir), CIFAR_ITEMS, SEED)
+    return {
+        name: prepare.synthesise(dataset, [rate] * SYNTHETIC_ANNOTATORS, SEED)
+        for name, rate in NOISE_RATES.items()
+    }
+
+
+SOURCES = {
+    "labelme": (labelme, LABELME_SIDE),
+    "cifar10n": (cifar10n, CIFAR_SIDE),
+    "cifar100": (cifar100, CIFAR_SIDE),
+}
+
+
+def write_features(path: Path, dataset: Dataset, side: int) -> None:
+    device = hardware.choose_device(None)
+    content = io.BytesIO()
+    np.savez(
+        content,
+        x_train=encode.encode(dataset.train, "dinov2", side, device).half().numpy(),
+        y_train=dataset.train.y.numpy(),
+        x_test=encode.encode(dataset.test, "dinov2", side, device).half().numpy(),
+        y_test=dataset.test.y.numpy(),
+        ids=np.array(dataset.train.ids),
+        classes=np.array(dataset.classes),
+    )
+    files.replace_file(path, content.getvalue())
+
+
+def write_answers(path: Path, dataset: Dataset) -> None:
+    rows = [
+        (dataset.train.ids[item], dataset.annotators[who], dataset.classes[label])
+        for item, who, label in dataset.answers.tolist()
+    ]
+    files.write_csv(path, ["item", "annotator", "label"], rows)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = flags.Parser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("name", choices=list(SOURCES))
+    parser.add_argument("--data-dir", type=Path, default=Path("datasets"), help="the sources")
+    parser.add_argument("--out", type=Path, default=Path("data"), help="where the files go")
+    args = parser.parse_args(argv)
+    read, side = SOURCES[args.name]
+
+    with console.command("stopped; repeat the command to continue", data.InputError):
+        features = args.out / f"{args.name}_dino.npz"
+        if features.exists():
+            raise data.InputError(f"{features} exists; delete it, or choose another --out")
+        tables = read(args.data_dir)
+        args.out.mkdir(parents=True, exist_ok=True)
+        for name, dataset in tables.items():
+            write_answers(args.out / f"{args.name}_{name}.csv", dataset)
+        write_features(features, dataset, side)  # last, as it marks the files as whole
+        print(f"wrote {features}, and its answers beside it")
+
+
+if __name__ == "__main__":
+    main()
