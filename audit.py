@@ -6,19 +6,24 @@ answers.
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+import audit_tables
 import crossfit
 import engine
+import selection
+import verdict
+from audit_tables import Audit as Audit
 from data import Dataset
+from engine import Inputs, Learner
 from models import Network
-from presets import EPOCHS_TIMES_ROOT_ITEMS
+from presets import EPOCHS_TIMES_ROOT_ITEMS, Settings, method_of
 
 # The blind head gets fewer passes over more items, in larger batches.
 EPOCH_RANGE = (5, 40)
@@ -27,10 +32,42 @@ BATCH_RANGE = (64, 1024)
 ROUNDS = 6
 
 
-class Audit(NamedTuple):
-    posterior: Tensor  # (N, C)
-    p_correct: Tensor  # (K,) for each answer
-    accuracy: Tensor  # (M,) for each annotator
+class Evidence(NamedTuple):
+    """What the audit and the verdict go by."""
+
+    blind: Tensor  # (N, C), from networks that never saw the item
+    even: bool  # whether the classes are taken as even
+    left_out: list[str]  # annotators who only guess: the verdict does not count their answers
+    on_learnt_features: bool  # which have seen the answers, so that `blind` is not wholly blind
+
+
+def gather_evidence(
+    args: Settings,
+    everything: Dataset,
+    trained_on: Dataset,
+    is_held_out: Tensor,
+    x: Tensor,
+    inputs: Inputs,
+    learners: Sequence[Learner],
+    probs: Tensor,
+    even: bool,
+) -> Evidence:
+    """Each item's probabilities, from networks that never saw it.
+
+    `x`, `inputs` and the classifier's `probs` (N, C) cover `everything`.
+    """
+    left_out = [trained_on.annotators[number] for number in args.left_out or []]
+    predict_blind = method_of(args).blind
+    if predict_blind:
+        blind = probs.clone()  # no network has seen a held-out item
+        blind[~is_held_out] = predict_blind(learners, args.seed)
+        return Evidence(blind, even, left_out, on_learnt_features=False)
+
+    is_image = x.ndim == 4
+    features = engine.full_pass(learners[0].net, inputs).features.cpu() if is_image else x
+    classes = len(everything.classes)
+    blind = blind_head(features, everything.answers, classes, even, args.seed, everything.trusted)
+    return Evidence(blind, even, left_out, on_learnt_features=is_image)
 
 
 def blind_head(
@@ -84,11 +121,19 @@ def audit(
     return Audit(posterior, p_correct=posterior[item, label], accuracy=accuracy)
 
 
-# ---- Kept for released callers
+def judge(dataset: Dataset, probs: Tensor, evidence: Evidence, result: Audit) -> dict[str, Any]:
+    """The verdict on a classifier with these `probs` (N, C)."""
+    left_out = [dataset.annotators.index(name) for name in evidence.left_out]
+    return verdict.judge(
+        selection.without(dataset.answers, left_out),
+        dataset.classes,
+        predicted=probs.argmax(1),
+        blind=evidence.blind.argmax(1),
+        corrected=result.posterior.argmax(1),
+        trusted=dataset.trusted,
+    )
 
 
-def write_tables(folder: Path, dataset: Dataset, result: Audit) -> None:
-    """See audit_tables.write_tables."""
-    import audit_tables  # here, because it imports this module
+# ---- Kept for programs written against a release
 
-    audit_tables.write_tables(folder, dataset, result)
+write_tables = audit_tables.write_tables

@@ -6,17 +6,25 @@ and no tensor is indexed row by row.
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from audit import Audit
 from data import Dataset
 from files import csv_bytes, replace_keeping_edits
 
 DECIMALS = 4
 
 Columns = dict[str, list]  # a table, by its columns' names
+
+
+class Audit(NamedTuple):
+    """What audit.py finds, for N items of C classes, K answers and M annotators."""
+
+    posterior: Tensor  # (N, C)
+    p_correct: Tensor  # (K,) for each answer
+    accuracy: Tensor  # (M,) for each annotator
 
 
 def tables(dataset: Dataset, result: Audit) -> dict[str, Columns]:

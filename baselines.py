@@ -1,13 +1,16 @@
-"""The comparison methods, on one loop with RETINA's backbone, weak views and schedule.
+"""What RETINA is compared with, and the table of every --method.
 
-A method either trains on one label per item, which aggregation.py finds, or learns a model of the
-annotators from crowd_models.py. Every method predicts with its classifier alone.
+The baselines share one loop, with RETINA's backbone, weak views and schedule. One either trains on
+a label per item, which aggregation.py finds, or learns a model of the annotators from
+crowd_models.py. Every method predicts with its classifier alone.
 
 There are N items and C classes. `answers` has a row (item, annotator, class) per answer.
 See docs/baselines.md.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,10 +18,12 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 import aggregation
+import crossfit
 import crowd_models
+import folds
 from crowd_models import CROWD_MODELS
 from data import Dataset
-from engine import Inputs, Learner, Lesson, Recipe, full_pass
+from engine import Inputs, Labels, Learner, Lesson, Loop, Recipe, full_pass
 from losses import Steps, batches, cross_entropy, mixup, supervised, where
 from models import Network
 
@@ -79,9 +84,6 @@ class Member(nn.Module):
         return supervised(net, own_labels, inputs.weak, batch_size)
 
 
-# ---- From a method's name to its learners
-
-
 def crowdlab(
     answers: Tensor,
     classes: int,
@@ -89,6 +91,7 @@ def crowdlab(
     recipe: Recipe,
     network: Callable[[], Network],
     ties: str = "random",
+    verbose: bool = True,
 ) -> Tensor:
     """CROWDLAB's labels (Goh et al. 2022), (N,): the consensus of the answers and a classifier.
 
@@ -98,10 +101,10 @@ def crowdlab(
     majority = aggregation.majority_vote(answers, len(inputs), classes, ties)
     answered = where(majority >= 0)
     shuffled = answered[torch.randperm(len(answered))]
-    folds = shuffled.tensor_split(min(CROWDLAB_FOLDS, len(answered)))
+    parts = shuffled.tensor_split(min(CROWDLAB_FOLDS, len(answered)))
 
     probs = torch.zeros(len(inputs), classes)
-    for fold in tqdm(folds, unit="fold"):
+    for fold in tqdm(parts, unit="fold", disable=not verbose):
         other_folds = majority.index_fill(0, fold, -1)
         learner = Learner(network(), Plain(other_folds), inputs, recipe)
         list(train([learner], range(recipe.epochs)))  # the loop runs only as it is read
@@ -109,6 +112,152 @@ def crowdlab(
 
     consensus = aggregation.crowdlab_consensus(answers, probs)  # (N, C)
     return aggregation.random_argmax(consensus).where(majority >= 0, -1)
+
+
+# ---- Each method's learners, and their loop
+
+
+class Setup(NamedTuple):
+    """What a method is built from."""
+
+    dataset: Dataset  # without the answers of any annotators who are left out
+    answers: Tensor  # its answers, with each trusted label in place of those about its item
+    labels: Labels  # the same answers, as a column for each network
+    network: Callable[[], Network]  # makes a new one
+    inputs: Inputs
+    recipe: Recipe
+    resumed: bool
+    ties: str  # the rule of the majority vote
+    seed: int = 0
+    even: bool = False  # whether the classes are taken as even
+    verbose: bool = True
+
+
+Built = tuple[list[Learner], Loop]
+
+
+def _on_one_loop(setup: Setup, pairs: Sequence[tuple[Network, nn.Module]]) -> Built:
+    learners = [Learner(net, objective, setup.inputs, setup.recipe) for net, objective in pairs]
+    return learners, partial(train, learners)
+
+
+def _on_labels(find: Callable[[Setup], Tensor], objective: type[Plain], setup: Setup) -> Built:
+    net = setup.network()  # before any other draw, so that a seed gives all methods the same start
+    return _on_one_loop(setup, [(net, objective(find(setup)))])
+
+
+def _vote(setup: Setup) -> Tensor:
+    classes = len(setup.dataset.classes)
+    return aggregation.majority_vote(setup.answers, len(setup.inputs), classes, setup.ties)
+
+
+def _dawid_skene(setup: Setup) -> Tensor:
+    classes = len(setup.dataset.classes)
+    return aggregation.fast_dawid_skene(setup.answers, len(setup.inputs), classes)
+
+
+def _consensus(setup: Setup) -> Tensor:
+    if setup.resumed:  # the checkpoint holds its labels, and will replace these
+        return _vote(setup)
+    classes = len(setup.dataset.classes)
+    return crowdlab(
+        setup.answers, classes, setup.inputs, setup.recipe, setup.network, setup.ties, setup.verbose
+    )
+
+
+def _true_labels(setup: Setup) -> Tensor:
+    return setup.dataset.train.y.clone()
+
+
+def _ensemble(setup: Setup) -> Built:
+    setup.network()  # passed over, or a seed would give other weights than it has in any release
+    members = range(setup.labels(0).shape[1])
+    return _on_one_loop(setup, [(setup.network(), Member(setup.labels, m)) for m in members])
+
+
+def _with_crowd_model(model: type[crowd_models.CrowdModel], setup: Setup) -> Built:
+    net = setup.network()
+    objective = model(setup.answers, net.width, net.classes, setup.recipe.warmup)
+    return _on_one_loop(setup, [(net, objective)])
+
+
+def _crossfit(setup: Setup) -> Built:
+    nets = [setup.network() for _ in range(crossfit.FOLDS)]
+    learners = [Learner(net, nn.Module(), setup.inputs, setup.recipe) for net in nets]
+    answers = setup.dataset.answers  # it weighs them against the trusted labels itself
+    trusted = setup.dataset.trusted
+    fold = folds.deal(len(setup.inputs), setup.seed)
+    loop = partial(folds.cross_fit, learners, answers, trusted, fold, setup.even)
+    return learners, partial(loop, warmup=setup.recipe.warmup)
+
+
+def _crossfits_blind(learners: Sequence[Learner], seed: int) -> Tensor:
+    fold = folds.deal(len(learners[0].inputs), seed)
+    return folds.predict_blind(learners, fold)
+
+
+# ---- The table of methods
+
+CROWD_MODEL_RESNET_LR = 1e-3
+_OURS = "ours, not the paper's"
+
+
+class Method(NamedTuple):
+    build: Callable[[Setup], Built] | None  # None for RETINA itself, which train.py builds
+    flags: tuple[str, ...] = ()  # those that it uses beyond the ones that all methods use
+    rules: str = "a baseline, as we implement it"
+    # Where it departs from the usual optimiser: on "features", on a "resnet", on other "pixels".
+    rates: Mapping[str, Mapping[str, Any]] = {}
+    # (learners, seed) -> (N, C), if each item has a learner that never saw it
+    blind: Callable[[Sequence[Learner], int], Tensor] | None = None
+    keeps_confusions: bool = False  # a C x C matrix for each annotator
+    needs_truth: bool = False
+    steady_batches: bool = True  # few batch sizes recur, so tuning cuDNN for each one pays
+
+    @property
+    def teaches(self) -> bool:
+        return self.build is None
+
+
+METHODS = {
+    "retina": Method(
+        build=None,
+        flags=("base", "published", "selection", "lambda_u", "warmup", "models", "guessers"),
+    ),
+    "crossfit": Method(
+        build=_crossfit,
+        flags=("warmup", "guessers"),
+        rules=_OURS,
+        rates={"features": {"optimizer": "adamw", "lr": crossfit.LR}},
+        blind=_crossfits_blind,
+    ),
+    "ensemble": Method(_ensemble, flags=("models",)),
+    "majority": Method(partial(_on_labels, _vote, Plain), flags=("ties",)),
+    "majority-mix": Method(partial(_on_labels, _vote, Mixed), flags=("ties",), rules=_OURS),
+    "fds": Method(partial(_on_labels, _dawid_skene, Plain), keeps_confusions=True),
+    "crowdlab": Method(partial(_on_labels, _consensus, Plain), flags=("ties",)),
+    "truth": Method(partial(_on_labels, _true_labels, Plain), rules=_OURS, needs_truth=True),
+}
+
+
+def _crowd_method(model: type[crowd_models.CrowdModel]) -> Method:
+    """These were made for Adam: see docs/baselines.md."""
+    usual = {"optimizer": "adamw", "lr": model.lr, "annotator_lr": model.annotator_lr}
+    return Method(
+        build=partial(_with_crowd_model, model),
+        flags=("warmup", "annotator_lr"),
+        rates={"features": usual, "pixels": usual, "resnet": usual | {"lr": CROWD_MODEL_RESNET_LR}},
+        keeps_confusions=True,
+        steady_batches=model.steady_batches,
+    )
+
+
+def methods() -> dict[str, Method]:
+    """Every --method: those in METHODS, and one for each of the CROWD_MODELS."""
+    return METHODS | {name: _crowd_method(model) for name, model in CROWD_MODELS.items()}
+
+
+# ---- Kept for programs written against a release
 
 
 def build(
@@ -121,37 +270,14 @@ def build(
     resumed: bool,
     ties: str = "random",
 ) -> list[Learner]:
-    """A method's learners. `network()` makes a new network.
+    """A baseline's learners."""
+    make = methods()[method].build
+    if make is None:
+        raise ValueError(f"{method} is no baseline; train.build builds it")
+    setup = Setup(dataset, dataset.answers, labels, network, inputs, recipe, resumed, ties)
+    learners, _ = make(setup)
+    return learners
 
-    Only the Ensemble reads `labels(epoch)`, which has a column per network. Only the reference
-    method `truth` reads the true labels. `ties` is the rule of the majority vote.
-    """
-    answers = dataset.answers
-    items = len(inputs)
-    classes = len(dataset.classes)
-    # Made before any other draw, so that a seed gives all single-network methods the same start.
-    net = network()
-
-    if method == "ensemble":
-        members = labels(0).shape[1]
-        return [Learner(network(), Member(labels, m), inputs, recipe) for m in range(members)]
-    if method in CROWD_MODELS:
-        crowd_model = CROWD_MODELS[method](answers, net.width, classes, recipe.warmup)
-        return [Learner(net, crowd_model, inputs, recipe)]
-
-    if method == "truth":
-        targets = dataset.train.y.clone()
-    elif method == "fds":
-        targets = aggregation.fast_dawid_skene(answers, items, classes)
-    elif method == "crowdlab" and not resumed:  # else the checkpoint holds its labels
-        targets = crowdlab(answers, classes, inputs, recipe, network, ties)
-    else:
-        targets = aggregation.majority_vote(answers, items, classes, ties)
-    objective = Mixed(targets) if method == "majority-mix" else Plain(targets)
-    return [Learner(net, objective, inputs, recipe)]
-
-
-# ---- Kept for released callers
 
 count_votes = aggregation.count_votes
 random_argmax = aggregation.random_argmax

@@ -10,8 +10,19 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
+
+# Code that computes does not print. It hands each note to one of these: `print`, or `keep_quiet`.
+Say = Callable[[str], None]
+
+
+def keep_quiet(note: str) -> None:
+    pass
+
+
+def warn(note: str) -> None:
+    print(note, file=sys.stderr)
 
 
 def refuse(message: str) -> NoReturn:

@@ -48,6 +48,7 @@ class CrowdModel(nn.Module):
     lr = 1e-2  # AdamW's rate for the classifier
     annotator_lr = 1e-2  # and for this module's parameters
     starts_flat = True  # whether, with many classes, its first confusions are nearly even
+    steady_batches = True  # whether few batch sizes recur
 
     def __init__(self, answers: Tensor, width: int, classes: int, warmup: int = 0) -> None:
         super().__init__()
@@ -371,6 +372,7 @@ class AnnotMix(CrowdModel):
 
     annotator_lr = 2e-3
     starts_flat = False
+    steady_batches = False  # a batch has a row per answer
     alpha = 1.0  # of the Beta distribution; 0 turns mixing off
     embedding_width = 128
     dropout_rate = 0.5

@@ -15,7 +15,7 @@ import sys
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -106,6 +106,14 @@ def shift_some(
     check_rate(rate)
     is_flipped = rng.random(len(y)) < rate
     return (y + torch.from_numpy(is_flipped * steps).to(y.device)) % num_classes
+
+
+# Each entry is a kind of --noise: (x, y, num_classes, rate, seed) -> labels (N,).
+NOISES: dict[str, Callable[[Tensor, Tensor, int, float, int], Tensor]] = {
+    "idn": instance_dependent_noise,
+    "sym": lambda x, *rest: symmetric_noise(*rest),
+    "pair": lambda x, *rest: pair_noise(*rest),
+}
 
 
 # ---- What every loader returns

@@ -5,7 +5,7 @@ import hashlib
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -44,13 +44,15 @@ def encode(
     device: torch.device,
     crop: bool = False,
     cache: bool = True,
+    verbose: bool = True,
 ) -> Tensor:
     """What the network is given: float32 features (N, D), or uint8 images (N, 3, H, W)."""
     if backbone == "dinov2":
         size = size or DEFAULT_IMAGE_SIZE
         if cache:
-            return dinov2_features(items, size, device, crop)
-        return torch.stack(list(embed_each(items, list(range(len(items))), size, device, crop)))
+            return dinov2_features(items, size, device, crop, verbose)
+        rows = list(range(len(items)))
+        return torch.stack(list(embed_each(items, rows, size, device, crop, verbose)))
     if takes_images(backbone):
         return pixels(items, size, crop)
     return items.x
@@ -106,7 +108,7 @@ def note_dark_images(items: data.Items) -> None:
 
 
 def dinov2_features(
-    items: data.Items, size: int, device: torch.device, crop: bool = False
+    items: data.Items, size: int, device: torch.device, crop: bool = False, verbose: bool = True
 ) -> Tensor:
     """N x 384. Only the images that the cache lacks go through DINOv2."""
     paths = cache_paths(items, size, crop)
@@ -119,7 +121,7 @@ def dinov2_features(
         else:
             features[row] = cached
 
-    computed = embed_each(items, missing, size, device, crop)
+    computed = embed_each(items, missing, size, device, crop, verbose)
     for row, vector in zip(missing, computed, strict=True):
         features[row] = vector
         buffer = io.BytesIO()
@@ -162,7 +164,12 @@ def read_cached(path: Path) -> Tensor | None:
 
 
 def embed_each(
-    items: data.Items, rows: list[int], size: int, device: torch.device, crop: bool
+    items: data.Items,
+    rows: list[int],
+    size: int,
+    device: torch.device,
+    crop: bool,
+    verbose: bool = True,
 ) -> Iterator[Tensor]:
     """The features (384,) of the items at these row numbers, one after another."""
     if not rows:
@@ -171,12 +178,23 @@ def embed_each(
     for file in items[index].files:  # name a corrupt file before the slow part, not at its end
         data.read_image(file, size=8)
 
-    try:
-        embed = models.dinov2(device)
-    except ValueError as error:  # its extra is not installed
-        raise InputError(str(error)) from None
+    embed = _load_dinov2(device, verbose)
     batch_size = DINOV2_GPU_BATCH if device.type == "cuda" else DINOV2_CPU_BATCH
-    with tqdm(total=len(rows), desc="DINOv2 features", unit="image") as bar:
+    with tqdm(total=len(rows), desc="DINOv2 features", unit="image", disable=not verbose) as bar:
         for batch in index.split(batch_size):
             yield from embed(pixels(items[batch], size, crop))  # (batch, 384)
             bar.update(len(batch))
+
+
+def _load_dinov2(device: torch.device, verbose: bool) -> Callable[[Tensor], Tensor]:
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ImportError):  # `models` says what to install
+            from transformers.utils import logging
+
+            if not verbose and logging.is_progress_bar_enabled():
+                logging.disable_progress_bar()
+                stack.callback(logging.enable_progress_bar)
+        try:
+            return models.dinov2(device)
+        except ValueError as error:
+            raise InputError(str(error)) from None

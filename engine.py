@@ -1,7 +1,8 @@
 """What every method shares: the optimiser, one epoch, and a full pass."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -113,12 +114,16 @@ class Learner:
         return self._scores
 
     def fit(self, steps: Steps, epoch: int) -> dict[str, float]:
-        """Take an optimiser step on the sum of each step's terms. Returns each term's mean."""
+        """Take an optimiser step on the sum of each step's terms. Returns each term's mean.
+
+        A detached term has no gradient, and so is only logged.
+        """
         self._set_learning_rate(epoch)
         if self.scaler.is_enabled():
             self._start_momentum_at_zero()
         self._scores = None
-        history = []  # read after the epoch: reading a value makes the host wait for the device
+        # Read after the epoch: reading a value makes the host wait for the device.
+        history: dict[str, list[Tensor]] = defaultdict(list)
 
         self.net.train()
         for terms in steps:
@@ -127,16 +132,17 @@ class Learner:
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.optimizer.zero_grad()
-            history.append(values.detach())
+            for name, value in zip(terms, values.detach().unbind(), strict=True):
+                history[name].append(value)
             if self.on_step:
                 self.on_step(self.inputs.share_served)
         self.net.eval()
 
-        means = torch.stack(history).mean(0)
+        means = torch.stack([torch.stack(values).mean() for values in history.values()])
         if not all_finite([means, *self.net.state_dict().values()]):
             problem = f"the loss or the weights stopped being finite in epoch {epoch + 1}"
             raise FloatingPointError(problem)
-        return dict(zip(terms, means.tolist(), strict=True))
+        return dict(zip(history, means.tolist(), strict=True))
 
     def _set_learning_rate(self, epoch: int) -> None:
         """A cosine from each group's peak down to the recipe's floor."""
@@ -187,6 +193,13 @@ class Lesson(NamedTuple):
     split: Split | None = None
     labels: Tensor | None = None  # the student's labels before the split
     probs: Tensor | None = None  # the teacher's probabilities
+
+
+# epoch -> (N, M), a column of labels for each network. In the paper these are M annotators' own.
+# A crowd, of many people with few answers each, shares the networks: see `selection.deal`.
+Labels = Callable[[int], Tensor]
+# The epochs to train -> after each one, what every network did in it
+Loop = Callable[[range], Iterator[list[Lesson]]]
 
 
 # ---- Kept for programs written against a release. To tune one, set it in `augment`.

@@ -1,27 +1,20 @@
-"""The command line of train.py. A flag that is left unset takes its value from presets.py.
-
-The namespace `args` goes no further than train.py, retina.py and presets.py. runs.py and report.py
-get the settings as a dictionary, to record and print them.
-"""
+"""The command line of train.py, made from `Settings`: a flag for each of its lines."""
 
 import argparse
-from collections.abc import Callable, Sequence
+import dataclasses
+import types
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
-import selection
+import baselines
+from console import Say
 from console import refuse as refuse  # released under this module's name
-from crowd_models import CROWD_MODELS
-from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE, InputError
-from hardware import PRECISIONS
-from models import BACKBONES
+from data import NOISES, InputError
 from prepare import LOADERS
-from presets import BASES, VOTING_METHODS
-
-PLAIN_BASELINES = ["ensemble", "majority", "majority-mix", "fds", "crowdlab"]
-METHODS = ["retina", "crossfit", *PLAIN_BASELINES, *CROWD_MODELS, "truth"]
-
+from presets import BASES, MEASURED, changed, method_of
+from presets import Settings as Settings
 
 # ---- Parsing
 
@@ -41,11 +34,6 @@ def within(kind: type, low: float, high: float = 1e9) -> Callable[[str], Any]:
 
     number.__name__ = kind.__name__  # argparse names the type in its message
     return number
-
-
-SHARE = within(float, 0, 1)
-RATE = within(float, 1e-12)
-SEED = within(int, 0, 2**32)
 
 
 class Group:
@@ -68,68 +56,57 @@ class Group:
         self.group.add_argument(name, action=action, default=default, help=text)
 
 
-def add_data_flags(add: Group) -> None:
-    add.value("--dataset", str, f"{', '.join(LOADERS)}, an .npz or a folder", "digits")
-    add.value("--data-dir", Path, "where the named data sets live", "datasets")
-    add.value("--labels", Path, "tables of real answers", nargs="+", action="extend")
-    layouts = "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... for a wide table"
-    add.value("--columns", lambda text: text.split(","), layouts)
-    counts = "the labels are votes, a column per class"
-    add.switch("--counts", counts, argparse.BooleanOptionalAction, default=None)
-    verified = "item,label tables of verified labels, to train on"
-    add.value("--trusted", Path, verified, nargs="+", action="extend")
-    add.value("--noise", str, "synthetic answers: idn50, sym50 or pair40, or a list of those")
-    count = within(int, 1, MAX_ANNOTATORS)
-    add.value("--annotators", count, "how many to synthesise (3), or real ones to use, in order")
-    add.value("--test-labels", Path, "an item,label table of verified items, held out to test on")
-    add.value("--holdout", SHARE, "share of the items on which to compare model and answers", 0.0)
-    add.value("--limit", within(int, 2), "keep a seeded sample of this many items, and test items")
-    side = within(int, 16, MAX_IMAGE_SIZE)
-    add.value("--image-size", side, "side in pixels (224 for dinov2 and resnet18)")
-    add.choice("--framing", ["crop", "squeeze"], "to a square (crop for files with dinov2)")
-    add.choice("--variant", ["worst", "rand"], "which of dopanim's answers to keep", "worst")
-    add.value("--variant-seed", SEED, "for that choice of answers", 0)
+_FLAGS = {field.name: field for field in dataclasses.fields(Settings) if field.name not in MEASURED}
+# The setting with which each part of --help begins, and the part's title.
+_PARTS = {
+    "dataset": "data",
+    "method": "method",
+    "lambda_u": "base learners (unset: from the preset and the noise estimate)",
+    "backbone": "training (unset: from the preset)",
+}
 
 
-def add_method_flags(add: Group) -> None:
-    add.choice("--method", METHODS, "what to train", "retina")
-    add.choice("--base", list(BASES), "RETINA's base learner", "anne")
-    add.switch("--published", "use the base authors' rules and values, and none of our adaptations")
-    add.choice("--selection", ["random", "biased", "self"], "how teachers are drawn", "random")
-    networks = within(int, 2, 64)
-    add.value("--models", networks, "deal the answers to this many networks (3 for a crowd)")
-    add.choice("--class-prior", ["uniform", "answers"], "even classes, or the answers' shares")
-    add.choice("--guessers", ["drop", "keep"], "annotators who do no better than guessing")
-    add.choice("--ties", ["random", "rarer"], "which class wins a tied majority vote")
+def _type_of(name: str) -> Any:
+    """A setting's type, without its `| None`."""
+    annotation = _FLAGS[name].type
+    return get_args(annotation)[0] if isinstance(annotation, types.UnionType) else annotation
 
 
-def add_base_flags(add: Group) -> None:
-    add.value("--lambda-u", within(float, 0), "weight of the noisy term")
-    add.value("--noise-rate", within(float, 0, 0.99), "share of wrong answers, if you know it")
-    add.value("--rho", within(float, 1e-6, 1), "ProMix: share of labels that small loss selects")
-    add.value("--tau", SHARE, "ProMix: confidence that selects or guesses a label")
-    add.choice("--anne-rule", ["published", "teacher"], "ANNE: the rule of its split")
-    add.value("--gamma-r", SHARE, "ANNE: confidence that relabels")
-    add.value("--gamma-e", SHARE, "ANNE: eigenvector posterior that is clean", selection.GAMMA_E)
-    fewest = within(int, 1, selection.MOST_NEIGHBOURS // 2)
-    add.value("--k-min", fewest, "ANNE: fewest neighbours that vote; doubled for the least sure")
+def _reader(name: str) -> Callable[[str], Any]:
+    """What turns a flag's text into the setting's value, and checks its range."""
+    limits = {end: value for end, value in _FLAGS[name].metadata.items() if end in ("low", "high")}
+    return within(_type_of(name), **limits) if limits else _type_of(name)
 
 
-def add_training_flags(add: Group) -> None:
-    add.choice("--backbone", [*BACKBONES, "dinov2"], "the network")
-    add.value("--epochs", within(int, 1), "in all; given alone, it scales the warm-up too")
-    add.value("--warmup", within(int, 0), "epochs of plain cross-entropy")
-    add.value("--batch-size", within(int, 2), "items per step")
-    add.choice("--optimizer", ["sgd", "adam", "adamw"], "the optimiser")
-    add.value("--lr", RATE, "initial learning rate")
-    add.value("--annotator-lr", RATE, "the same for a baseline's annotator model")
-    add.value("--seed", SEED, "for noise, dealing and training", 0)
-    add.value("--device", str, "cpu, cuda or cuda:N (default cuda if present)")
-    add.choice("--precision", ["auto", *PRECISIONS], "of the backbone", "auto")
-    add.switch("--compile", "compile the backbone", argparse.BooleanOptionalAction)
-    add.value("--out", Path, "the run folder (default: a new one under results/)")
-    add.switch("--resume", "continue a run; it keeps every setting that no flag gives")
-    add.group.add_argument("-h", "--help", action="help", help="show this")
+def _add_flag(add: Group, name: str) -> None:
+    facts = _FLAGS[name].metadata
+    default = _FLAGS[name].default
+    flag = spelled({name})
+    kind = _type_of(name)
+    text = facts.get("text", "").replace("%", "%%")  # which argparse would take for a format
+    text = text.replace("{datasets}", ", ".join(LOADERS)).replace("{noises}", ", ".join(NOISES))
+
+    if "choices" in facts:
+        add.choice(flag, list(facts["choices"]()), text, default)
+    elif kind is bool:
+        is_negatable = default is not False or "negatable" in facts
+        action = argparse.BooleanOptionalAction if is_negatable else "store_true"
+        add.switch(flag, text, action, default)
+    elif kind == list[Path]:
+        add.value(flag, Path, text, nargs="+", action="extend")
+    elif kind == list[str]:
+        add.value(flag, lambda words: words.split(","), text)
+    else:
+        add.value(flag, _reader(name), text, str(default) if isinstance(default, Path) else default)
+
+
+def _add_part(first: str, add: Group) -> None:
+    """The flags from the setting `first` up to the start of the next part."""
+    part = None
+    for name in _FLAGS:
+        part = name if name in _PARTS else part
+        if part == first:
+            _add_flag(add, name)
 
 
 def make_parser() -> Parser:
@@ -141,21 +118,24 @@ def make_parser() -> Parser:
         allow_abbrev=False,
         add_help=False,  # it would take a section of its own
     )
-    add_data_flags(Group(parser, "data"))
-    add_method_flags(Group(parser, "method"))
-    add_base_flags(Group(parser, "base learners (unset: from the preset and the noise estimate)"))
-    add_training_flags(Group(parser, "training (unset: from the preset)"))
+    for first, title in _PARTS.items():
+        group = Group(parser, title)
+        _add_part(first, group)
+    group.group.add_argument("-h", "--help", action="help", help="show this")
     return parser
 
 
-class Parsed(argparse.Namespace):
+class Parsed(Settings):
     """The settings. `typed` names those that were on the command line, and is not in vars()."""
 
     __slots__ = ("typed",)
     typed: set[str]
 
+    def __init__(self, **kwargs: Any) -> None:
+        vars(self).update(vars(Settings()) | kwargs)
 
-def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
+
+def parse(argv: Sequence[str] | None = None) -> Settings:
     parser = make_parser()
     args = parser.parse_args(argv, Parsed())
     blank = argparse.Namespace(**dict.fromkeys(vars(args)))  # argparse gives these no default
@@ -175,10 +155,50 @@ def is_a_layout(columns: Sequence[str]) -> bool:
     return is_long or is_wide
 
 
+def from_values(values: Mapping[str, Any]) -> Settings:
+    """Settings from Python's values, checked as the flags are. None keeps a default."""
+    read = {name: _checked(name, value) for name, value in values.items() if value is not None}
+    settings = Settings(**read)
+    check_choices(settings)
+    return settings
+
+
+def _checked(name: str, value: Any) -> Any:
+    if _type_of(name) is bool:
+        if value not in (True, False):
+            raise InputError(f"{name} must be True or False, not {value!r}")
+        return bool(value)
+    try:
+        return _reader(name)(str(value))  # by its text, or int() would cut 2.5 down to 2
+    except (ValueError, argparse.ArgumentTypeError) as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def check_choices(settings: Settings) -> None:
+    """Refuse a name that is not in its table. A program may have set one."""
+    for name, field in _FLAGS.items():
+        value = getattr(settings, name)
+        if "choices" in field.metadata and value is not None:
+            choices = field.metadata["choices"]()
+            if value not in choices:
+                remedy = f"choose from {', '.join(choices)}"
+                raise InputError(f"{name}: invalid choice {value!r}; {remedy}")
+
+
+def words(name: str, text: str) -> list[str]:
+    """The words of a command that give a setting this value. A switch takes true or false."""
+    if name not in _FLAGS or _type_of(name) is not bool:
+        return [spelled({name}), text]
+    if text.lower() not in ("true", "false"):
+        raise InputError(f"{spelled({name})} is a switch; give true or false, not {text}")
+    is_on = text.lower() == "true"
+    if is_on == _FLAGS[name].default:
+        return []
+    return [spelled({name if is_on else f"no_{name}"})]
+
+
 # ---- Which settings the user gave, and where the others come from
 
-PATHS = ("data_dir", "test_labels")
-PATH_LISTS = ("labels", "trusted")
 NOT_INHERITED = ("device", "out", "resume")
 # With another value of one of these, a resumed run is another experiment than the command reads as.
 NOTED_IF_INHERITED = ("published", "selection", "variant", "holdout", "limit")
@@ -191,44 +211,43 @@ def unset() -> dict[str, Any]:
 
 def given(args: argparse.Namespace) -> set[str]:
     """The settings that were typed, or that a program has changed since."""
-    changed = {name for name, value in unset().items() if vars(args).get(name, value) != value}
-    return changed | args.typed if isinstance(args, Parsed) else changed
+    moved = {name for name, value in unset().items() if vars(args).get(name, value) != value}
+    return moved | args.typed if isinstance(args, Parsed) else moved
 
 
-def complete(args: argparse.Namespace) -> argparse.Namespace:
-    """A copy with every setting. A program may have made `args` before some flag existed."""
-    return argparse.Namespace(**unset() | {"left_out": []} | vars(args))
-
-
-def add_missing(args: argparse.Namespace) -> None:
-    """`complete`, in place."""
-    vars(args).update(vars(complete(args)))
-
-
-def inherit(args: argparse.Namespace, config: dict[str, Any], given: set[str]) -> None:
-    """Take from a run's `config` every setting that is not `given`, as defaults may have moved."""
+def inherited(
+    settings: Settings, config: dict[str, Any], given: set[str], say: Say = print
+) -> Settings:
+    """With every setting that is not `given` from a run's `config`, as defaults may have moved."""
     kept = given | set(NOT_INHERITED)
     if "labels" in given:  # real answers and synthetic ones exclude each other
         kept |= {"noise"}
     if "noise" in given:
         kept |= {"labels", "columns"}
 
+    values = {}
     unexpected = []
-    for name in sorted(unset().keys() & config.keys() - kept):
+    for name in sorted({*_FLAGS, *MEASURED} & config.keys() - kept):
         value = config[name]
-        if name in NOTED_IF_INHERITED and value != getattr(args, name):
+        if name in NOTED_IF_INHERITED and value != getattr(settings, name):
             unexpected.append(f"{name.replace('_', '-')} {value}")
-        if value is not None and name in PATHS:
-            value = Path(value)
-        if value is not None and name in PATH_LISTS:
-            value = [Path(path) for path in value]
-        setattr(args, name, value)
+        if value is not None and name in _FLAGS:
+            value = _as_saved(name, value)
+        values[name] = value
     if unexpected:
-        print(f"note: this run keeps its own settings: {', '.join(unexpected)}")
+        say(f"note: this run keeps its own settings: {', '.join(unexpected)}")
+    return changed(settings, **values)
+
+
+def _as_saved(name: str, value: Any) -> Any:
+    """JSON has turned paths into text."""
+    if _type_of(name) == list[Path]:
+        return [Path(path) for path in value]
+    return Path(value) if _type_of(name) is Path else value
 
 
 def check_annotator_lr(args: argparse.Namespace) -> None:
-    if args.annotator_lr and args.method not in CROWD_MODELS:
+    if args.annotator_lr and "annotator_lr" not in method_of(args).flags:
         raise InputError(f"--method {args.method} has no annotator model; drop --annotator-lr")
 
 
@@ -237,31 +256,56 @@ def note_unused(args: argparse.Namespace, names: set[str] | None = None) -> None
 
     Neither is an error, so that one command can serve many methods.
     """
-    args = complete(args)
+    settings = changed(args)
     if names is None:
-        names = given(args)
-    of_retina = {"base", "published", "selection", "lambda_u", "warmup", "models", "guessers"}
+        names = given(settings)
+    of_any_method = {name for method in baselines.methods().values() for name in method.flags}
     of_any_base = {name for base in BASES.values() for name in base.flags}
 
-    used = {"class_prior"}  # by the audit, whatever the method
-    if args.method == "retina":
-        used |= of_retina | set(BASES[args.base].flags)
-    elif args.method == "crossfit":
-        used |= {"warmup", "guessers"}
-    elif args.method == "ensemble":
-        used |= {"models"}
-    elif args.method in CROWD_MODELS:
-        used |= {"warmup"}
-    elif args.method in VOTING_METHODS:
-        used |= {"ties"}
+    method = method_of(settings)
+    used = {"class_prior", *method.flags}  # the audit uses the prior, whatever the method
+    if method.teaches:
+        used |= set(BASES[settings.base].flags)
 
-    ignored = names & (of_retina | of_any_base | {"ties"}) - used
+    ignored = names & (of_any_method | of_any_base) - used
     if ignored:
         print("note: this method ignores", spelled(ignored))
     overriding = names & used & (of_any_base | {"lambda_u", "class_prior", "guessers"})
-    if args.published and overriding:
+    if settings.published and overriding:
         print("note: --published leaves your own value of", spelled(overriding))
 
 
 def spelled(names: set[str]) -> str:
     return ", ".join("--" + name.replace("_", "-") for name in sorted(names))
+
+
+# ---- Kept for programs written against a release
+
+PLAIN_BASELINES = ["ensemble", "majority", "majority-mix", "fds", "crowdlab"]
+METHODS = list(baselines.methods())
+SHARE = within(float, 0, 1)
+RATE = within(float, 1e-12)
+SEED = within(int, 0, 2**32)
+PATHS = ("data_dir", "test_labels")
+PATH_LISTS = ("labels", "trusted")
+
+add_data_flags = partial(_add_part, "dataset")
+add_method_flags = partial(_add_part, "method")
+add_base_flags = partial(_add_part, "lambda_u")
+
+
+def add_training_flags(add: Group) -> None:
+    _add_part("backbone", add)
+    add.group.add_argument("-h", "--help", action="help", help="show this")
+
+
+def complete(args: argparse.Namespace) -> argparse.Namespace:
+    return changed(args, left_out=getattr(args, "left_out", None) or [])
+
+
+def add_missing(args: argparse.Namespace) -> None:
+    vars(args).update(vars(complete(args)))
+
+
+def inherit(args: argparse.Namespace, config: dict[str, Any], given: set[str]) -> None:
+    vars(args).update(vars(inherited(changed(args), config, given)))

@@ -3,17 +3,17 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import torch
 
+import console
 from data import InputError
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 INSTALL_PAGE = "https://pytorch.org/get-started/locally"
 
 
-def choose_device(name: str | None) -> torch.device:
+def choose_device(name: str | None, say: console.Say = console.warn) -> torch.device:
     """The named device. With no name: CUDA if it works, else the CPU."""
     if name == "cpu":
         return torch.device("cpu")
@@ -35,7 +35,7 @@ def choose_device(name: str | None) -> torch.device:
         remedy = problem or f"choose from {', '.join(present)}"
         raise InputError(f"--device {name} is not available here; {remedy}")
     if problem:
-        print(f"note: using the CPU, as {problem}", file=sys.stderr)
+        say(f"note: using the CPU, as {problem}")
     return torch.device("cpu")
 
 

@@ -23,6 +23,7 @@ import hardware
 import runs
 from data import InputError
 from encode import encode, note_dark_images, takes_images
+from models import Network
 
 HEADER = ["item", "label", "confidence"]
 DECIMALS = 4
@@ -106,13 +107,24 @@ def probabilities(
     checkpoint: dict[str, Any], items: data.Items, device: torch.device, cache: bool = True
 ) -> torch.Tensor:
     """The mean of the networks' probabilities, (N, C). `cache` is for DINOv2's features."""
-    how = checkpoint["preprocessing"]
-    nets = [engine.place(net, device) for net in classifier.networks(checkpoint)]
+    nets = classifier.networks(checkpoint)
+    return apply(nets, checkpoint["preprocessing"], items, device, cache)
+
+
+def apply(
+    nets: Sequence[Network],
+    how: dict[str, Any],
+    items: data.Items,
+    device: torch.device,
+    cache: bool = True,
+    verbose: bool = True,
+) -> torch.Tensor:
+    """The same, from networks and their preprocessing. It moves the networks to the device."""
     check_same_kind(items, how)
     note_dark_images(items)
-    x = encode(items, how["backbone"], how["size"], device, how["crop"], cache)
+    x = encode(items, how["backbone"], how["size"], device, how["crop"], cache, verbose)
     inputs = engine.Inputs(x, how["mean"], how["deviation"], device)
-    probs = engine.predict(nets, inputs)
+    probs = engine.predict([engine.place(net, device) for net in nets], inputs)
 
     is_finite = probs.isfinite().all(1)
     if not is_finite.all():

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +11,18 @@ from torch import Tensor
 
 import data
 import overview
+import presets
 import selection
 from answers import read_answers, read_counts
 from answers.verified import read_trusted
+from console import Say
 from data import Dataset, InputError
 from encode import pixels
+from presets import Settings
 
 DEFAULT_ANNOTATORS = 3  # where they are synthesised or drawn
 NOISE_IMAGE_SIZE = data.CIFAR_SIZE  # at which the noise generator sees image files
+_CHANNELS = (1, 3)
 
 
 class Request(NamedTuple):
@@ -47,6 +50,42 @@ LOADERS: dict[str, Callable[[Request], Dataset]] = {
 }
 
 
+def read(settings: Settings, say: Say = print) -> tuple[Settings, Dataset]:
+    """The settings with what their data set brings, and the items and answers that they ask for."""
+    settings = presets.with_dataset(settings)
+    annotators = settings.annotators
+    kinds, rates = read_noise(settings.noise, annotators) if settings.noise else ([], [])
+    # dopanim's authors fix which answers are kept, so --seed must not choose them.
+    seed = settings.variant_seed if settings.dataset == "dopanim" else settings.seed
+    counts = False if settings.labels else settings.counts  # of the data set's own answers
+    dataset = load(settings.dataset, settings.data_dir, annotators, settings.variant, seed, counts)
+
+    if settings.labels:
+        dataset = read_tables(
+            dataset, settings.labels, settings.columns or (), settings.counts, say
+        )
+    if rates:
+        dataset = synthesise(dataset, rates, settings.seed, kinds)
+    elif annotators and settings.dataset in ("dopanim", "flickr_ldl") and not settings.labels:
+        # There --annotators counts answers per image. Each gets a network, and teaching takes two.
+        settings = presets.filled(settings, models=max(2, annotators))
+    elif annotators:
+        dataset = first_annotators(dataset, annotators)
+
+    if settings.test_labels:
+        dataset = hold_out_test(dataset, settings.test_labels, settings.trusted or (), say)
+    elif settings.trusted:
+        dataset = add_trusted(dataset, settings.trusted, say=say)
+    if settings.limit:
+        dataset = limit(dataset, settings.limit, settings.seed)
+    dataset = tidy(dataset, say)
+
+    if presets.method_of(settings).needs_truth and not (dataset.train.y >= 0).any():
+        problem = f"--method {settings.method} needs true labels"
+        raise InputError(f"{problem} (y_train, or train/<class>/ folders); choose another")
+    return settings, dataset
+
+
 def load(
     name: str,
     data_dir: Path,
@@ -59,7 +98,10 @@ def load(
     if counts and (name in LOADERS or Path(name).is_dir()):
         raise InputError("--counts needs --labels, or an .npz file with an array named labels")
     if name in LOADERS:
-        return LOADERS[name](Request(data_dir, annotators, variant, seed))
+        dataset = LOADERS[name](Request(data_dir, annotators, variant, seed))
+        train = _in_our_layout(dataset.train, f"the train.x of {name}")
+        test = _in_our_layout(dataset.test, f"the test.x of {name}")
+        return replace(dataset, train=train, test=test)
 
     path = Path(name)
     if not path.exists():
@@ -70,6 +112,27 @@ def load(
     return data.load_npz(path, counts)
 
 
+def _in_our_layout(items: data.Items, name: str) -> data.Items:
+    """A loader's items, with their inputs as `Items.x` has them. Grey images get three channels."""
+    x = items.x
+    y = items.y.long()
+    if items.files or len(items) == 0:
+        return replace(items, y=y)
+    if x.ndim == 2:
+        return replace(items, x=data.to_inputs(x.double().numpy(), name), y=y)
+
+    if x.ndim == 3:
+        x = x[:, None]
+    elif x.ndim == 4 and x.shape[1] not in _CHANNELS:
+        x = x.permute(0, 3, 1, 2)
+    if x.ndim != 4 or x.shape[1] not in _CHANNELS or x.dtype != torch.uint8:
+        found = f"{name} is {items.x.dtype} {tuple(items.x.shape)}"
+        expected = "features N x D, or uint8 images with one or three channels"
+        remedy = "floats have no fixed range, so scale them to 0 to 255 and call .byte()"
+        raise InputError(f"{found}; expected {expected}: {remedy}")
+    return replace(items, x=x.expand(-1, 3, -1, -1).contiguous(), y=y)
+
+
 # ---- Where the answers come from
 
 
@@ -78,9 +141,10 @@ def read_noise(noise: str, annotators: int | None) -> tuple[list[str], list[floa
     kinds = []
     rates = []
     for part in noise.split(","):
-        match = re.fullmatch(r"(idn|sym|pair)(\d\d?)", part.strip().lower())
-        if match is None:
-            remedy = "write idn0 to idn99, the same with sym or pair, or a list as in idn30,sym50"
+        match = re.fullmatch(r"(.*\D)(\d\d?)", part.strip().lower())
+        if match is None or match[1] not in data.NOISES:
+            remedy = f"write idn0 to idn99, the same with any of {', '.join(data.NOISES)}"
+            remedy += ", or a list as in idn30,sym50"
             raise InputError(f"--noise {noise} is not understood; {remedy}")
         kinds.append(match[1])
         rates.append(int(match[2]) / 100)
@@ -93,6 +157,11 @@ def read_noise(noise: str, annotators: int | None) -> tuple[list[str], list[floa
             f"--noise lists {len(rates)} rates but --annotators is {annotators}; drop --annotators"
         )
     return kinds, rates
+
+
+def noise_rates(noise: str, annotators: int | None) -> list[float]:
+    _, rates = read_noise(noise, annotators)
+    return rates
 
 
 def synthesise(
@@ -111,18 +180,14 @@ def synthesise(
         )
     if len(dataset.classes) < 2:
         raise InputError("--noise needs true labels of two classes or more")
-    inputs = pixels(train, NOISE_IMAGE_SIZE) if train.files and "idn" in kinds else train.x
-    generators: dict[str, Callable[..., Tensor]] = {
-        "idn": partial(data.instance_dependent_noise, inputs[is_known]),
-        "sym": data.symmetric_noise,
-        "pair": data.pair_noise,
-    }
+    inputs = pixels(train, NOISE_IMAGE_SIZE) if train.files else train.x
+    x = inputs[is_known]
+    y = train.y[is_known]
 
     labels = torch.full((len(is_known), len(rates)), data.NO_LABEL)  # (N, M)
     for annotator, (kind, rate) in enumerate(zip(kinds, rates, strict=True)):
         own_seed = seed * data.MAX_ANNOTATORS + annotator  # shared with no other run's annotator
-        noisy = generators[kind](train.y[is_known], len(dataset.classes), rate, own_seed)
-        labels[is_known, annotator] = noisy
+        labels[is_known, annotator] = data.NOISES[kind](x, y, len(dataset.classes), rate, own_seed)
     names = [f"synthetic{number}" for number in range(1, len(rates) + 1)]
     return replace(dataset, answers=data.to_answers(labels), annotators=names, is_anonymous=False)
 
@@ -135,7 +200,11 @@ def nameable_items(dataset: Dataset) -> list[str]:
 
 
 def read_tables(
-    dataset: Dataset, paths: Sequence[Path], columns: Sequence[str], counts: bool | None = None
+    dataset: Dataset,
+    paths: Sequence[Path],
+    columns: Sequence[str],
+    counts: bool | None = None,
+    say: Say = print,
 ) -> Dataset:
     """Replace the answers by those in label tables. `counts` is as in `data.load_npz`."""
     ids = nameable_items(dataset)
@@ -144,11 +213,11 @@ def read_tables(
     else:
         table = read_answers(paths, ids, dataset.classes, columns, may_be_counts=counts is None)
     for note in table.notes:
-        print("note:", note)
+        say(f"note: {note}")
 
     is_about_test = table.answers[:, 0] >= len(dataset.train)  # (K,)
     if is_about_test.any():
-        print(f"note: left out {int(is_about_test.sum()):,} answers about test items")
+        say(f"note: left out {int(is_about_test.sum()):,} answers about test items")
     answers = table.answers[~is_about_test]
     return replace(
         dataset,
@@ -159,7 +228,9 @@ def read_tables(
     )
 
 
-def add_trusted(dataset: Dataset, paths: Sequence[Path], held_out: Sequence[str] = ()) -> Dataset:
+def add_trusted(
+    dataset: Dataset, paths: Sequence[Path], held_out: Sequence[str] = (), say: Say = print
+) -> Dataset:
     """Add the labels in item,label tables. They may not be about the items named `held_out`."""
     ids = nameable_items(dataset)
     test_names = set(held_out)
@@ -168,14 +239,16 @@ def add_trusted(dataset: Dataset, paths: Sequence[Path], held_out: Sequence[str]
     notes: list[str] = []
     trusted = read_trusted(paths, ids, dataset.classes, is_test, notes)
     for note in notes:
-        print("note:", note)
+        say(f"note: {note}")
     return replace(dataset, trusted=trusted[: len(dataset.train)])
 
 
 # ---- Setting items and annotators aside
 
 
-def hold_out_test(dataset: Dataset, path: Path, trusted: Sequence[Path] = ()) -> Dataset:
+def hold_out_test(
+    dataset: Dataset, path: Path, trusted: Sequence[Path] = (), say: Say = print
+) -> Dataset:
     """Make the items of an item,label table the test set. Their answers are not used.
 
     The labels in any `trusted` tables are added first, to check that they are about other items.
@@ -192,12 +265,12 @@ def hold_out_test(dataset: Dataset, path: Path, trusted: Sequence[Path] = ()) ->
         problem = f"{path} holds out every item, so nothing is left to train on"
         raise InputError(f"{problem}; keep only some of its rows")
     if trusted:
-        dataset = add_trusted(dataset, trusted, held_out=test.ids)
+        dataset = add_trusted(dataset, trusted, test.ids, say)
 
     for note in table.notes:
-        print("note:", note)
+        say(f"note: {note}")
     held = f"the {len(test):,} items of {path.name}"
-    print(f"note: held out {held}, and any answers about them, for testing")
+    say(f"note: held out {held}, and any answers about them, for testing")
 
     is_test = torch.isin(torch.arange(len(dataset.train)), item)  # (N,)
     return replace(dataset.keep(~is_test), test=test)
@@ -225,7 +298,7 @@ def first_annotators(dataset: Dataset, count: int) -> Dataset:
     return replace(dataset, answers=answers, annotators=dataset.annotators[:count])
 
 
-def tidy(dataset: Dataset) -> Dataset:
+def tidy(dataset: Dataset, say: Say = print) -> Dataset:
     """Drop annotators who have no answers left, and refuse what cannot be trained on."""
     check_trainable(dataset)
     active = dataset.answers[:, 1].unique()
@@ -234,7 +307,7 @@ def tidy(dataset: Dataset) -> Dataset:
 
     idle = sorted(set(dataset.annotators) - set(names))
     if idle and not dataset.is_anonymous:
-        print(f"note: dropped {len(idle):,} annotators without answers: {overview.listing(idle)}")
+        say(f"note: dropped {len(idle):,} annotators without answers: {overview.listing(idle)}")
     return replace(dataset, answers=answers, annotators=names)
 
 
@@ -252,7 +325,7 @@ def check_trainable(dataset: Dataset) -> None:
         raise InputError(f"{annotators:,} annotators are past the limit of {data.MAX_ANNOTATORS:,}")
 
 
-def holdout_mask(dataset: Dataset, fraction: float, seed: int) -> Tensor:
+def holdout_mask(dataset: Dataset, fraction: float, seed: int, say: Say = print) -> Tensor:
     """Which answered items to set aside, as a boolean mask (N,)."""
     answered = dataset.answered()
     count = round(fraction * len(answered))
@@ -260,9 +333,17 @@ def holdout_mask(dataset: Dataset, fraction: float, seed: int) -> Tensor:
         share = f"{count} of {len(answered)} answered items"
         raise InputError(f"--holdout {fraction} would set aside {share}; change it")
     if count:
-        print(f"note: {count:,} of the items are held out")
+        say(f"note: {count:,} of the items are held out")
     held = answered[sample(len(answered), count, seed + 1)]  # a draw apart from `limit`'s
     return torch.isin(torch.arange(len(dataset.train)), held)
+
+
+def set_aside(settings: Settings, everything: Dataset, say: Say = print) -> tuple[Tensor, Dataset]:
+    """Which items --holdout takes (N,), and the rest, to train on."""
+    is_held_out = holdout_mask(everything, settings.holdout, settings.seed, say)
+    if not settings.holdout:
+        return is_held_out, everything
+    return is_held_out, tidy(everything.keep(~is_held_out), say)
 
 
 # ---- Kept for programs written against a release
@@ -271,8 +352,3 @@ NAMED = tuple(LOADERS)
 describe = overview.describe
 listing = overview.listing
 true_noise = overview.true_noise
-
-
-def noise_rates(noise: str, annotators: int | None) -> list[float]:
-    _, rates = read_noise(noise, annotators)
-    return rates

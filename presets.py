@@ -1,4 +1,4 @@
-"""The table of base learners, and what each setting becomes when no flag gives it.
+"""A run's settings, the table of base learners, and what a setting becomes when no flag gives it.
 
 A data set chooses the backbone, the backbone chooses the schedule, and a flag overrides either.
 Nothing here may look at a true label.
@@ -7,18 +7,126 @@ Nothing here may look at a true label.
 import math
 from argparse import Namespace
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-import crossfit
+import baselines
 import losses
 import selection
-from crowd_models import CROWD_MODELS
-from data import Dataset, InputError, Items
+from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE, Dataset, InputError, Items
 from encode import DEFAULT_IMAGE_SIZE, takes_images
 from engine import LR_FLOOR, Learner, Recipe
-from models import Network
+from hardware import PRECISIONS
+from models import BACKBONES, Network
+from selection import GAMMA_E, MOST_NEIGHBOURS, SAMPLERS
+
+# ---- The settings
+
+PRESET: Any = None  # `resolved` gives it a value
+_MAX_SEED = 2**32
+
+
+def _flag(default: Any, text: str, **limits: Any) -> Any:
+    """A setting with its line of --help. It may have a `low` and a `high` end, or `choices`."""
+    return field(default=default, metadata={"text": text} | limits)
+
+
+def _choice(default: Any, text: str, choices: Callable[[], Any]) -> Any:
+    """`choices` is called when it is needed, so it finds what a fork has added to a table."""
+    return _flag(default, text, choices=choices)
+
+
+@dataclass(eq=False, repr=False)
+class Settings(Namespace):
+    """A line here makes a flag, an option of the estimator and an entry in config.json."""
+
+    # The data
+    dataset: str = _flag("digits", "{datasets}, an .npz or a folder")
+    data_dir: Path = _flag(Path("datasets"), "where the named data sets live")
+    labels: list[Path] | None = _flag(None, "tables of real answers")
+    columns: list[str] | None = _flag(None, "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... if wide")
+    counts: bool | None = _flag(None, "the labels are votes, a column per class")
+    trusted: list[Path] | None = _flag(None, "item,label tables of verified labels, to train on")
+    noise: str | None = _flag(None, "synthetic answers ({noises}), as idn50 or idn30,sym50")
+    annotators: int | None = _flag(
+        None,
+        "how many to synthesise (3), or the first real ones",
+        low=1,
+        high=MAX_ANNOTATORS,
+    )
+    test_labels: Path | None = _flag(None, "an item,label table of verified items, to test on")
+    holdout: float = _flag(0.0, "share of items to compare model and answers on", low=0, high=1)
+    limit: int | None = _flag(None, "keep a seeded sample of so many items, and test items", low=2)
+    image_size: int | None = _flag(
+        PRESET, "side in pixels (224 for dinov2 and resnet18)", low=16, high=MAX_IMAGE_SIZE
+    )
+    framing: str = _choice(
+        PRESET, "to a square (crop for files with dinov2)", lambda: ["crop", "squeeze"]
+    )
+    variant: str = _choice("worst", "which of dopanim's answers to keep", lambda: ["worst", "rand"])
+    variant_seed: int = _flag(0, "for that choice of answers", low=0, high=_MAX_SEED)
+
+    # The method
+    method: str = _choice("retina", "what to train", baselines.methods)
+    base: str = _choice("anne", "RETINA's base learner", lambda: BASES)
+    published: bool = _flag(False, "the base authors' rules and values, without our adaptations")
+    selection: str = _choice("random", "how teachers are drawn", lambda: SAMPLERS)
+    models: int | None = _flag(
+        PRESET, "deal the answers to this many networks (3 for a crowd)", low=2, high=64
+    )
+    class_prior: str = _choice(
+        PRESET, "even classes, or the answers' shares", lambda: ["uniform", "answers"]
+    )
+    guessers: str = _choice(PRESET, "annotators who only guess", lambda: ["drop", "keep"])
+    ties: str = _choice(PRESET, "which class wins a tied vote", lambda: ["random", "rarer"])
+
+    # The base learners
+    lambda_u: float = _flag(PRESET, "weight of the noisy term", low=0)
+    noise_rate: float | None = _flag(None, "share of wrong answers, if known", low=0, high=0.99)
+    rho: float | None = _flag(PRESET, "ProMix: share that small loss selects", low=1e-6, high=1)
+    tau: float = _flag(PRESET, "ProMix: confidence that selects or guesses a label", low=0, high=1)
+    anne_rule: str = _choice(PRESET, "ANNE: its split's rule", lambda: ["published", "teacher"])
+    gamma_r: float = _flag(PRESET, "ANNE: confidence that relabels", low=0, high=1)
+    gamma_e: float = _flag(GAMMA_E, "ANNE: eigenvector posterior that is clean", low=0, high=1)
+    k_min: int = _flag(PRESET, "ANNE: fewest neighbours to vote", low=1, high=MOST_NEIGHBOURS // 2)
+
+    # Training
+    backbone: str = _choice(PRESET, "the network", lambda: [*BACKBONES, "dinov2"])
+    epochs: int = _flag(PRESET, "in all; given alone, it scales the warm-up too", low=1)
+    warmup: int = _flag(PRESET, "epochs of plain cross-entropy", low=0)
+    batch_size: int = _flag(PRESET, "items per step", low=2)
+    optimizer: str = _choice(PRESET, "the optimiser", lambda: ["sgd", "adam", "adamw"])
+    lr: float = _flag(PRESET, "initial learning rate", low=1e-12)
+    annotator_lr: float | None = _flag(PRESET, "that of a baseline's annotator model", low=1e-12)
+    seed: int = _flag(0, "for noise, dealing and training", low=0, high=_MAX_SEED)
+    device: str | None = _flag(None, "cpu, cuda or cuda:N (default cuda if present)")
+    precision: str = _choice("auto", "of the backbone", lambda: ["auto", *PRECISIONS])
+    compile: bool = _flag(False, "compile the backbone", negatable=True)
+    out: Path | None = _flag(None, "the run folder (default: a new one under results/)")
+    resume: bool = _flag(False, "continue a run; it keeps every setting that no flag gives")
+
+    # No flags: `resolved` measures these on the answers.
+    left_out: list[int] = PRESET  # the annotators whom no network learns from
+    noise_estimate: list[float] | None = PRESET  # for each annotator, or one for a whole crowd
+    even_classes: bool = PRESET  # for crossfit and the audit
+
+
+MEASURED = ("left_out", "noise_estimate", "even_classes")
+
+
+def changed(settings: Namespace, **values: Any) -> Settings:
+    """A copy with these values. From any other namespace, what it lacks takes its default."""
+    copy = Settings()
+    vars(copy).update(vars(settings) | values)
+    return copy
+
+
+def method_of(settings: Namespace) -> baselines.Method:
+    return baselines.methods()[settings.method]
+
 
 # ---- Data sets and schedules
 
@@ -123,16 +231,16 @@ class Problem(NamedTuple):
 
 
 class Base(NamedTuple):
-    split: Callable[[Namespace, Pairing], selection.Split]  # line 12
-    objective: Callable[[Namespace, Network, Tensor | None], losses.Objective]  # line 13
-    defaults: Callable[[Namespace, Problem], dict[str, Any]]  # of lambda_u and of its own flags
+    split: Callable[[Settings, Pairing], selection.Split]  # line 12
+    objective: Callable[[Settings, Network, Tensor | None], losses.Objective]  # line 13
+    defaults: Callable[[Settings, Problem], dict[str, Any]]  # of lambda_u and of its own flags
     flags: tuple[str, ...] = ()  # those that it uses beyond the ones that all bases use
     schedules: Mapping[Schedule, Schedule] = {}  # where it departs from the usual schedule
     lr_floor: float = LR_FLOOR
     steady_batches: bool = True  # few batch sizes recur, so tuning cuDNN for each one pays
 
 
-def taught_epochs(args: Namespace) -> int:
+def taught_epochs(args: Settings) -> int:
     return max(1, args.epochs - args.warmup)
 
 
@@ -141,11 +249,11 @@ def taught_epochs(args: Namespace) -> int:
 LITTLE_NOISE = 0.25  # with 10 classes, its authors use lambda_u = 0 at 20% noise and 25 at 50%
 
 
-def dividemix_split(args: Namespace, pairing: Pairing) -> selection.Split:
+def dividemix_split(args: Settings, pairing: Pairing) -> selection.Split:
     return selection.gmm_split(pairing.teacher.scores().probs, pairing.labels)
 
 
-def dividemix_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
+def dividemix_objective(args: Settings, net: Network, shares: Tensor | None) -> losses.Objective:
     epochs = taught_epochs(args)
     classes = net.head.out_features
     return losses.DivideMix(classes, args.batch_size, epochs, args.lambda_u, prior=shares)
@@ -157,7 +265,7 @@ def _dividemix_published(problem: Problem) -> dict[str, Any]:
     return {"lambda_u": float(losses.DIVIDEMIX_LAMBDA_U)}
 
 
-def dividemix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
+def dividemix_defaults(args: Settings, problem: Problem) -> dict[str, Any]:
     if args.backbone not in RESNETS and not args.published:
         return {"lambda_u": 0.0}  # ours: the guesses lowered accuracy on features
     return _dividemix_published(problem)
@@ -169,7 +277,7 @@ GUESSING_SHARE = losses.PROMIX_GUESSING_SHARE
 _PROMIX_RHO_BY_NOISE = {0.2: 0.7}  # where its authors depart from their usual value
 
 
-def promix_split(args: Namespace, pairing: Pairing) -> selection.Split:
+def promix_split(args: Settings, pairing: Pairing) -> selection.Split:
     student_probs = None
     if (args.epochs - pairing.epoch) / taught_epochs(args) <= GUESSING_SHARE:
         student_probs = pairing.student.scores().probs
@@ -187,7 +295,7 @@ def promix_split(args: Namespace, pairing: Pairing) -> selection.Split:
     )
 
 
-def label_accuracy(args: Namespace, pairing: Pairing) -> float:
+def label_accuracy(args: Settings, pairing: Pairing) -> float:
     """Ours: the share of the student's labels that we believe right."""
     if args.noise_rate is not None:
         return 1 - args.noise_rate
@@ -199,7 +307,7 @@ def label_accuracy(args: Namespace, pairing: Pairing) -> float:
     return 1 - args.noise_estimate[pairing.student_number]
 
 
-def promix_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
+def promix_objective(args: Settings, net: Network, shares: Tensor | None) -> losses.Objective:
     epochs = taught_epochs(args)
     classes = net.head.out_features
     return losses.ProMix(net.width, classes, args.batch_size, epochs, args.lambda_u, shares)
@@ -211,7 +319,7 @@ def _promix_published(problem: Problem) -> dict[str, Any]:
     return {"lambda_u": losses.PROMIX_LAMBDA_U, "tau": tau, "rho": rho}
 
 
-def promix_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
+def promix_defaults(args: Settings, problem: Problem) -> dict[str, Any]:
     values = _promix_published(problem)
     if args.published:
         values["rho"] = 1 - problem.noise  # the authors' value, unless --noise-rate gives another
@@ -232,7 +340,7 @@ ANNE_OURS = ANNE_PUBLISHED | {"anne_rule": "teacher"}
 ANNE_OURS_ON_FEATURES = ANNE_OURS | {"lambda_u": 0.1, "gamma_r": 0.99, "k_min": 5}
 
 
-def anne_split(args: Namespace, pairing: Pairing) -> selection.Split:
+def anne_split(args: Settings, pairing: Pairing) -> selection.Split:
     features, probs = pairing.teacher.scores()
     return selection.anne_split(
         features,
@@ -246,13 +354,13 @@ def anne_split(args: Namespace, pairing: Pairing) -> selection.Split:
     )
 
 
-def anne_objective(args: Namespace, net: Network, shares: Tensor | None) -> losses.Objective:
+def anne_objective(args: Settings, net: Network, shares: Tensor | None) -> losses.Objective:
     epochs = taught_epochs(args)
     classes = net.head.out_features
     return losses.ANNE(net.width, classes, args.batch_size, epochs, args.lambda_u, shares)
 
 
-def anne_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
+def anne_defaults(args: Settings, problem: Problem) -> dict[str, Any]:
     """docs/results.md has the measurements behind our values."""
     if args.published:
         return ANNE_PUBLISHED
@@ -261,7 +369,7 @@ def anne_defaults(args: Namespace, problem: Problem) -> dict[str, Any]:
     return ANNE_OURS
 
 
-BASES = {
+BASES: dict[str, Base] = {
     "anne": Base(
         split=anne_split,
         objective=anne_objective,
@@ -286,210 +394,152 @@ BASES = {
     ),
 }
 
-
-# ---- From flags to a value for every setting
-
-OUR_METHODS = ("retina", "crossfit")
-VOTING_METHODS = ("majority", "majority-mix", "crowdlab")  # which learn from the majority vote
-ASSUMED_NOISE = 0.5  # where it is neither given nor estimated
-CROWD_NETWORKS = 3
-SMALL_IMAGE_SIZE = 32
-MOST_CONFUSION_CELLS = 200_000_000
-CROWD_MODEL_RESNET_LR = 1e-3
-
-
-def defaults(args: Namespace, **values: Any) -> None:
-    """Fill in the settings that are still unset."""
-    for name, value in values.items():
-        if getattr(args, name, None) is None:
-            setattr(args, name, value)
-
-
-def apply_dataset(args: Namespace) -> None:
-    """The settings that a named data set brings. They are needed before it is loaded."""
-    values = dict(DATASETS.get(args.dataset, {}))
-    if args.labels:
-        values.pop("noise", None)
-    defaults(args, **values)
-
-
-def resolve(args: Namespace, dataset: Dataset) -> None:
-    """Turn every remaining default into a value."""
-    for name in ("published", "guessers", "framing"):  # a program may have made `args` without them
-        vars(args).setdefault(name, None)
-    defaults(args, ties="random")
-    choose_backbone(args, dataset.train)
-    check_size(args.method, len(dataset.annotators), len(dataset.classes))
-    choose_schedule(args, len(dataset.train))
-    choose_networks(args, dataset)
-
-    answers = selection.without(dataset.answers, args.left_out)
-    classes = len(dataset.classes)
-    problem = Problem(classes, choose_noise(args, answers, classes))
-    for base in (BASES[args.base], *BASES.values()):  # the others too: config.json lists all flags
-        defaults(args, **base.defaults(args, problem))
-    is_even = follows_authors(args) or selection.looks_balanced(answers, *problem)
-    defaults(args, class_prior="uniform" if is_even else "answers")
-
-
-def follows_authors(args: Namespace) -> bool:
-    return bool(args.published) and args.method == "retina"
-
-
-def choose_networks(args: Namespace, dataset: Dataset) -> None:
-    """Settle `models`, and list in `left_out` the annotators whom no network learns from."""
-    items = len(dataset.train)
-    has_own_networks = selection.has_own_networks(dataset.answers, items)
-    defaults(args, guessers="keep" if follows_authors(args) else "drop")
-    args.left_out = []
-    if has_own_networks and args.guessers == "drop" and args.method in OUR_METHODS:
-        labels = selection.columns(dataset.answers, items)
-        args.left_out = selection.find_guessers(labels, len(dataset.classes))
-    if not has_own_networks or len(dataset.annotators) - len(args.left_out) < 2:
-        defaults(args, models=CROWD_NETWORKS)
-
-
-def choose_backbone(args: Namespace, items: Items) -> None:
-    if not items.is_image:
-        defaults(args, backbone="mlp", framing="squeeze")
-        if takes_images(args.backbone) or args.image_size:
-            remedy = "use --backbone mlp, without --image-size"
-            raise InputError(f"the data set holds features; {remedy}")
-        return
-
-    defaults(args, backbone="dinov2" if items.files else "cnn")
-    if not takes_images(args.backbone):
-        raise InputError("the data set holds images; choose another --backbone")
-    # docs/results.md compares the two. Whoever made an array has framed its images already.
-    defaults(args, framing="crop" if args.backbone == "dinov2" and items.files else "squeeze")
-    if args.backbone in ("dinov2", "resnet18"):
-        defaults(args, image_size=DEFAULT_IMAGE_SIZE)
-    elif items.files:
-        defaults(args, image_size=SMALL_IMAGE_SIZE)
-    else:
-        defaults(args, image_size=max(items.x.shape[2:]))
-
-
-def check_size(method: str, annotators: int, classes: int) -> None:
-    keeps_confusions = method == "fds" or method in CROWD_MODELS
-    if keeps_confusions and annotators * classes**2 > MOST_CONFUSION_CELLS:
-        limit = f"this baseline's limit of {MOST_CONFUSION_CELLS // 10**6} million"
-        raise InputError(f"annotators x classes^2 is past {limit}; choose another --method")
-
-
-def choose_schedule(args: Namespace, items: int) -> None:
-    base = args.base if args.method == "retina" else None
-    schedule = preset(args.dataset, args.backbone, base, items)
-    if args.method == "crossfit" and learns_from_features(args.backbone):
-        defaults(args, optimizer="adamw", lr=crossfit.LR)
-    if args.method in CROWD_MODELS:  # they were made for Adam: see docs/baselines.md
-        model = CROWD_MODELS[args.method]
-        lr = CROWD_MODEL_RESNET_LR if args.backbone in RESNETS else model.lr
-        defaults(args, optimizer="adamw", lr=lr, annotator_lr=model.annotator_lr)
-    defaults(args, optimizer=schedule.optimizer, lr=schedule.lr)
-    defaults(args, batch_size=schedule.batch_size, epochs=schedule.epochs)
-
-    # A run of another length spends the same share of it on warm-up.
-    defaults(args, warmup=max(1, round(schedule.warmup * args.epochs / schedule.epochs)))
-    if args.warmup > args.epochs:
-        problem = f"--warmup {args.warmup} is more than the {args.epochs} epochs in all"
-        raise InputError(f"{problem}; raise --epochs")
-
-
-def choose_noise(args: Namespace, answers: Tensor, classes: int) -> float:
-    """Record the estimate from agreement, and return the rate that the defaults go by."""
-    has_own_networks = args.models is None
-    rates = selection.estimate_noise(answers, classes, each=has_own_networks)
-    args.noise_estimate = None if rates is None else [round(rate, 4) for rate in rates.tolist()]
-    if args.noise_rate is not None:
-        return args.noise_rate
-    if rates is None or follows_authors(args):
-        return ASSUMED_NOISE
-    return float(rates.mean())
-
-
-# ---- Whose rules a run follows
-
-_OUR_CONTROLS = ("majority-mix", "truth")
-TIES_IN_WORDS = {
-    "random": "ties broken at random",
-    "rarer": "ties to the rarer class",
-    "lowest": "ties to the lowest class",
-}
-# Each of the paper's base learners, with its authors' own values.
-_AUTHORS_VALUES: dict[str, Callable[[Problem], dict[str, Any]]] = {
-    "anne": lambda problem: ANNE_PUBLISHED | {"gamma_e": selection.GAMMA_E},
+# The paper's base learners, with their authors' own values. A run's header is held against these.
+AUTHORS_VALUES: dict[str, Callable[[Problem], dict[str, Any]]] = {
+    "anne": lambda problem: ANNE_PUBLISHED | {"gamma_e": GAMMA_E},
     "dividemix": _dividemix_published,
     "promix": _promix_published,
 }
 
 
-def rules(config: Mapping[str, Any], classes: int) -> str:
-    """For a run's resolved settings: "as published", or what is not the authors'."""
-    method = config["method"]
-    if method == "retina":
-        parts = [_retinas_rules(config, classes)]
-        if config["models"]:
-            parts.append("answers dealt by our rule")
-    elif method in OUR_METHODS or method in _OUR_CONTROLS:
-        parts = ["ours, not the paper's"]
+# ---- From flags to a value for every setting. Each step returns a copy.
+
+ASSUMED_NOISE = 0.5  # where it is neither given nor estimated
+CROWD_NETWORKS = 3
+SMALL_IMAGE_SIZE = 32
+MOST_CONFUSION_CELLS = 200_000_000
+
+
+def filled(settings: Namespace, **values: Any) -> Settings:
+    """A copy, with these values for the settings that are still unset."""
+    unset = {name for name in values if getattr(settings, name, None) is None}
+    return changed(settings, **{name: values[name] for name in unset})
+
+
+def with_dataset(settings: Settings) -> Settings:
+    """With the settings that a named data set brings. They are needed before it is loaded."""
+    values = dict(DATASETS.get(settings.dataset, {}))
+    if settings.labels:
+        values.pop("noise", None)
+    return filled(settings, **values)
+
+
+def resolved(settings: Settings, dataset: Dataset) -> Settings:
+    """With a value in place of every remaining default. `dataset` has the items to train on."""
+    classes = len(dataset.classes)
+    check_size(settings.method, len(dataset.annotators), classes)
+    settings = _with_backbone(settings, dataset.train)
+    settings = _with_schedule(settings, len(dataset.train))
+    settings = _with_networks(settings, dataset)
+
+    answers = selection.without(dataset.answers, settings.left_out)
+    settings = _with_noise_estimate(settings, answers, classes)
+    problem = Problem(classes, _noise_to_go_by(settings))
+    for base in (BASES[settings.base], *BASES.values()):  # all, as config.json lists every flag
+        settings = filled(settings, **base.defaults(settings, problem))
+    is_even = follows_authors(settings) or selection.looks_balanced(answers, *problem)
+    settings = filled(settings, class_prior="uniform" if is_even else "answers", ties="random")
+    return changed(settings, even_classes=are_classes_even(settings, dataset))
+
+
+def follows_authors(args: Settings) -> bool:
+    return bool(args.published) and method_of(args).teaches
+
+
+def check_size(method: str, annotators: int, classes: int) -> None:
+    keeps_confusions = baselines.methods()[method].keeps_confusions
+    if keeps_confusions and annotators * classes**2 > MOST_CONFUSION_CELLS:
+        limit = f"this baseline's limit of {MOST_CONFUSION_CELLS // 10**6} million"
+        raise InputError(f"annotators x classes^2 is past {limit}; choose another --method")
+
+
+def _with_backbone(settings: Settings, items: Items) -> Settings:
+    if not items.is_image:
+        settings = filled(settings, backbone="mlp", framing="squeeze")
+        if takes_images(settings.backbone) or settings.image_size:
+            remedy = "use --backbone mlp, without --image-size"
+            raise InputError(f"the data set holds features; {remedy}")
+        return settings
+
+    settings = filled(settings, backbone="dinov2" if items.files else "cnn")
+    if not takes_images(settings.backbone):
+        raise InputError("the data set holds images; choose another --backbone")
+    # docs/results.md compares the two. Whoever made an array has framed its images already.
+    framing = "crop" if settings.backbone == "dinov2" and items.files else "squeeze"
+    if settings.backbone in ("dinov2", "resnet18"):
+        size = DEFAULT_IMAGE_SIZE
+    elif items.files:
+        size = SMALL_IMAGE_SIZE
     else:
-        parts = ["a baseline, as we implement it"]
-    if method in VOTING_METHODS:
-        parts.append(TIES_IN_WORDS[config.get("ties", "random")])
-    if config.get("trusted"):
-        parts.append("with trusted labels")
-    return "; ".join(parts)
+        size = max(items.x.shape[2:])
+    return filled(settings, framing=framing, image_size=size)
 
 
-def _retinas_rules(config: Mapping[str, Any], classes: int) -> str:
-    if config["base"] not in _AUTHORS_VALUES:
-        return "not one of the paper's base learners"
-    noise = config["noise_rate"]
-    if noise is None:
-        noise = ASSUMED_NOISE
-    elif config["rho"] is None:  # as `label_accuracy` has it
-        config = {**config, "rho": 1 - noise}
-    published = _AUTHORS_VALUES[config["base"]](Problem(classes, noise))
-    published |= {"class_prior": "uniform", "selection": "random"}
-
-    changes = []
-    for name, value in published.items():
-        if config[name] != value:
-            changes.append(f"{name.replace('_', '-')} {_value_in_words(config[name])}")
-    if config.get("left_out"):
-        changes.append("guessers dropped")
-    return f"changed: {', '.join(changes)}" if changes else "as published"
+def _kind_of(backbone: str) -> str:
+    if backbone in RESNETS:
+        return "resnet"
+    return "features" if learns_from_features(backbone) else "pixels"
 
 
-def _value_in_words(value: str | float | None) -> str:
-    if value is None:  # ProMix's rho
-        return "estimated"
-    return value if isinstance(value, str) else f"{value:g}"
+def _with_schedule(settings: Settings, items: int) -> Settings:
+    method = method_of(settings)
+    base = settings.base if method.teaches else None
+    schedule = preset(settings.dataset, settings.backbone, base, items)
+    settings = filled(settings, **method.rates.get(_kind_of(settings.backbone), {}))
+    settings = filled(settings, epochs=schedule.epochs)
+
+    # A run of another length spends the same share of it on warm-up.
+    warmup = max(1, round(schedule.warmup * settings.epochs / schedule.epochs))
+    settings = filled(settings, **schedule._replace(warmup=warmup)._asdict())
+    if settings.warmup > settings.epochs:
+        problem = f"--warmup {settings.warmup} is more than the {settings.epochs} epochs in all"
+        raise InputError(f"{problem}; raise --epochs")
+    return settings
 
 
-# ---- What the engine needs of them
+def _with_networks(settings: Settings, dataset: Dataset) -> Settings:
+    """With `models`, and with any guessers in `left_out`."""
+    items = len(dataset.train)
+    # Algorithm 1 has a network for each annotator, however many. Counted votes name no annotators.
+    any_number = follows_authors(settings) and not dataset.is_anonymous
+    has_own_networks = selection.has_own_networks(dataset.answers, items, any_number=any_number)
+
+    settings = filled(settings, guessers="keep" if follows_authors(settings) else "drop")
+    drops_guessers = settings.guessers == "drop" and "guessers" in method_of(settings).flags
+    if settings.left_out is None and has_own_networks and drops_guessers:
+        labels = selection.columns(dataset.answers, items)
+        settings = changed(settings, left_out=selection.find_guessers(labels, len(dataset.classes)))
+    settings = filled(settings, left_out=[])
+
+    if has_own_networks and len(dataset.annotators) - len(settings.left_out) >= 2:
+        return settings
+    return filled(settings, models=CROWD_NETWORKS)
 
 
-def recipe(args: Namespace) -> Recipe:
-    return Recipe(
-        optimizer=args.optimizer,
-        lr=args.lr,
-        epochs=args.epochs,
-        batch_size=args.batch_size,
-        warmup=args.warmup,
-        lr_floor=BASES[args.base].lr_floor if args.method == "retina" else LR_FLOOR,
-        annotator_lr=args.annotator_lr,
-        precision=args.precision,
-        compile=args.compile,
-    )
+def _with_noise_estimate(settings: Settings, answers: Tensor, classes: int) -> Settings:
+    are_few = int(answers[:, 1].max()) < selection.MOST_OWN_NETWORKS  # `each` compares all pairs
+    rates = selection.estimate_noise(answers, classes, each=settings.models is None and are_few)
+    if rates is None:
+        return settings
+    return filled(settings, noise_estimate=[round(rate, 4) for rate in rates.tolist()])
 
 
-def are_classes_even(args: Namespace, dataset: Dataset, recheck: bool = False) -> bool:
+def _noise_to_go_by(settings: Settings) -> float:
+    if settings.noise_rate is not None:
+        return settings.noise_rate
+    if settings.noise_estimate is None or follows_authors(settings):
+        return ASSUMED_NOISE
+    return sum(settings.noise_estimate) / len(settings.noise_estimate)
+
+
+def are_classes_even(args: Settings, dataset: Dataset, recheck: bool = False) -> bool:
     """For crossfit and the audit: --class-prior uniform, if the user or the answers chose it.
 
     The authors' uniform prior says nothing about the data, so then the answers must agree.
     """
+    measured = getattr(args, "even_classes", None)
+    if measured is not None and not recheck:
+        return measured
     if args.class_prior != "uniform":
         return False
     is_imposed = follows_authors(args) or "class_prior" in DATASETS.get(args.dataset, {})
@@ -500,7 +550,66 @@ def are_classes_even(args: Namespace, dataset: Dataset, recheck: bool = False) -
     return noise is not None and selection.looks_balanced(dataset.answers, classes, float(noise))
 
 
-def has_steady_batches(args: Namespace) -> bool:
-    if args.method == "retina":
-        return BASES[args.base].steady_batches
-    return args.method != "annotmix"  # whose batches have a row per answer
+# ---- What the engine needs of them
+
+
+def recipe(args: Settings) -> Recipe:
+    return Recipe(
+        optimizer=args.optimizer,
+        lr=args.lr,
+        epochs=args.epochs,
+        batch_size=args.batch_size,
+        warmup=args.warmup,
+        lr_floor=BASES[args.base].lr_floor if method_of(args).teaches else LR_FLOOR,
+        annotator_lr=args.annotator_lr,
+        precision=args.precision,
+        compile=args.compile,
+    )
+
+
+def has_steady_batches(args: Settings) -> bool:
+    method = method_of(args)
+    return BASES[args.base].steady_batches if method.teaches else method.steady_batches
+
+
+# ---- Kept for programs written against a release. Each function changes `args` in place.
+
+OUR_METHODS = ("retina", "crossfit")
+CROWD_MODEL_RESNET_LR = baselines.CROWD_MODEL_RESNET_LR
+
+
+def defaults(args: Namespace, **values: Any) -> None:
+    for name, value in values.items():
+        if getattr(args, name, None) is None:
+            setattr(args, name, value)
+
+
+def _take(args: Namespace, settings: Settings) -> None:
+    """The program may go on to change `args`, so `even_classes` is left to be worked out."""
+    vars(args).update(vars(settings), even_classes=None)
+
+
+def apply_dataset(args: Namespace) -> None:
+    _take(args, with_dataset(changed(args)))
+
+
+def resolve(args: Namespace, dataset: Dataset) -> None:
+    _take(args, resolved(changed(args, **dict.fromkeys(MEASURED)), dataset))
+
+
+def choose_backbone(args: Namespace, items: Items) -> None:
+    _take(args, _with_backbone(changed(args), items))
+
+
+def choose_schedule(args: Namespace, items: int) -> None:
+    _take(args, _with_schedule(changed(args), items))
+
+
+def choose_networks(args: Namespace, dataset: Dataset) -> None:
+    _take(args, _with_networks(changed(args, left_out=None), dataset))
+
+
+def choose_noise(args: Namespace, answers: Tensor, classes: int) -> float:
+    settings = _with_noise_estimate(changed(args, noise_estimate=None), answers, classes)
+    _take(args, settings)
+    return _noise_to_go_by(settings)

@@ -22,7 +22,9 @@ class Mark(NamedTuple):
 class Progress:
     """Follows the learners' steps through `epochs`, of which those before `warmup` are cheaper."""
 
-    def __init__(self, learners: Sequence[Learner], epochs: range, warmup: int) -> None:
+    def __init__(
+        self, learners: Sequence[Learner], epochs: range, warmup: int, verbose: bool = True
+    ) -> None:
         self.epoch = epochs.start
         self.epochs = epochs.stop
         self.warmup = warmup
@@ -34,7 +36,13 @@ class Progress:
         self.refresh_every = TERMINAL_REFRESH if sys.stderr.isatty() else LOG_REFRESH
         self.refreshed = time.monotonic()
         layout = "{percentage:3.0f}%|{bar:10}| {elapsed}, {desc}"
-        self.bar = tqdm(desc=self.text(), total=self.epochs, initial=self.epoch, bar_format=layout)
+        self.bar = tqdm(
+            desc=self.text(),
+            total=self.epochs,
+            initial=self.epoch,
+            bar_format=layout,
+            disable=not verbose,
+        )
         for number, learner in enumerate(learners):
             learner.on_step = partial(self.step, number)
 

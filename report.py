@@ -1,6 +1,7 @@
 """What a run says: its settings before training, and its audit, pictures and summary after."""
 
 import shlex
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -8,37 +9,25 @@ from torch import Tensor
 
 import audit
 import audit_tables
+import baselines
 import figures
 import hardware
 import presets
+import runs
 import selection
 import verdict
 from data import Dataset
 from files import write_json
+from models import Network
 from overview import listing, true_noise
-from runs import Run, fingerprint
+from presets import Settings
+from runs import Run
 from verdict import percent
 
 NOTABLE_RATIO = 1.2  # of the largest class's share of the answers to the smallest's
 LOWEST_RECALLS = 3  # that are printed
 
 # ---- Before training
-
-
-def fingerprints(dataset: Dataset) -> dict[str, str]:
-    """What a resumed run must find unchanged, by the name that a refusal gives it."""
-    train = dataset.train
-    test = dataset.test
-    marks = {
-        "training items": fingerprint(train.x, train.files, train.ids),
-        "answers": fingerprint(dataset.answers, dataset.annotators),
-        "classes": fingerprint(dataset.classes),
-        "true labels": fingerprint(train.y),
-        "test items": fingerprint(test.x, test.files, test.y),
-    }
-    if dataset.trusted is not None:
-        marks["trusted labels"] = fingerprint(dataset.trusted)
-    return marks
 
 
 def warn_if_slow(config: dict[str, Any], device: torch.device) -> None:
@@ -51,6 +40,15 @@ def warn_if_slow(config: dict[str, Any], device: torch.device) -> None:
         print(f"  python train.py {source} --backbone cnn --limit 5000 --epochs 10", flush=True)
 
 
+def header(resolved: Settings, dataset: Dataset, device: torch.device) -> None:
+    settings(vars(resolved), len(dataset.annotators), device)
+    assumptions(vars(resolved), dataset, resolved.even_classes)
+
+
+def _method(config: Mapping[str, Any]) -> baselines.Method:
+    return baselines.methods()[config["method"]]
+
+
 def settings(config: dict[str, Any], annotators: int, device: torch.device) -> None:
     print(f"est. noise  {noise_in_words(config)}")
     method = method_in_words(config, annotators)
@@ -61,14 +59,14 @@ def settings(config: dict[str, Any], annotators: int, device: torch.device) -> N
     print(f"training    {method}, {config['epochs']} epochs, {network}", flush=True)
     if config.get("compile"):
         print("note: compiling may hold up the first epochs for a minute or two", flush=True)
-    if config["method"] == "retina" and config["warmup"] == config["epochs"]:
+    if _method(config).teaches and config["warmup"] == config["epochs"]:
         print("note: every epoch is warm-up, so nothing is taught; raise --epochs")
 
 
 def assumptions(config: dict[str, Any], dataset: Dataset, even: bool) -> None:
     """Say whose rules the run follows, whom it leaves out, and how common it takes each class."""
-    print(f"rules       {presets.rules(config, len(dataset.classes))}")
-    names = [dataset.annotators[number] for number in config["left_out"]]
+    print(f"rules       {rules(config, len(dataset.classes))}")
+    names = [dataset.annotators[number] for number in config["left_out"] or []]
     if names:
         why = "no better than guessing by their own class shares, or worse"
         remedy = "their answers are still audited, and --guessers keep overrides this"
@@ -81,12 +79,12 @@ def assumptions(config: dict[str, Any], dataset: Dataset, even: bool) -> None:
             problem = "the two annotators agree no more than by chance"
             print(f"note: {problem}; without a third, one cannot tell who is wrong")
 
-    answers = selection.without(dataset.answers, config["left_out"])
+    answers = selection.without(dataset.answers, config["left_out"] or [])
     shares = selection.class_shares(answers, len(dataset.classes))
     if shares.max() < NOTABLE_RATIO * shares.min():
         return
     spread = f"the classes get from {shares.min():.1%} to {shares.max():.1%} of the answers"
-    if even or (config["method"] == "retina" and config["class_prior"] == "uniform"):
+    if even or (_method(config).teaches and config["class_prior"] == "uniform"):
         print(f"note: {spread}, and are taken as even; if they are not, give --class-prior answers")
     elif config["class_prior"] == "answers":
         print(f"note: {spread}; if you know that they are even, give --class-prior uniform")
@@ -101,59 +99,95 @@ def noise_in_words(config: dict[str, Any]) -> str:
         text += ", among those who do not guess"
     if config["noise_rate"] is not None:
         text += f"; using {config['noise_rate']:.1%}"
-    elif config.get("published") and config["method"] == "retina":
+    elif config.get("published") and _method(config).teaches:
         text += "; not used under --published"
     return text
 
 
 def method_in_words(config: dict[str, Any], annotators: int) -> str:
-    networks = f"{annotators - len(config.get('left_out', []))} networks"
+    networks = f"{annotators - len(config.get('left_out') or [])} networks"
     if config["models"]:
         networks = f"{config['models']} networks on dealt answers"
-    if config["method"] == "retina":
+    if _method(config).teaches:
         return f"retina with {config['base']}, warm-up {config['warmup']}, {networks}"
-    if config["method"] == "ensemble":
-        return f"ensemble, {networks}"
+    if "models" in _method(config).flags:
+        return f"{config['method']}, {networks}"
     return config["method"]
+
+
+# ---- Whose rules a run follows
+
+TIES_IN_WORDS = {
+    "random": "ties broken at random",
+    "rarer": "ties to the rarer class",
+    "lowest": "ties to the lowest class",
+}
+
+
+def rules(config: Mapping[str, Any], classes: int) -> str:
+    """For a run's resolved settings: "as published", or what is not the authors'."""
+    method = _method(config)
+    parts = [_retinas_rules(config, classes) if method.teaches else method.rules]
+    if method.teaches and config["models"]:
+        parts.append("answers dealt by our rule")
+    if "ties" in method.flags:
+        parts.append(TIES_IN_WORDS[config.get("ties") or "random"])
+    if config.get("trusted"):
+        parts.append("with trusted labels")
+    return "; ".join(parts)
+
+
+def _retinas_rules(config: Mapping[str, Any], classes: int) -> str:
+    if config["base"] not in presets.AUTHORS_VALUES:
+        return "not one of the paper's base learners"
+    noise = config["noise_rate"]
+    if noise is None:
+        noise = presets.ASSUMED_NOISE
+    elif config["rho"] is None:  # as `presets.label_accuracy` has it
+        config = {**config, "rho": 1 - noise}
+    published = presets.AUTHORS_VALUES[config["base"]](presets.Problem(classes, noise))
+    published |= {"class_prior": "uniform", "selection": "random"}
+
+    changes = []
+    for name, value in published.items():
+        if config[name] != value:
+            changes.append(f"{name.replace('_', '-')} {_value_in_words(config[name])}")
+    if config.get("left_out"):
+        changes.append("guessers dropped")
+    return f"changed: {', '.join(changes)}" if changes else "as published"
+
+
+def _value_in_words(value: str | float | None) -> str:
+    if value is None:  # ProMix's rho
+        return "estimated"
+    return value if isinstance(value, str) else f"{value:g}"
 
 
 # ---- After training
 
 
-class Evidence(NamedTuple):
-    """What the audit and the verdict go by."""
+class Result(NamedTuple):
+    """What `train.fit` finds. The probabilities are the classifier's: the mean of its networks."""
 
-    blind: Tensor  # (N, C), from networks that never saw the item
-    even: bool  # whether the classes are taken as even
-    left_out: list[str]  # annotators who only guess: the verdict does not count their answers
-    on_learnt_features: bool  # which have seen the answers, so that `blind` is not wholly blind
+    nets: list[Network]
+    preprocessing: dict[str, Any]  # how the networks take their inputs
+    probs: Tensor  # (N, C), for the held-out items too
+    test_probs: Tensor | None
+    is_held_out: Tensor  # (N,)
+    audit: audit.Audit
+    verdict: dict[str, Any]
+    on_learnt_features: bool  # see `audit.Evidence`
 
 
-def finish(
-    run: Run,
-    dataset: Dataset,
-    probs: Tensor,
-    held: Tensor,
-    evidence: Evidence | None = None,
-    test_probs: Tensor | None = None,
-    rules: str | None = None,
-) -> dict[str, Any]:
-    """Audit the answers, those of the `held`-out items too, and complete the run folder.
-
-    `probs` (N, C) are the classifier's. Without `evidence` the audit has only those, and is
-    overconfident. `rules` is from `presets.rules`.
-    """
-    if evidence is None:
-        result = audit.audit(probs, dataset.answers)
-    else:
-        result = audit.audit_blind(evidence.blind, dataset.answers, evidence.even, dataset.trusted)
-    audit_tables.write_tables(run.folder, dataset, result)
+def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict[str, Any]:
+    """Complete the run folder, and print the result. Returns the summary."""
+    audit_tables.write_tables(run.folder, dataset, result.audit)
     title = f"Rules: {rules}" if rules else ""
     figures.curves(run.folder / "curves.png", run.history, run.histogram, title)
     if not dataset.is_anonymous:
-        figures.confusions(run.folder / "confusions.png", dataset, result)
+        figures.confusions(run.folder / "confusions.png", dataset, result.audit)
     if dataset.train.is_image:
-        figures.review(run.folder / "review.png", dataset, result)
+        figures.review(run.folder / "review.png", dataset, result.audit)
 
     summary = {
         "test_accuracy": run.history[-1]["test_accuracy"],
@@ -167,17 +201,17 @@ def finish(
     }
     if dataset.trusted is not None:
         summary["trusted"] = int((dataset.trusted >= 0).sum())
-    if held.any():
-        summary["holdout"] = holdout_agreement(probs, dataset.answers, held)
-    if test_probs is not None:
-        recalls = verdict.recalls(test_probs.argmax(1), dataset.test.y, dataset.classes)
+    if result.is_held_out.any():
+        summary["holdout"] = holdout_agreement(result.probs, dataset.answers, result.is_held_out)
+    if result.test_probs is not None:
+        recalls = verdict.recalls(result.test_probs.argmax(1), dataset.test.y, dataset.classes)
         summary["balanced_accuracy"] = round(sum(recalls.values()) / len(recalls), 2)
         summary["recall"] = recalls
     print_accuracy(summary)
-    print_audit(dataset, result)
-    if evidence is not None:
-        summary["verdict"] = judge(dataset, probs, evidence, result)
-        print_verdict(summary["verdict"], evidence.on_learnt_features)
+    print_audit(dataset, result.audit)
+    if result.verdict:
+        summary["verdict"] = result.verdict
+        print_verdict(result.verdict, result.on_learnt_features)
 
     write_json(run.folder / "summary.json", summary)  # last, since it marks a finished run
     print_end(summary, run)
@@ -192,20 +226,6 @@ def print_again(run: Run) -> dict[str, Any]:
         print(f"warning: {warning}")
     print_end(summary, run)
     return summary
-
-
-def judge(
-    dataset: Dataset, probs: Tensor, evidence: Evidence, result: audit.Audit
-) -> dict[str, Any]:
-    left_out = [dataset.annotators.index(name) for name in evidence.left_out]
-    return verdict.judge(
-        selection.without(dataset.answers, left_out),
-        dataset.classes,
-        predicted=probs.argmax(1),
-        blind=evidence.blind.argmax(1),
-        corrected=result.posterior.argmax(1),
-        trusted=dataset.trusted,
-    )
 
 
 def holdout_agreement(probs: Tensor, answers: Tensor, held: Tensor) -> dict[str, Any]:
@@ -269,3 +289,29 @@ def print_verdict(found: dict[str, Any], on_learnt_features: bool) -> None:
         print(f"            {flaw}; --holdout or --method crossfit is wholly blind")
     for warning in found["warnings"]:
         print(f"warning: {warning}")
+
+
+# ---- Kept for programs written against a release
+
+Evidence = audit.Evidence
+judge = audit.judge
+fingerprints = runs.fingerprints
+
+
+def finish(
+    run: Run,
+    dataset: Dataset,
+    probs: Tensor,
+    held: Tensor,
+    evidence: Evidence | None = None,
+    test_probs: Tensor | None = None,
+) -> dict[str, Any]:
+    """Audit the answers, and `write`. Without `evidence` the audit is overconfident."""
+    if evidence is None:
+        found = audit.audit(probs, dataset.answers)
+    else:
+        found = audit.audit_blind(evidence.blind, dataset.answers, evidence.even, dataset.trusted)
+    judged = judge(dataset, probs, evidence, found) if evidence else {}
+    is_learnt = bool(evidence and evidence.on_learnt_features)
+    result = Result([], {}, probs, test_probs, held, found, judged, is_learnt)
+    return write(run, dataset, result, rules=None)

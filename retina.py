@@ -8,17 +8,16 @@ Both go through the code of the command line. docs/python.md is the manual.
 
 import builtins
 import contextlib
+import copy
 import importlib.util
-import io
 import os
 import sys
 import threading
-from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -71,41 +70,64 @@ def _import(
 
 
 if TYPE_CHECKING:
-    import audit
     import audit_tables
     import classifier
+    import console
     import data
-    import encode
-    import engine
     import flags
     import hardware
+    import models as models  # for your own backbone: see docs/python.md
     import overview
     import predict
     import prepare
     import presets
-    import progress
     import report
     import runs
     import train
     from answers import frames
 else:
-    audit = _load("audit")
     audit_tables = _load("audit_tables")
     classifier = _load("classifier")
+    console = _load("console")
     data = _load("data")
-    encode = _load("encode")
-    engine = _load("engine")
     flags = _load("flags")
     hardware = _load("hardware")
+    models = _load("models")
     overview = _load("overview")
     predict = _load("predict")
     prepare = _load("prepare")
     presets = _load("presets")
-    progress = _load("progress")
     report = _load("report")
     runs = _load("runs")
     train = _load("train")
     frames = _load("answers.frames")
+
+
+# ---- Leaving torch as the caller had it
+
+_CPU = torch.device("cpu")
+_ONE_AT_A_TIME = threading.RLock()
+
+
+@contextlib.contextmanager
+def _plain_modes(device: torch.device) -> Iterator[None]:
+    """With gradients and without autocast. These modes are each thread's own."""
+    with torch.inference_mode(False), torch.enable_grad(), contextlib.ExitStack() as stack:
+        for kind in {"cpu", device.type}:  # the audit runs on the CPU, wherever the networks do
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
+
+
+@contextlib.contextmanager
+def _as_a_command(device: torch.device) -> Iterator[None]:
+    """For work that draws random numbers. That state belongs to all threads, so they take turns."""
+    cards = [device] if device.type == "cuda" else []
+    with _ONE_AT_A_TIME, torch.random.fork_rng(cards), contextlib.ExitStack() as stack:
+        stack.enter_context(_plain_modes(device))
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        yield
 
 
 # ---- A trained run
@@ -113,7 +135,7 @@ else:
 
 def load(run: str | os.PathLike) -> "classifier.Classifier":
     """A run folder's classifier, on the CPU: raw inputs in, probabilities out."""
-    with _apart("cpu", silent=False):  # a network draws weights before it is given its own
+    with _as_a_command(_CPU):  # a network draws weights before it is given its own
         return classifier.Classifier(runs.load_checkpoint(Path(run)))
 
 
@@ -123,7 +145,6 @@ _ABOUT_FILES = (
     "dataset data_dir labels columns trusted noise annotators test_labels holdout limit variant "
     "variant_seed out resume"
 )
-_ONE_AT_A_TIME = threading.RLock()  # torch's random state and sys.stdout belong to all threads
 
 
 class RetinaClassifier(ClassifierMixin, BaseEstimator):
@@ -172,39 +193,70 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         """
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)  # so that a fit which fails leaves nothing of an earlier one
-        args = self._parse()
+        settings = self._settings()
         items = self._items(X, reset=True)
-        crowd = frames.read_crowd(y, frames.item_names(X, y, len(items)), args.counts)
+        crowd = frames.read_crowd(y, frames.item_names(X, y, len(items)), settings.counts)
         dataset = crowd.as_dataset(items)
         if trusted is not None:
             dataset = replace(dataset, trusted=frames.read_trusted(trusted, crowd))
 
-        with _apart(args.device, silent=not self.verbose) as device:
-            dataset = prepare.tidy(dataset)
-            overview.describe(dataset, rates=[])
-            presets.resolve(args, dataset)
-            state, result, self.verdict_ = _train_and_audit(args, dataset, device)
+        say = print if self.verbose else console.keep_quiet
+        device = hardware.choose_device(settings.device, say)
+        with _as_a_command(device):
+            dataset = prepare.tidy(dataset, say)
+            settings = presets.changed(presets.resolved(settings, dataset), device=str(device))
+            if self.verbose:
+                overview.describe(dataset, rates=[])
+                report.header(settings, dataset, device)
+            result = train.fit(settings, dataset, verbose=self.verbose)
+        if self.verbose:
+            report.print_verdict(result.verdict, result.on_learnt_features)
 
-        tables = audit_tables.tables(dataset, result)
+        tables = audit_tables.tables(dataset, result.audit)
         self.labels_ = crowd.in_own_names(tables["labels"])
         self.answers_ = crowd.in_own_names(tables["answers"])
         self.annotators_ = crowd.in_own_names(tables["annotators"])
         # scikit-learn wants its classes sorted by value. The command line ignores letter case.
         self.classes_, self._columns = np.unique(crowd.classes, return_index=True)
-        self.settings_ = vars(args) | {"device": str(device)}
-        settings = self.settings_ | {"trusted": trusted is not None}
-        self.rules_ = presets.rules(settings, len(dataset.classes))
-        self._state = state
+        self.verdict_ = result.verdict
+        self.settings_ = vars(settings)
+        config = self.settings_ | {"trusted": trusted is not None}
+        self.rules_ = report.rules(config, len(dataset.classes))
+
+        # As in a checkpoint: plain values, which a pickle can hold whatever becomes of our classes.
+        weights = [net.cpu().state_dict() for net in result.nets]
+        self._state: dict[str, Any] = {
+            "classes": dataset.classes,
+            "preprocessing": result.preprocessing,
+            "learners": [{"net": net} for net in weights],
+        }
+        self._make_networks()
         return self
+
+    def _make_networks(self) -> None:
+        """Once, so that predicting draws no random numbers, and need not wait for others' fits."""
+        with _as_a_command(_CPU):
+            self._nets = classifier.networks(self._state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_nets"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_state" in state:
+            self._make_networks()
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(N, C), with the columns in the order of `classes_`."""
         check_is_fitted(self, "classes_")
         items = self._items(X, reset=False)
         name = self.device or (self.settings_["device"] if torch.cuda.is_available() else "cpu")
-        has_progress_bar = self.settings_["backbone"] == "dinov2"
-        with _apart(str(name), silent=has_progress_bar and not self.verbose) as device:
-            probs = predict.probabilities(self._state, items, device, cache=False)
+        device = hardware.choose_device(str(name))
+        how = self._state["preprocessing"]
+        apart = _as_a_command if how["backbone"] == "dinov2" else _plain_modes  # which is made anew
+        with apart(device):
+            nets = copy.deepcopy(self._nets)  # ours stay on the CPU
+            probs = predict.apply(nets, how, items, device, cache=False, verbose=self.verbose)
         return probs.numpy()[:, self._columns]
 
     def predict(self, X: Any) -> np.ndarray:
@@ -222,39 +274,27 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[item]
         return float(np.average(predicted[item] == rows["label"].to_numpy(), weights=weights))
 
-    def _parse(self) -> Namespace:
-        """The parameters as the command line would have them, through the same checks."""
-        settings = self.get_params()
-        del settings["options"], settings["verbose"]
-        seed = settings.pop("random_state")
+    def _settings(self) -> "presets.Settings":
+        values = self.get_params()
+        del values["options"], values["verbose"]
+        seed = values.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
-        settings["seed"] = seed
+        values["seed"] = seed
 
         if not isinstance(self.options, Mapping | None):
             raise ValueError("options must be a dict of flags' names and values")
-        allowed = flags.unset().keys() - set(_ABOUT_FILES.split()) - settings.keys()
+        allowed = flags.unset().keys() - set(_ABOUT_FILES.split()) - values.keys()
         for name in (self.options or {}).keys() - allowed:
             raise ValueError(f"{name!r} is no option; choose from {', '.join(sorted(allowed))}")
-        settings |= self.options or {}
+        values |= self.options or {}
+        values["dataset"] = "arrays"  # so that no named data set's preset applies
 
-        words = []
-        for name, value in settings.items():
-            flag = name.replace("_", "-")
-            if value is True:
-                words.append(f"--{flag}")
-            elif value is False and name != "published":  # which has no --no-published
-                words.append(f"--no-{flag}")
-            elif value is not None and value is not False:
-                words.append(f"--{flag}={value}")
-        parser = flags.make_parser()
-        parser.error = _reject  # type: ignore[method-assign]
-        args = parser.parse_args(words)
-        args.dataset = "arrays"  # so that no named data set's preset applies
-        flags.check_annotator_lr(args)
-        if args.method == "truth":
-            raise ValueError("method='truth' is for benchmarks; pass true labels as y instead")
-        return args
+        settings = flags.from_values(values)
+        flags.check_annotator_lr(settings)
+        if presets.method_of(settings).needs_truth:
+            raise ValueError(f"method={self.method!r} is for benchmarks; pass true labels as y")
+        return settings
 
     def _items(self, X: Any, reset: bool) -> "data.Items":
         if isinstance(X, torch.Tensor):
@@ -270,65 +310,3 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             array = validate_data(self, X, reset=reset, ensure_min_samples=fewest, copy=True)
         x = data.to_inputs(array, "X")
         return data.numbered(x, torch.full((len(x),), data.NO_LABEL))
-
-
-@contextlib.contextmanager
-def _apart(device_name: str | None, silent: bool) -> Iterator[torch.device]:
-    """Work with torch as the command line has it, and then leave it as the caller had it."""
-    with _ONE_AT_A_TIME, contextlib.ExitStack() as stack:
-        if silent:
-            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        device = hardware.choose_device(device_name)
-        cards = [device] if device.type == "cuda" else []
-        stack.enter_context(torch.random.fork_rng(devices=cards))
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        for kind in {"cpu", device.type}:  # the audit runs on the CPU, wherever the networks do
-            stack.enter_context(torch.autocast(kind, enabled=False))
-        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-        torch.set_default_dtype(torch.float32)
-        stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
-        yield device
-
-
-def _reject(message: str) -> NoReturn:
-    raise ValueError(message)
-
-
-def _train_and_audit(
-    args: Namespace, dataset: "data.Dataset", device: torch.device
-) -> tuple[dict[str, Any], "audit.Audit", dict[str, Any]]:
-    """`train.train` without its files: a checkpoint of plain values, the audit and the verdict."""
-    report.settings(vars(args), len(dataset.annotators), device)
-    even = presets.are_classes_even(args, dataset)
-    report.assumptions(vars(args), dataset, even)
-    crop = args.framing == "crop"
-    x = encode.encode(dataset.train, args.backbone, args.image_size, device, crop, cache=False)
-    mean, deviation = engine.statistics(x)
-    inputs = engine.Inputs(x, mean, deviation, device)
-
-    hardware.seed(args.seed, device)
-    learners, loop = train.build(args, dataset, inputs)
-    epochs = range(args.epochs)
-    with progress.Progress(learners, epochs, args.warmup if args.method == "retina" else 0) as bar:
-        for _ in loop(epochs):
-            bar.end_epoch(None)
-
-    nets = [learner.net for learner in learners]
-    nothing_held_out = torch.zeros(len(x), dtype=torch.bool)
-    probs = engine.predict(nets, inputs)
-    evidence = train.gather_evidence(
-        args, dataset, dataset, nothing_held_out, x, inputs, learners, probs, even
-    )
-    result = audit.audit_blind(evidence.blind, dataset.answers, even, dataset.trusted)
-    verdict = report.judge(dataset, probs, evidence, result)
-    report.print_verdict(verdict, evidence.on_learnt_features)
-
-    weights = [{key: value.cpu() for key, value in net.state_dict().items()} for net in nets]
-    state = {
-        "classes": dataset.classes,
-        "preprocessing": train.preprocessing(args, mean, deviation),
-        "learners": [{"net": net} for net in weights],
-    }
-    return state, result, verdict

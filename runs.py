@@ -13,6 +13,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -22,9 +23,13 @@ import torch
 from torch import Tensor
 
 import files
-from console import handling
-from data import InputError
+import flags
+import prepare
+import presets
+from console import handling, keep_quiet
+from data import Dataset, InputError
 from engine import Learner, Lesson, all_finite
+from presets import Settings
 from selection import ScoredSplit, Split, label_loss
 
 FORMAT = 1
@@ -108,6 +113,22 @@ def fingerprint(*parts: Tensor | Sequence[str] | Sequence[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
+def fingerprints(dataset: Dataset) -> dict[str, str]:
+    """What a resumed run must find unchanged, by the name that a refusal gives it."""
+    train = dataset.train
+    test = dataset.test
+    marks = {
+        "training items": fingerprint(train.x, train.files, train.ids),
+        "answers": fingerprint(dataset.answers, dataset.annotators),
+        "classes": fingerprint(dataset.classes),
+        "true labels": fingerprint(train.y),
+        "test items": fingerprint(test.x, test.files, test.y),
+    }
+    if dataset.trusted is not None:
+        marks["trusted labels"] = fingerprint(dataset.trusted)
+    return marks
+
+
 def files_fingerprint(config: dict[str, Any]) -> str | None:
     """Of the .npz file and the tables that these settings name; None if none of them is here."""
     tables = [*(config.get("labels") or []), *(config.get("trusted") or [])]
@@ -145,7 +166,7 @@ def with_this_code(earlier: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def changed_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    fixed = (old.keys() & new.keys()) - MAY_CHANGE - {"data", "noise_estimate", "left_out"}
+    fixed = (old.keys() & new.keys()) - MAY_CHANGE - {"data", *presets.MEASURED}
     return [name for name in sorted(fixed) if old[name] != new[name]]
 
 
@@ -231,6 +252,59 @@ def default_folder(config: dict[str, Any]) -> Path:
             return folder
         number += 1
         folder = RESULTS / f"{name}-{number}"
+
+
+def find(settings: Settings, given: set[str]) -> Path | None:
+    """The folder under results/ that --resume means, when no --out names one.
+
+    Of several with this command's name, it is the one whose data and settings are closest.
+    """
+    folders = namesakes(vars(presets.with_dataset(settings)))
+    if len(folders) < 2:
+        return folders[0] if folders else None
+    # See what this command would have begun.
+    settings, everything = prepare.read(settings, keep_quiet)
+    _, dataset = prepare.set_aside(settings, everything, keep_quiet)
+    config = vars(presets.resolved(settings, dataset)) | {"data": fingerprints(everything)}
+    return closest(folders, config, given)
+
+
+# ---- A resumed run keeps what its folder holds
+
+
+def with_folder(settings: Settings, given: set[str]) -> Settings:
+    """With the folder that the command means, and the settings of any run that it holds."""
+    folder = settings.out
+    if settings.resume and not folder:
+        folder = find(settings, given)
+    if not folder:
+        return settings
+    check_free(folder, settings.resume)
+    check_unchanged(folder, {name: getattr(settings, name) for name in given})
+    return flags.inherited(presets.changed(settings, out=folder), read_config(folder), given)
+
+
+def with_its_answers(settings: Settings, dataset: Dataset) -> Dataset:
+    """With the synthetic answers that a resumed run has kept."""
+    if not (settings.noise and settings.resume and settings.out):
+        return dataset
+    return replace(dataset, answers=restore_synthetic(settings.out, dataset.answers))
+
+
+def resolved(settings: Settings, dataset: Dataset, marks: dict[str, str]) -> Settings:
+    """As `presets.resolved`, but a run that has begun keeps every value, and needs its own data."""
+    old = read_config(settings.out) if settings.out else {}
+    if not (settings.out and old):
+        return presets.resolved(settings, dataset)
+    check_unchanged(settings.out, {"data": marks})
+    # None is a value too, as in `models`, and no preset may fill it now.
+    unset = {name: None for name in vars(settings).keys() - MAY_CHANGE if old.get(name, 0) is None}
+    settings = presets.changed(presets.resolved(settings, dataset), **unset)
+    if "left_out" in old:
+        return settings
+    # Such a folder chose its class prior by a test that took 68:32 as even.
+    even = presets.are_classes_even(settings, dataset, recheck=True)
+    return presets.changed(settings, even_classes=even)
 
 
 # ---- Synthetic answers. They come from a float32 product, which another processor may round
@@ -330,22 +404,81 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
     return checkpoint
 
 
-class Run:
-    """An open run folder. `history` has a record per finished epoch."""
+class Log:
+    """A run's record, in memory alone. `history` has an entry per finished epoch.
 
-    def __init__(self, config: dict[str, Any]) -> None:
+    The methods that do nothing here are those by which a `Run` keeps it in a folder.
+    """
+
+    def __init__(self) -> None:
+        self.history: list[dict[str, Any]] = []
+        self.histogram: dict[str, Any] = {}
+        self.started = time.monotonic()
+
+    def seconds(self) -> float:
+        return round(time.monotonic() - self.started, 2)
+
+    def log(self, lessons: Sequence[Lesson], accuracy: float | None, truth: Tensor) -> None:
+        """Record an epoch. True labels, -1 where unknown, serve only to score the splits."""
+        students = []
+        for lesson in lessons:
+            who = {"student": lesson.student, "teacher": lesson.teacher}
+            record: dict[str, Any] = {**who, "loss": lesson.terms}
+            if lesson.split and lesson.labels is not None and lesson.probs is not None:
+                record |= split_record(lesson.split, lesson.labels, truth)
+                counts = split_histogram(lesson.split, lesson.labels, lesson.probs, truth)
+                self.histogram = who | counts
+            students.append(record)
+        self.history.append(
+            {
+                "epoch": len(self.history) + 1,
+                "test_accuracy": accuracy,
+                "seconds": self.seconds(),
+                "students": students,
+            }
+        )
+
+    def begin(self, answers: Tensor | None = None) -> None:
+        pass
+
+    def restore(self, learners: Sequence[Learner]) -> None:
+        pass
+
+    def save(
+        self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]
+    ) -> None:
+        pass
+
+    def saving_on_exit(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+
+class Run(Log):
+    """A run folder. With `wait` it is not touched before `begin`, so bad input leaves none."""
+
+    def __init__(self, config: dict[str, Any], wait: bool = False) -> None:
+        super().__init__()
+        self._config = config
+        if not wait:
+            self.begin()
+
+    def begin(self, answers: Tensor | None = None) -> None:
+        """Make the folder, or read it. It keeps the `answers`, if they are synthetic."""
+        config = self._config
         self.folder = config["out"] or default_folder(config)
         self.epochs = config["epochs"]
         check_free(self.folder, config["resume"])
         self._write_or_check(config)
         for leftover in self.folder.glob(".*.partial"):
             leftover.unlink()
+        if answers is not None and config["noise"]:
+            keep_synthetic(self.folder, answers)
 
         self.saved = {}  # the checkpoint that the folder held
         if (self.folder / "checkpoint.pt").exists():
             self.saved = load_checkpoint(self.folder)
-        self.history: list[dict[str, Any]] = self.saved.get("history", [])
-        self.histogram: dict[str, Any] = self.saved.get("histogram", {})
+        self.history = self.saved.get("history", [])
+        self.histogram = self.saved.get("histogram", {})
         seconds_so_far = self.history[-1]["seconds"] if self.history else 0
         self.started = time.monotonic() - seconds_so_far
         self._unwritten: dict[str, Any] | None = None  # the last finished epoch's checkpoint
@@ -376,9 +509,6 @@ class Run:
     def summary(self) -> dict[str, Any]:
         return read_summary(self.folder)
 
-    def seconds(self) -> float:
-        return round(time.monotonic() - self.started, 2)
-
     def restore(self, learners: Sequence[Learner]) -> None:
         """Put the learners and the random generators where the checkpoint left them."""
         if not self.saved:
@@ -390,26 +520,6 @@ class Run:
         if device.type == "cuda" and "cuda" in self.saved["random"]:
             torch.cuda.set_rng_state(self.saved["random"]["cuda"], device)
         self.write_metrics()
-
-    def log(self, lessons: Sequence[Lesson], accuracy: float | None, truth: Tensor) -> None:
-        """Record an epoch. True labels, -1 where unknown, serve only to score the splits."""
-        students = []
-        for lesson in lessons:
-            who = {"student": lesson.student, "teacher": lesson.teacher}
-            record: dict[str, Any] = {**who, "loss": lesson.terms}
-            if lesson.split and lesson.labels is not None and lesson.probs is not None:
-                record |= split_record(lesson.split, lesson.labels, truth)
-                counts = split_histogram(lesson.split, lesson.labels, lesson.probs, truth)
-                self.histogram = who | counts
-            students.append(record)
-        self.history.append(
-            {
-                "epoch": len(self.history) + 1,
-                "test_accuracy": accuracy,
-                "seconds": self.seconds(),
-                "students": students,
-            }
-        )
 
     def save(
         self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]

@@ -11,6 +11,7 @@ There are N items, C classes and M networks. In the paper each annotator has one
 import itertools
 import math
 import warnings
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,41 @@ def peer_skill(predicted: Tensor, labels: Tensor) -> Tensor:
     given = (labels >= 0).sum(0)  # (M,)
     skill = (hits * others).sum(1) / (given * others).sum(1).clamp_min(1)
     return skill.cpu()
+
+
+# A sampler yields an epoch's (student, teacher) pairs, and each student learns before the next pair
+# is drawn. It may look at the networks' labels (N, M), and call for their probabilities.
+Predict = Callable[[], list[Tensor]]  # -> (N, C) for each network, as it is now
+Pairs = Iterator[tuple[int, int]]
+
+
+def random_pairs(labels: Tensor, predict: Predict) -> Pairs:
+    count = labels.shape[1]
+    for student in sample_students(count):  # 10
+        yield student, sample_teacher(student, count)  # 11
+
+
+def biased_pairs(labels: Tensor, predict: Predict) -> Pairs:
+    """Weak networks tend to learn first, and strong ones to teach."""
+    count = labels.shape[1]
+    predicted = torch.stack([probs.argmax(1) for probs in predict()], 1)  # (N, M)
+    skill = peer_skill(predicted, labels)
+    for student in sample_students(count, skill):
+        yield student, sample_teacher(student, count, skill)
+
+
+def own_pairs(labels: Tensor, predict: Predict) -> Pairs:
+    """A control of ours: each network is its own teacher."""
+    for student in sample_students(labels.shape[1]):
+        yield student, student
+
+
+# Each entry is a --selection.
+SAMPLERS: dict[str, Callable[[Tensor, Predict], Pairs]] = {
+    "random": random_pairs,
+    "biased": biased_pairs,
+    "self": own_pairs,
+}
 
 
 # ---- Clean or noisy? Algorithm 1, line 12. Each of the three base learners has its own split.
@@ -491,10 +527,11 @@ def _lead_within_samples(
 MOST_OWN_NETWORKS = 8
 
 
-def has_own_networks(answers: Tensor, items: int) -> bool:
+def has_own_networks(answers: Tensor, items: int, *, any_number: bool = False) -> bool:
     """Whether each annotator can carry a network: 2 to 8 of them, each with half of the items."""
     given = answers[:, 1].bincount()
-    return 2 <= len(given) <= MOST_OWN_NETWORKS and bool((2 * given >= items).all())
+    are_few = any_number or len(given) <= MOST_OWN_NETWORKS
+    return len(given) >= 2 and are_few and bool((2 * given >= items).all())
 
 
 STANDARD_ERRORS = 2  # how far from chance an agreement must lie, to count as evidence

@@ -647,6 +647,7 @@ def test_backbones():
 # ---- Training
 
 
+@pytest.mark.slow
 def test_the_demonstration_reaches_94_per_cent():
     assert run("")["test_accuracy"] >= 94
 
@@ -665,6 +666,7 @@ def test_true_labels_change_no_weight(method):
     assert same_weights("a", "b") and not same_weights("a", "c")
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize(
     "method",
     [
@@ -703,6 +705,7 @@ def test_a_perfect_annotator_with_two_classes(base):
     assert run(f"--dataset blobs.npz --base {base} --epochs 10")["test_accuracy"] > 97
 
 
+@pytest.mark.audits
 @each_base
 @pytest.mark.parametrize(
     "answers", [np.zeros(240), np.random.default_rng(1).integers(0, 4, 240)], ids=["same", "random"]
@@ -716,6 +719,7 @@ def test_the_others_learn_beside_a_useless_annotator_who_is_ranked_last(base, an
     assert Path("run/annotators.csv").read_text().splitlines()[1].startswith("a2,")
 
 
+@pytest.mark.slow
 @each_base
 def test_a_rare_class_is_still_predicted(base):
     y = blobs(n=400, classes=2, noise=(0.2, 0.2, 0.2), shares=[0.9, 0.1])["y_test"]
@@ -868,6 +872,7 @@ ALONE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALONE)
 def test_a_module_works_when_copied_alone(name, tmp_path):
     shutil.copy(ROOT / f"{name}.py", tmp_path)
@@ -877,6 +882,7 @@ def test_a_module_works_when_copied_alone(name, tmp_path):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_the_example_loop_beats_plain_training():
     example = runpy.run_path(str(ROOT / "examples/own_loop.py"))
     assert example["train"](teach=True) > example["train"](teach=False) + 0.1

@@ -1,7 +1,7 @@
 """Train a classifier from several annotators' noisy labels.
 
-`retina` is the paper's Algorithm 1, and `train` is one run from top to bottom. With no flags,
-this is a demonstration on digits.
+`algorithm_1` is the paper's, `fit` trains and audits, and `train` is one run from flags to a run
+folder. With no flags, this is a demonstration on digits.
 """
 
 if __name__ == "__main__":  # the imports take seconds, in which someone may press Ctrl-C
@@ -9,8 +9,6 @@ if __name__ == "__main__":  # the imports take seconds, in which someone may pre
 
     console.guard_imports()
 
-import contextlib
-import io
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -20,15 +18,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import audit
 import baselines
 import console
-import crossfit
 import engine
 import flags
-import folds
 import hardware
 import losses
 import overview
@@ -37,64 +33,61 @@ import presets
 import report
 import runs
 import selection
-from data import Dataset, InputError
+from data import Dataset, InputError, Items
 from encode import encode, note_dark_images
 from engine import Inputs, Learner, Lesson
+from engine import Labels as Labels
+from engine import Loop as Loop
 from models import Network
+from presets import BASES, Base, Pairing, Settings
 from progress import Progress
-
-# epoch -> (N, M), a column of labels for each network. In the paper these are M annotators' own.
-# A crowd, of many people with few answers each, shares the networks: see `selection.deal`.
-Labels = Callable[[int], Tensor]
-# (teacher, student, the student's labels, the student's number, epoch) -> the teacher's verdict
-Select = Callable[[Learner, Learner, Tensor, int, int], selection.Split]
-# The epochs to train -> after each one, what every network did in it
-Loop = Callable[[range], Iterator[list[Lesson]]]
-
+from report import Result
 
 # ---- The method
 
 
-def retina(
+def algorithm_1(
+    settings: Settings,
+    base: Base,
     learners: Sequence[Learner],
     labels: Labels,
-    select: Select,
+    shares: Tensor | None,
     epochs: range,
-    warmup: int,
-    sampler: str = "random",
 ) -> Iterator[list[Lesson]]:
-    """Algorithm 1, with its line numbers in the comments. Yields after each epoch.
+    """RETINA, with the paper's line numbers in the comments. Yields after each epoch.
 
-    A learner is a network with its objective and optimiser. The caller has made M of them (line
-    6), and they hold the result (line 15). `steps` is lazy: it computes a batch's loss when `fit`
-    asks for it, and `fit` then takes an optimiser step. Outside `fit` a network is in eval mode.
-    A `Lesson` only records what happened, for the log.
+    A learner is a network with its objective and optimiser. `build` has made M of them (line 6),
+    and they hold the result (line 15). `steps` is lazy: it computes a batch's loss when `fit` asks
+    for it, and `fit` then takes an optimiser step. Outside `fit` a network is in eval mode.
+    A `Lesson` only records what happened, for the log. `shares` (C,) is for uneven classes.
     """
-    networks = len(learners)
+    sample_pairs = selection.SAMPLERS[settings.selection]
     weak = learners[0].inputs.weak  # two ways to augment the inputs, which all learners share
     strong = learners[0].inputs.strong
+
+    def predict() -> list[Tensor]:  # for a sampler that asks
+        return [learner.scores().probs for learner in learners]
 
     for epoch in epochs:
         z = labels(epoch)  # (N, M)
         lessons = []
 
-        if epoch < warmup:  # 7: warm up each network on its own annotator's labels
+        if epoch < settings.warmup:  # 7: warm up each network on its own annotator's labels
             for m, learner in enumerate(learners):
                 steps = losses.supervised(learner.net, z[:, m], weak, learner.recipe.batch_size)
                 lessons.append(Lesson(m, learner.fit(steps, epoch)))
 
         else:  # 8: every later epoch
-            skill = measure_skill(learners, z) if sampler == "biased" else None
-            for m in selection.sample_students(networks, skill):  # 9, 10: each is the student once
-                # 11: another network is its teacher. "self" is our control, without a teacher.
-                n = m if sampler == "self" else selection.sample_teacher(m, networks, skill)
+            # 9 to 11: each network is the student m once, and another is drawn as its teacher n
+            for m, n in sample_pairs(z, predict):
                 student = learners[m]
                 teacher = learners[n]
 
-                # 12: the teacher splits the student's labels into clean and noisy
-                split = select(teacher, student, z[:, m], m, epoch)
-                # 13: the loss, batch by batch
-                taught = epoch - warmup
+                # 12: the teacher splits the student's labels into clean and noisy. For ANNE this
+                # is presets.anne_split, which gives the teacher's scores to selection.anne_split.
+                split = base.split(settings, Pairing(teacher, student, z[:, m], m, epoch, shares))
+                # 13: the loss, batch by batch: losses.DivideMix, losses.ProMix or losses.ANNE
+                taught = epoch - settings.warmup
                 steps = student.objective(student.net, teacher.net, split, weak, strong, taught)
                 # 14: SGD on the student alone
                 terms = student.fit(steps, epoch)
@@ -103,149 +96,111 @@ def retina(
         yield lessons
 
 
-def measure_skill(learners: Sequence[Learner], z: Tensor) -> Tensor:
-    """For biased selection: how well each network predicts the others' labels, (M,)."""
-    predicted = [learner.scores().probs.argmax(1) for learner in learners]
-    return selection.peer_skill(torch.stack(predicted, 1), z)
-
-
-def sample_selection(
-    args: Namespace,
-    shares: Tensor | None,
-    teacher: Learner,
-    student: Learner,
-    z: Tensor,
-    m: int,
-    epoch: int,
-) -> selection.Split:
-    """Line 12: the chosen base learner's split of `z`, the labels of student number m.
-
-    It calls `gmm_split` (DivideMix), `promix_split` or `anne_split` in selection.py, on
-    `teacher.scores()`: the teacher's features and probabilities for all N items.
-    """
-    pairing = presets.Pairing(teacher, student, z, m, epoch, shares)
-    return presets.BASES[args.base].split(args, pairing)
-
-
-def objective(args: Namespace, shares: Tensor | None, net: Network) -> losses.Objective:
-    """Line 13, for one network: `losses.DivideMix`, `losses.ProMix` or `losses.ANNE`."""
-    return presets.BASES[args.base].objective(args, net, shares)
-
-
 def build(
-    args: Namespace, dataset: Dataset, inputs: Inputs, resumed: bool = False
+    args: Namespace, dataset: Dataset, inputs: Inputs, resumed: bool = False, verbose: bool = True
 ) -> tuple[list[Learner], Loop]:
     """Line 6: the learners of RETINA or of another method, and the loop that trains them."""
-    args = flags.complete(args)
+    settings = presets.filled(args, left_out=[], ties="random")  # a program's may lack these
     classes = len(dataset.classes)
-    backbone = "mlp" if args.backbone == "dinov2" else args.backbone  # DINOv2 has run already
+    backbone = "mlp" if settings.backbone == "dinov2" else settings.backbone  # DINOv2 has run
     network = partial(Network, backbone, classes, inputs.x.shape[1])
-    answers = selection.without(dataset.answers, args.left_out)  # ours: guessers teach nothing
-    recipe = presets.recipe(args)
-    torch.backends.cudnn.benchmark = presets.has_steady_batches(args)
+    recipe = presets.recipe(settings)
+    torch.backends.cudnn.benchmark = presets.has_steady_batches(settings)
 
-    if args.method == "crossfit":  # ours
-        learners = [Learner(network(), nn.Module(), inputs, recipe) for _ in range(crossfit.FOLDS)]
-        even = presets.are_classes_even(args, dataset)
-        fold = folds.deal(len(inputs), args.seed)
-        loop: Loop = partial(
-            folds.cross_fit, learners, answers, dataset.trusted, fold, even, warmup=args.warmup
-        )
-        return learners, loop
-
+    # Ours: guessers teach nothing, trusted labels overrule, and a crowd shares the networks.
+    even = presets.are_classes_even(settings, dataset)
+    dataset = replace(dataset, answers=selection.without(dataset.answers, settings.left_out))
+    answers = dataset.answers
     if dataset.trusted is not None:
-        answers = selection.with_trusted(answers, dataset.trusted, own_networks=not args.models)
-    labels = partial(selection.deal, answers.to(inputs.device), len(inputs), args.models, args.seed)
-    if args.method != "retina":
-        dataset = replace(dataset, answers=answers)
-        ties = args.ties or "random"  # a release's settings have none
-        learners = baselines.build(
-            args.method, dataset, labels, network, inputs, recipe, resumed, ties
+        answers = selection.with_trusted(answers, dataset.trusted, own_networks=not settings.models)
+    on_device = answers.to(inputs.device)
+    labels = partial(selection.deal, on_device, len(inputs), settings.models, settings.seed)
+
+    build_another = presets.method_of(settings).build
+    if build_another:
+        how = (resumed, settings.ties, settings.seed, even, verbose)
+        return build_another(
+            baselines.Setup(dataset, answers, labels, network, inputs, recipe, *how)
         )
-        return learners, partial(baselines.train, learners)
 
-    shares = None
-    if args.class_prior == "answers":
-        shares = selection.class_shares(answers, classes)
+    base = BASES[settings.base]
+    shares = selection.class_shares(answers, classes) if settings.class_prior == "answers" else None
     nets = [network() for _ in range(labels(0).shape[1])]
-    learners = [Learner(net, objective(args, shares, net), inputs, recipe) for net in nets]
-    select = partial(sample_selection, args, shares)
-    loop = partial(retina, learners, labels, select, warmup=args.warmup, sampler=args.selection)
-    return learners, loop
+    learners = [Learner(net, base.objective(settings, net, shares), inputs, recipe) for net in nets]
+    return learners, partial(algorithm_1, settings, base, learners, labels, shares)
 
 
-# ---- One run: load, train, audit, write
+# ---- One run
 
 
-def train(args: Namespace) -> dict[str, Any]:
-    """Carry out one run, from the flags that `flags.parse` gives. Returns its summary."""
-    given = flags.given(args)
-    args = flags.complete(args)
-    device = hardware.choose_device(args.device)
-    if args.resume:
-        args.out = args.out or find_run(args, given)
-    inherited = runs.read_config(args.out) if args.out else {}
-    if args.out:
-        runs.check_free(args.out, args.resume)
-        runs.check_unchanged(args.out, {name: vars(args)[name] for name in given})
-        flags.inherit(args, inherited, given)
-    flags.check_annotator_lr(args)
-    flags.note_unused(args, given)
-    report.warn_if_slow(vars(args), device)
+def fit(
+    settings: Settings,
+    everything: Dataset,
+    log: runs.Log | None = None,
+    *,
+    verbose: bool = False,
+    cache: bool = False,
+) -> Result:
+    """Train and audit, under settings from `presets.resolved`.
 
-    # The items and their answers, and then the settings that depend on them.
-    everything, is_held_out, dataset = load_and_resolve(args)
-    report.settings(vars(args), len(dataset.annotators), device)
-    # A folder without `left_out` chose its class prior by a test that took 68:32 as even.
-    recheck = bool(inherited) and "left_out" not in inherited
-    even = presets.are_classes_even(args, dataset, recheck)
-    report.assumptions(vars(args), dataset, even)
-    config = vars(args) | {"device": device, "data": report.fingerprints(everything)}
-    if inherited and runs.read_summary(args.out):
-        return report.print_again(runs.Run(config))
+    A `runs.Run` as the `log` keeps each epoch in its folder, and goes on from what that holds.
+    `verbose` shows progress bars, and `cache` keeps DINOv2's features on disk.
+    """
+    log = log or runs.Log()
+    device = hardware.choose_device(settings.device, console.keep_quiet)
+    is_held_out, dataset = prepare.set_aside(settings, everything, console.keep_quiet)
+
+    def encoded(items: Items) -> Tensor:
+        crop = settings.framing == "crop"
+        return encode(items, settings.backbone, settings.image_size, device, crop, cache, verbose)
 
     # The networks' inputs.
-    note_dark_images(everything.train)
-    crop = args.framing == "crop"
-    x = encode(everything.train, args.backbone, args.image_size, device, crop)
-    x_train = x[~is_held_out] if args.holdout else x
-    x_test = encode(dataset.test, args.backbone, args.image_size, device, crop)
+    x = encoded(everything.train)
+    x_train = x[~is_held_out] if settings.holdout else x
     mean, deviation = engine.statistics(x_train)
+    how = preprocessing(settings, mean, deviation)
     inputs = Inputs(x_train, mean, deviation, device)
-    test_inputs = Inputs(x_test, mean, deviation, device) if len(x_test) else None
+    test = Inputs(encoded(dataset.test), mean, deviation, device) if len(dataset.test) else None
 
-    # The run folder, and the learners as it left them.
-    run = runs.Run(config)
-    if args.noise:
-        runs.keep_synthetic(run.folder, everything.answers)
-    torch.manual_seed(args.seed)
-    learners, loop = build(args, dataset, inputs, resumed=bool(run.history))
-    run.restore(learners)
+    # The learners, as the log left them.
+    log.begin(everything.answers)
+    hardware.seed(settings.seed, device)
+    learners, loop = build(settings, dataset, inputs, bool(log.history), verbose)
+    log.restore(learners)
     nets = [learner.net for learner in learners]
 
     # Training. Test labels and true labels are only reported.
-    epochs = range(len(run.history), args.epochs)
-    warmup = args.warmup if args.method == "retina" else 0
-    with run.saving_on_exit(), Progress(learners, epochs, warmup) as progress:
+    epochs = range(len(log.history), settings.epochs)
+    warmup = settings.warmup if presets.method_of(settings).teaches else 0
+    with log.saving_on_exit(), Progress(learners, epochs, warmup, verbose) as progress:
         for lessons in loop(epochs):
             accuracy = None
-            if test_inputs is not None:
-                predicted = engine.predict(nets, test_inputs).argmax(1)
-                accuracy = report.percent(predicted == dataset.test.y)
-            run.log(lessons, accuracy, dataset.train.y.to(device))
-            run.save(learners, dataset.classes, preprocessing(args, mean, deviation))
+            if test is not None:
+                accuracy = report.percent(engine.predict(nets, test).argmax(1) == dataset.test.y)
+            log.log(lessons, accuracy, dataset.train.y.to(device))
+            log.save(learners, dataset.classes, how)
             progress.end_epoch(accuracy)
 
-    # The audit covers the held-out items too.
-    if args.holdout:
+    # Ours: the audit, which covers the held-out items too.
+    if settings.holdout:
         inputs = Inputs(x, mean, deviation, device)
     probs = engine.predict(nets, inputs)
-    evidence = gather_evidence(
-        args, everything, dataset, is_held_out, x, inputs, learners, probs, even
+    test_probs = None if test is None else engine.predict(nets, test)
+    evidence = audit.gather_evidence(
+        settings,
+        everything,
+        dataset,
+        is_held_out,
+        x,
+        inputs,
+        learners,
+        probs,
+        settings.even_classes,
     )
-    test_probs = None if test_inputs is None else engine.predict(nets, test_inputs)
-    rules = presets.rules(config, len(dataset.classes))
-    return report.finish(run, everything, probs, is_held_out, evidence, test_probs, rules)
+    found = audit.audit_blind(evidence.blind, everything.answers, evidence.even, everything.trusted)
+    verdict = audit.judge(everything, probs, evidence, found)
+    is_learnt = evidence.on_learnt_features
+    return Result(nets, how, probs, test_probs, is_held_out, found, verdict, is_learnt)
 
 
 def preprocessing(args: Namespace, mean: Tensor, deviation: Tensor) -> dict[str, Any]:
@@ -259,94 +214,40 @@ def preprocessing(args: Namespace, mean: Tensor, deviation: Tensor) -> dict[str,
     }
 
 
-def gather_evidence(
-    args: Namespace,
-    everything: Dataset,
-    trained_on: Dataset,
-    is_held_out: Tensor,
-    x: Tensor,
-    inputs: Inputs,
-    learners: Sequence[Learner],
-    probs: Tensor,
-    even: bool,
-) -> report.Evidence:
-    """For the audit: each item's probabilities, from networks that never saw it.
+def train(args: Namespace) -> dict[str, Any]:
+    """Carry out one run, from the flags that `flags.parse` gives. Returns its summary."""
+    given = flags.given(args)
+    settings = presets.changed(args, **dict.fromkeys(presets.MEASURED))
+    flags.check_choices(settings)
+    device = hardware.choose_device(settings.device)
+    settings = runs.with_folder(settings, given)
+    flags.check_annotator_lr(settings)
+    flags.note_unused(settings, given)
+    report.warn_if_slow(vars(settings), device)
 
-    `x`, `inputs` and the classifier's `probs` (N, C) cover `everything`.
-    """
-    if args.method == "crossfit":
-        blind = probs.clone()  # no network has seen a held-out item
-        fold = folds.deal(len(trained_on.train), args.seed)
-        blind[~is_held_out] = folds.predict_blind(learners, fold)
-    else:
-        features = x if x.ndim == 2 else engine.full_pass(learners[0].net, inputs).features.cpu()
-        classes = len(everything.classes)
-        answers = everything.answers
-        blind = audit.blind_head(features, answers, classes, even, args.seed, everything.trusted)
-    left_out = [trained_on.annotators[number] for number in args.left_out]
-    on_learnt_features = x.ndim == 4 and args.method != "crossfit"
-    return report.Evidence(blind, even, left_out, on_learnt_features)
+    # The items and their answers, and then the settings that depend on them.
+    settings, everything = _read(settings)
+    _, dataset = prepare.set_aside(settings, everything)
+    marks = runs.fingerprints(everything)
+    settings = presets.changed(runs.resolved(settings, dataset, marks), device=str(device))
+    report.header(settings, dataset, device)
+
+    config = vars(settings) | {"data": marks}
+    if settings.out and runs.read_config(settings.out) and runs.read_summary(settings.out):
+        return report.print_again(runs.Run(config))
+    note_dark_images(everything.train)
+    run = runs.Run(config, wait=True)
+    result = fit(settings, everything, run, verbose=True, cache=True)
+    return report.write(run, everything, result, report.rules(config, len(dataset.classes)))
 
 
-def load(args: Namespace) -> Dataset:
-    """The items and answers that the flags ask for."""
-    flags.add_missing(args)
-    presets.apply_dataset(args)
-    kinds, rates = prepare.read_noise(args.noise, args.annotators) if args.noise else ([], [])
-    # dopanim's authors fix which answers are kept, so --seed must not choose them.
-    seed = args.variant_seed if args.dataset == "dopanim" else args.seed
-    counts = False if args.labels else args.counts  # of the data set's own answers
-    dataset = prepare.load(args.dataset, args.data_dir, args.annotators, args.variant, seed, counts)
-
-    if args.labels:
-        dataset = prepare.read_tables(dataset, args.labels, args.columns or (), args.counts)
-    if rates:
-        dataset = prepare.synthesise(dataset, rates, args.seed, kinds)
-    elif args.annotators and args.dataset in ("dopanim", "flickr_ldl") and not args.labels:
-        # There --annotators counts answers per image. Each gets a network, and teaching takes two.
-        presets.defaults(args, models=max(2, args.annotators))
-    elif args.annotators:
-        dataset = prepare.first_annotators(dataset, args.annotators)
-
-    if args.test_labels:
-        dataset = prepare.hold_out_test(dataset, args.test_labels, args.trusted or ())
-    elif args.trusted:
-        dataset = prepare.add_trusted(dataset, args.trusted)
-    if args.limit:
-        dataset = prepare.limit(dataset, args.limit, args.seed)
-    dataset = prepare.tidy(dataset)
-    if rates and args.resume and args.out:
-        dataset.answers = runs.restore_synthetic(args.out, dataset.answers)
-
-    if args.method == "truth" and not (dataset.train.y >= 0).any():
-        sources = "y_train, or train/<class>/ folders"
-        raise InputError(f"--method truth needs true labels ({sources}); choose another")
+def _read(settings: Settings) -> tuple[Settings, Dataset]:
+    """Read the data, and say what was read."""
+    settings, dataset = prepare.read(settings)
+    dataset = runs.with_its_answers(settings, dataset)
+    rates = prepare.noise_rates(settings.noise, settings.annotators) if settings.noise else []
     overview.describe(dataset, rates)
-    return dataset
-
-
-def load_and_resolve(args: Namespace) -> tuple[Dataset, Tensor, Dataset]:
-    """All the data, which items are held out (N,), and the rest. Fills in the unset flags."""
-    everything = load(args)
-    is_held_out = prepare.holdout_mask(everything, args.holdout, args.seed)
-    dataset = prepare.tidy(everything.keep(~is_held_out)) if args.holdout else everything
-    presets.resolve(args, dataset)
-    return everything, is_held_out, dataset
-
-
-def find_run(args: Namespace, given: set[str]) -> Path | None:
-    """The folder under results/ that --resume means, when no --out names one.
-
-    Of several with this command's name, it is the one whose data and settings are closest.
-    """
-    fresh = flags.complete(args)
-    presets.apply_dataset(fresh)
-    folders = runs.namesakes(vars(fresh))
-    if len(folders) < 2:
-        return folders[0] if folders else None
-    with contextlib.redirect_stdout(io.StringIO()):  # see what this command would have begun
-        everything, _, _ = load_and_resolve(fresh)
-    return runs.closest(folders, vars(fresh) | {"data": report.fingerprints(everything)}, given)
+    return settings, dataset
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -362,12 +263,73 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
 
 
+# ---- For learners of your own, as in examples/walkthrough.ipynb
+
+# (teacher, student, the student's labels, the student's number, epoch) -> the teacher's verdict
+Select = Callable[[Learner, Learner, Tensor, int, int], selection.Split]
+
+
+def retina(
+    learners: Sequence[Learner],
+    labels: Labels,
+    select: Select,
+    epochs: range,
+    warmup: int,
+    sampler: str = "random",
+) -> Iterator[list[Lesson]]:
+    """`algorithm_1`, with a function as line 12."""
+    settings = flags.from_values({"warmup": warmup, "selection": sampler})
+    base = BASES[settings.base]._replace(split=lambda _, pairing: select(*pairing[:5]))
+    return algorithm_1(settings, base, learners, labels, None, epochs)
+
+
 # ---- Kept for programs written against a release
 
 DATASETS = presets.DATASETS
 preset = presets.preset
 defaults = presets.defaults
 resolve = presets.resolve
+gather_evidence = audit.gather_evidence
+
+
+def measure_skill(learners: Sequence[Learner], z: Tensor) -> Tensor:
+    predicted = [learner.scores().probs.argmax(1) for learner in learners]
+    return selection.peer_skill(torch.stack(predicted, 1), z)
+
+
+def sample_selection(
+    args: Settings,
+    shares: Tensor | None,
+    teacher: Learner,
+    student: Learner,
+    z: Tensor,
+    m: int,
+    epoch: int,
+) -> selection.Split:
+    return BASES[args.base].split(args, Pairing(teacher, student, z, m, epoch, shares))
+
+
+def objective(args: Settings, shares: Tensor | None, net: Network) -> losses.Objective:
+    return BASES[args.base].objective(args, net, shares)
+
+
+def load(args: Namespace) -> Dataset:
+    flags.add_missing(args)
+    settings, dataset = _read(presets.changed(args))
+    vars(args).update(vars(settings))
+    return dataset
+
+
+def load_and_resolve(args: Namespace) -> tuple[Dataset, Tensor, Dataset]:
+    everything = load(args)
+    is_held_out, dataset = prepare.set_aside(presets.changed(args), everything)
+    resolve(args, dataset)
+    return everything, is_held_out, dataset
+
+
+def find_run(args: Namespace, given: set[str]) -> Path | None:
+    return runs.find(presets.changed(args, **dict.fromkeys(presets.MEASURED)), given)
+
 
 if __name__ == "__main__":
     main()

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import files
 import flags
+import prepare
 import train
 from benchmarks.tables import markdown
 
@@ -60,7 +61,7 @@ def run(words: list[str], trusted: dict[str, str]) -> tuple[dict[str, str], floa
 
 
 def true_labels(words: list[str]) -> dict[str, str]:
-    dataset = train.load(flags.parse(words))
+    _, dataset = prepare.read(flags.parse(words))
     if (dataset.train.y < 0).any():
         flags.refuse("every training item needs a true label, to stand in for the checker")
     names = [dataset.classes[number] for number in dataset.train.y.tolist()]

@@ -1,13 +1,15 @@
-"""Where the runs in a table come from: whose rules, which code, and whether the same data."""
+"""Where the runs in a table come from: whose rules, which code, data and settings."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import presets
+import report
 import runs
 
 Config = dict[str, Any]
+_ABOUT_THE_DATA = "labels trusted test_labels noise limit variant variant_seed"
+_CHOSEN_BY_THE_ANSWERS = {"class_prior", "models"}  # the rules under a table tell of these
 
 
 def describe(folders: Sequence[Path]) -> str:
@@ -22,18 +24,25 @@ def describe(folders: Sequence[Path]) -> str:
             commits.setdefault(code["fingerprint"], code["commit"])
     names = [f"{mark} (commit {commit or 'unknown'})" for mark, commit in commits.items()]
 
-    problems = data_differences(configs)
+    problems = data_differences(configs) + _setting_differences(configs)
     # Runs with more and fewer annotators have other answers, but from the same files.
-    read = {config.get("files") for config in configs.values()} - {None}
-    if len(read) > 1:
+    read: dict[str, set[str]] = {}
+    for config in configs.values():
+        if config.get("files"):
+            read.setdefault(_data_flags(config), set()).add(config["files"])
+    if any(len(marks) > 1 for marks in read.values()):
         problems.append("the data's files differ")
     if len(commits) > 1:
         problems.insert(0, "the code differs")
     text = f"Code {', '.join(names)}."
     if problems:
-        text = f"MIXED RUNS: {'; '.join(problems)}. Run them again under another --out. {text}"
-    elif read and runs.files_fingerprint(next(iter(configs.values()))) not in (*read, None):
+        return f"MIXED RUNS: {'; '.join(problems)}. Run them again under another --out. {text}"
+    one_of_each = {_data_flags(config): config for config in configs.values()}
+    if any(runs.files_fingerprint(one_of_each[key]) not in (*read[key], None) for key in read):
         text = f"The data's files have changed since these runs. {text}"
+    if runs.CODE not in commits:
+        remedy = "Run them again under another --out"
+        text = f"STALE: the code has changed since these runs, to {runs.CODE}. {remedy}. {text}"
     return text
 
 
@@ -43,7 +52,7 @@ def rules(folders: Sequence[Path]) -> str:
     for folder in folders:
         config = runs.read_config(folder)
         if config:
-            found.append(presets.rules(config, runs.read_summary(folder)["classes"]))
+            found.append(report.rules(config, runs.read_summary(folder)["classes"]))
     return " / ".join(dict.fromkeys(found))
 
 
@@ -61,11 +70,31 @@ def data_differences(configs: dict[Path, Config]) -> list[str]:
     return problems
 
 
+def _setting_differences(configs: dict[Path, Config]) -> list[str]:
+    """The resolved settings in which the seeds of one cell differ, as after a change of default."""
+    problems = []
+    first: dict[Path, Path] = {}
+    for folder, config in configs.items():
+        cell = folder.with_name(folder.name.removesuffix(f"-seed{config['seed']}"))
+        other = configs[first.setdefault(cell, folder)]
+        names = set(runs.changed_settings(other, config)) - {"seed"}
+        if other["data"].get("answers") != config["data"].get("answers"):
+            names -= _CHOSEN_BY_THE_ANSWERS
+        for name in sorted(names):
+            problems.append(f"{name.replace('_', '-')} differs between the seeds of {cell.name}")
+    return list(dict.fromkeys(problems))
+
+
 def what_may_change(part: str, config: Config) -> tuple:
     """The settings under which this part of the data is meant to differ."""
     seed = config["seed"] if config["limit"] else None
     if part != "answers":
-        return (seed,)
+        return _data_flags(config), seed
     if config["noise"] or config["dataset"] == "flickr_ldl":  # the seed draws the answers
         seed = config["seed"]
-    return seed, config["annotators"]
+    return _data_flags(config), seed, config["annotators"]
+
+
+def _data_flags(config: Config) -> str:
+    """Rows that --vary gives other values of these are meant to have other data."""
+    return repr([config.get(name) or None for name in _ABOUT_THE_DATA.split()])

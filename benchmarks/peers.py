@@ -5,7 +5,6 @@ The runs need feature vectors with true labels, which are used for scoring only.
 """
 
 import argparse
-import contextlib
 import json
 import sys
 import warnings
@@ -25,9 +24,10 @@ from sklearn.preprocessing import scale
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import baselines
+import console
 import flags
+import prepare
 import selection
-import train
 from benchmarks.tables import markdown
 from data import Dataset
 
@@ -72,10 +72,9 @@ def mean_by_annotator(annotator: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def load_dataset(config: dict) -> Dataset:
     """A run's data set, from its config.json."""
-    settings = vars(flags.parse([])) | config
-    settings["data_dir"] = Path(config["data_dir"])
-    with contextlib.redirect_stdout(sys.stderr):  # stdout is for the tables alone
-        return train.load(argparse.Namespace(**settings))
+    settings = flags.inherited(flags.parse([]), config, given=set(), say=console.warn)
+    _, dataset = prepare.read(settings, console.warn)
+    return dataset
 
 
 def read_table(path: Path, *keys: str) -> pd.DataFrame:

@@ -3,7 +3,6 @@
 It takes the data flags of train.py, such as --dataset and --labels, and needs the bench extra.
 """
 
-import contextlib
 import sys
 import warnings
 from argparse import Namespace
@@ -17,9 +16,12 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import StandardScaler
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import console
 import crossfit
 import engine
 import flags
+import prepare
+import presets
 import train
 from benchmarks import peers
 from benchmarks.speed import race
@@ -78,8 +80,9 @@ def main() -> None:
     cleanlabs = []
     for seed in range(SEEDS):  # a seed draws synthetic answers, and breaks the vote's ties
         args = flags.parse([*data_flags, "--method=crossfit", f"--seed={seed}"])
-        with contextlib.redirect_stdout(sys.stderr):
-            _, _, dataset = train.load_and_resolve(args)
+        args, everything = prepare.read(args, console.warn)
+        _, dataset = prepare.set_aside(args, everything, console.warn)
+        args = presets.resolved(args, dataset)
         torch.manual_seed(seed)
         if seed == 0:
             inverse_penalty, _ = peers.tune(dataset)  # the timing leaves this search out

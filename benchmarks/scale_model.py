@@ -8,7 +8,6 @@ import contextlib
 import json
 import sys
 import textwrap
-from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -74,7 +73,7 @@ def slim() -> nn.Module:
     )
 
 
-def split_by_class(args: Namespace, pairing: presets.Pairing) -> selection.Split:
+def split_by_class(settings: presets.Settings, pairing: presets.Pairing) -> selection.Split:
     """Ours, to find what DivideMix loses by one mixture for all: a mixture for each class."""
     probs = pairing.teacher.scores().probs
     labels = pairing.labels

@@ -222,10 +222,9 @@ def setup(
     names = [str(number) for number in range(CLASSES)]
     dataset = data.Dataset(part, part, names, data.to_answers(labels), names[:annotators])
 
-    args = flags.parse(f"--dataset cifar100 {command}".split())
-    presets.apply_dataset(args)
-    presets.resolve(args, dataset)
-    return train.build(args, dataset, engine.Inputs(x, *engine.statistics(x), device))
+    settings = presets.with_dataset(flags.parse(f"--dataset cifar100 {command}".split()))
+    settings = presets.resolved(settings, dataset)
+    return train.build(settings, dataset, engine.Inputs(x, *engine.statistics(x), device))
 
 
 def needed_rows(base: str, items: int, clean: int) -> tuple[int, int]:

@@ -12,7 +12,7 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +26,9 @@ import console
 import flags
 import prepare
 import presets
+import report
 import runs
+import selection
 import train
 from benchmarks import layouts, origins
 from benchmarks.layouts import Cell, Table
@@ -36,11 +38,11 @@ from data import Dataset, InputError
 
 PAPER_BASES = ["dividemix", "promix", "anne"]  # in the order of its tables
 BASES = PAPER_BASES + [name for name in presets.BASES if name not in PAPER_BASES]
-METHODS = [method for method in flags.METHODS if method != "retina"] + BASES
+_OTHERS = {name: method for name, method in baselines.methods().items() if not method.teaches}
+_NEED_TRUTH = [name for name, method in _OTHERS.items() if method.needs_truth]
+METHODS = [name for name in _OTHERS if name not in _NEED_TRUTH] + _NEED_TRUTH + BASES
 # What may follow a base learner's name, and the flags that it gives.
-OPTIONS = {
-    "biased": "--selection biased",
-    "self": "--selection self",
+OPTIONS = {name: f"--selection {name}" for name in selection.SAMPLERS} | {
     "published": "--published",
     "published-rule": "--anne-rule published",
     "teacher": "--anne-rule teacher",
@@ -92,6 +94,13 @@ def method_flags(name: str) -> list[str]:
     for option in options:
         words += OPTIONS[option].split()
     return words
+
+
+_SET_BY_THE_TABLE = {"--dataset", "--method", "--base", "--seed"}
+
+
+def _named_flags(words: list[str]) -> set[str]:
+    return {word.split("=")[0] for word in words if word.startswith("--")}
 
 
 def changed_settings(words: list[str]) -> dict[str, Any]:
@@ -211,7 +220,7 @@ def noise_table(extra: list[str], seeds: int) -> Table:
         name = " ".join(flag_values(block.flags.split()))
         rows[name] = [Cell(errors.get(column, []), paper.get(column)) for column in NOISE_COLUMNS]
         if errors:
-            rules[name] = presets.TIES_IN_WORDS[_table_3_ties(block, extra)]
+            rules[name] = report.TIES_IN_WORDS[_table_3_ties(block, extra)]
     origin = f"Commit {runs.commit() or 'unknown'}."
     lines = noise_lines(rows)
     return Table("Error (%)", "table3", NOISE_COLUMNS, rows, seeds, origin, lines, rules)
@@ -312,7 +321,32 @@ def choose_methods(args: argparse.Namespace) -> list[str]:
         return args.methods
     if args.table == "table10":
         return ["dividemix+biased", "dividemix"]
-    return [method for method in METHODS if method != "truth" or not args.rank]
+    return [name for name in METHODS if not (args.rank and name in _NEED_TRUTH)]
+
+
+def _variants(args: argparse.Namespace, extra: list[str]) -> dict[str, list[str]]:
+    """The flags of each combination of --vary's values, by what follows the method in its row."""
+    taken = _named_flags(extra) | {*_SET_BY_THE_TABLE, "--annotators", "--out", "--resume"}
+    axes = []
+    for sweep in getattr(args, "vary", None) or []:
+        name, _, values = sweep.partition("=")
+        setting = name.strip("-").replace("-", "_")
+        flag = flags.spelled({setting})
+        if setting not in flags.unset() or "" in values.split(","):
+            flags.refuse(f"--vary {sweep}: write NAME=a,b, where --NAME is a flag of train.py")
+        if flag in taken or setting in ("device", "data_dir"):  # those two make the same run
+            flags.refuse(f"--vary {sweep}: {flag} is set elsewhere, by you or by the table")
+        taken.add(flag)
+        axes.append(
+            [(f" {flag[2:]}={one}", flags.words(setting, one)) for one in values.split(",")]
+        )
+
+    variants = {}
+    for combination in product(*axes):
+        words = list(chain(*(words for _, words in combination)))
+        flags.parse([*extra, *words])  # a bad value is refused now, and not when its row is reached
+        variants["".join(label for label, _ in combination)] = words
+    return variants
 
 
 def accuracy_tables(
@@ -323,14 +357,20 @@ def accuracy_tables(
     if args.table != "cifar100" and "noise" in changed:  # there, it only chooses a block
         has_other_labels = True
 
+    variants = _variants(args, extra)
+    for method, words in product(choose_methods(args), variants.values()):
+        twice = _named_flags(method_flags(method)) & _named_flags(words)
+        if twice:
+            flags.refuse(f"the row {method} sets {min(twice)}, which --vary sets too; drop one")
+
     for block in choose_blocks(args.table, changed.get("noise")):
         data = [*shlex.split(block.flags), *extra]
         counts: Counts = args.annotators or block.annotators or [None]
         if args.rank and len(counts) > 1:
             flags.refuse("--rank takes one count of annotators; give it with --annotators")
         grid = {}
-        for method in choose_methods(args):
-            grid[method] = [run_cell(args, data, method, count) for count in counts]
+        for method, (label, words) in product(choose_methods(args), variants.items()):
+            grid[method + label] = [run_cell(args, data + words, method, count) for count in counts]
         by_method = {method: list(chain(*columns)) for method, columns in grid.items()}
         rules = {method: origins.rules(folders) for method, folders in by_method.items()}
         finished = list(chain(*by_method.values()))
@@ -362,6 +402,7 @@ def make_parser() -> argparse.ArgumentParser:
     flag("table", help=f"{', '.join(TABLES)}; or {any_dataset}")
     flag("--methods", nargs="+", help=f"default: all. A base learner may add +{options}")
     flag("--annotators", nargs="+", type=int, help="default: the table's counts")
+    flag("--vary", action="append", metavar="NAME=a,b", help="a row for each value of a flag")
     flag("--seeds", type=flags.within(int, 1), default=3, help="how many (default 3)")
     flag("--out", type=Path, default=Path("results/tables"), help="where the run folders go")
     flag("--list", action="store_true", help="only print a command for each unfinished run")
@@ -378,6 +419,8 @@ def print_tables(
 ) -> list[Table]:
     """Print each table as it is finished, and return them. With --list, only print commands."""
     if args.table == "table3":
+        if getattr(args, "vary", None):
+            flags.refuse("table3 trains nothing; drop --vary")
         if "noise" in changed:
             flags.refuse("table3 has its own noise rates, which name its rows; drop --noise")
         if args.list:
@@ -402,8 +445,7 @@ def print_tables(
 def main() -> None:
     args, extra = make_parser().parse_known_args()
     changed = changed_settings(extra)
-    named = {word.split("=")[0] for word in extra}
-    if named & {"--dataset", "--method", "--base", "--seed"}:
+    if _named_flags(extra) & _SET_BY_THE_TABLE:
         problem = "the table sets --dataset, --method, --base and --seed itself"
         flags.refuse(f"{problem}; use --methods and --seeds")
 

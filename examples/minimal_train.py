@@ -64,7 +64,7 @@ flag("--data-dir", type=Path, default=Path("datasets"), help="where CIFAR-100 is
 flag("--epochs", type=int, help="in all; given alone, it scales the warm-up too")
 flag("--warmup", type=int, help="epochs of plain cross-entropy")
 flag("--seed", type=int, default=0, help="default: 0")
-flag("--selection", choices=["random", "biased", "self"], default="random", help="who teaches whom")
+flag("--selection", choices=list(selection.SAMPLERS), default="random", help="who teaches whom")
 args = parser.parse_args()
 
 lr, batch_size, usual_warmup, usual_epochs = SCHEDULES[args.dataset][args.base]
@@ -100,7 +100,7 @@ if args.dataset == "cifar100" and not has_gpu:
 is_cifar = args.dataset == "cifar100"
 try:
     dataset = data.load_cifar("cifar100", args.data_dir) if is_cifar else data.load_digits()
-except ValueError as error:
+except data.InputError as error:
     sys.exit(f"error: {error}")
 if len(dataset.test) == 0:
     sys.exit(f"error: {args.data_dir / 'cifar100'} has no class folders under test/")
@@ -173,10 +173,9 @@ def full_pass(net: models.Network, items: augment.Inputs) -> tuple[Tensor, Tenso
     return features, logits.softmax(1)
 
 
-def measure_skill() -> Tensor:
-    """For biased selection: how well each network predicts the others' labels, (M,)."""
-    predicted = [full_pass(net, inputs)[1].argmax(1) for net in nets]
-    return selection.peer_skill(torch.stack(predicted, 1), labels)
+def predict() -> list[Tensor]:
+    """Each network's probabilities (N, C), for a sampler that asks."""
+    return [full_pass(net, inputs)[1] for net in nets]
 
 
 def sample_selection(n: int, m: int, epoch: int) -> selection.Split:
@@ -237,11 +236,9 @@ for epoch in range(warmup):  # 7: warm up each network on its own annotator's la
     report(epoch, [], time.monotonic() - started)
 
 for epoch in range(warmup, epochs):  # 8
-    skill = measure_skill() if args.selection == "biased" else None
     splits = []
-    for m in selection.sample_students(len(nets), skill):  # 9, 10: each is the student once
-        # 11: another network is its teacher. "self" is our control, without a teacher.
-        n = m if args.selection == "self" else selection.sample_teacher(m, len(nets), skill)
+    # 9 to 11: each network is the student m once, and another is drawn as its teacher n
+    for m, n in selection.SAMPLERS[args.selection](labels, predict):
         # 12: the teacher splits the student's labels into clean and noisy
         split = sample_selection(n, m, epoch)
         # 13: the loss, batch by batch

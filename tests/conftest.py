@@ -12,6 +12,9 @@ import torch
 from hypothesis import settings
 from PIL import Image
 
+import audit
+import audit_tables
+import figures
 import flags
 import models
 import runs
@@ -25,11 +28,38 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    text = "also run the slow tests, and let every run audit and draw"
+    parser.addoption("--full", action="store_true", help=text)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def skip(*_, **__):
+    pass
+
+
 @pytest.fixture(autouse=True)
-def seeded_and_apart(tmp_path, monkeypatch):
+def seeded_and_apart(request, tmp_path, monkeypatch):
+    """Most of a small run is its audit and its pictures, so a test has to ask for them.
+
+    Unasked, they leave no table, verdict or file, and a test that looks for one fails.
+    """
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the tensors are tiny
     monkeypatch.chdir(tmp_path)
+    if request.config.getoption("--full", False) or request.node.get_closest_marker("draws"):
+        return
+    for name in ("curves", "confusions", "review"):
+        monkeypatch.setattr(figures, name, skip)
+    if not request.node.get_closest_marker("audits"):
+        monkeypatch.setattr(audit, "blind_head", lambda x, _, c, *__: torch.ones(len(x), c) / c)
+        monkeypatch.setattr(audit, "judge", skip)
+        monkeypatch.setattr(audit_tables, "write_tables", skip)
 
 
 @pytest.fixture

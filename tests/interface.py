@@ -7,6 +7,7 @@ To pin a release, run this file from the root of that release's checkout:
 
 import argparse
 import ast
+import functools
 import importlib
 import inspect
 import json
@@ -37,6 +38,7 @@ def defined_names(body):
     return [name for name in names if is_public(name)]
 
 
+@functools.cache
 def members(cls):
     """The public methods and attributes that a class, or a parent in this project, defines."""
     names = set()

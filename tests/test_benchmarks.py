@@ -17,9 +17,10 @@ from hypothesis import strategies as st
 
 import data
 import flags
+import presets
 import runs
 import train
-from benchmarks import layouts, pictures, tables
+from benchmarks import features, layouts, pictures, tables
 from tests.conftest import ROOT, blobs, picture, refusal, run, stop_after, table
 
 
@@ -174,6 +175,64 @@ def test_a_table_says_when_its_code_has_changed(capsys, monkeypatch):
     assert "MIXED RUNS: the code differs" in print_table(capsys, TABLE)
 
 
+def test_a_table_of_earlier_code_is_stale(capsys, monkeypatch):
+    blobs()
+    assert "STALE" not in print_table(capsys, TABLE)
+    monkeypatch.setattr(runs, "CODE", "edited")
+    assert "STALE: the code has changed" in print_table(capsys, f"{TABLE} --csv t.csv")
+    assert all(row["origin"].startswith("STALE") for row in table("t.csv"))
+
+
+@pytest.mark.parametrize("flags", ["", "--noise sym20"])
+def test_seeds_under_other_defaults_are_mixed_runs(capsys, monkeypatch, flags):
+    blobs()
+    print_table(capsys, f"{TABLE} {flags} --seeds 1")
+    monkeypatch.setattr(presets, "OUR_FEATURES", presets.OUR_FEATURES._replace(lr=0.1))
+    printed = print_table(capsys, f"{TABLE} {flags}")
+    assert "MIXED RUNS: lr differs between the seeds of majority" in printed
+
+
+def test_a_sweep_has_a_row_for_each_combination(capsys):
+    blobs()
+    sweep = "--vary lr=1e-9,0.01 --vary noise=sym10,pair20"
+    command = f"blobs.npz --methods majority --epochs 3 --seeds 2 {sweep} --csv t.csv"
+    assert "MIXED" not in print_table(capsys, command)
+    learnt = {row["method"]: float(row["mean"]) > 80 for row in table("t.csv")}
+    assert learnt == {
+        "majority lr=1e-9 noise=sym10": False,
+        "majority lr=1e-9 noise=pair20": False,
+        "majority lr=0.01 noise=sym10": True,
+        "majority lr=0.01 noise=pair20": True,
+    }
+
+
+def test_a_sweep_turns_a_switch_on_and_off(capsys):
+    listed = print_table(
+        capsys, "digits --methods anne --seeds 1 --vary published=true,false --list"
+    )
+    assert ["--published" in line for line in listed.splitlines()] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--vary speed=1,2", "a flag of train.py"),
+        ("--vary lr", "write NAME=a,b"),
+        ("--vary lr=0.1,-1", "out of range"),
+        ("--vary lr=0.1,1 --lr 2", "set elsewhere"),
+        ("--vary seed=1,2", "set elsewhere"),
+        ("--vary published=maybe", "true or false"),
+        ("--vary selection=biased,self --methods anne+self", "sets --selection"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_any_run(capsys, words, message):
+    def main(words):
+        print_table(capsys, shlex.join(words))
+
+    assert message in refusal(capsys, f"digits {words}", main)
+    assert not Path("results").exists()
+
+
 def test_a_run_records_each_version_that_trained_it(monkeypatch):
     blobs()
     first = runs.CODE
@@ -204,6 +263,7 @@ def test_table_3_breaks_ties_by_each_data_sets_rule(monkeypatch, capsys):
 # ---- The scale model and the docs' pictures
 
 
+@pytest.mark.slow
 def test_the_scale_model_tabulates_and_plots_its_runs():
     """In a process of its own, because it adds to the backbones and the base learners."""
     for number in range(21 * 12):
@@ -229,6 +289,7 @@ def test_the_scale_model_tabulates_and_plots_its_runs():
     assert Path("plot.png").stat().st_size > 0
 
 
+@pytest.mark.slow
 def test_the_docs_pictures_have_the_vote_and_the_published_run(monkeypatch):
     legends = {}
 
@@ -243,3 +304,52 @@ def test_the_docs_pictures_have_the_vote_and_the_published_run(monkeypatch):
     for name in ("demo.png", "split.png"):
         assert legends[name][0].startswith("as published")
         assert legends[name][1] == f"majority vote: {vote['test_accuracy']:.1f}%"
+
+
+# ---- The features behind the README's table
+
+
+def built(name, answers):
+    features.main([name])
+    return load(f"--dataset data/{name}_dino.npz --labels data/{name}_{answers}.csv")
+
+
+def named_answers(dataset):
+    rows = dataset.answers.tolist()
+    return [(item, dataset.annotators[who], dataset.classes[it]) for item, who, it in rows]
+
+
+def test_labelmes_features_and_answers_follow_its_lists(stand_in_dino):
+    root = Path("datasets/LabelMe")
+    for part in ("train", "test"):
+        picture(root / part / "red/b.jpg", 0)
+        picture(root / part / "green/a.jpg", 1)
+        (root / f"filenames_{part}.txt").write_text("b.jpg\na.jpg\n")
+        (root / f"labels_{part}_names.txt").write_text("red\ngreen\n")
+        (root / f"labels_{part}.txt").write_text("1\n0\n")
+    (root / "answers.txt").write_text("1 -1 0\n-1 -1 0\n")
+    dataset = built("labelme", "answers")
+    assert named_answers(dataset) == [(0, "w0", "red"), (0, "w2", "green"), (1, "w2", "green")]
+    assert dataset.train.x[:, :3].argmax(1).tolist() == [0, 1]  # the stand-in's mean colours
+    assert [dataset.classes[y] for y in dataset.test.y] == ["red", "green"]
+
+
+def test_cifar_10ns_answers_go_to_their_workers(archive, stand_in_dino, monkeypatch):
+    monkeypatch.setattr(features, "CIFAR_ITEMS", 40)
+    torch.save(DERIVED | COLUMNS, "datasets/CIFAR-10_human.pt")
+    batches = "Image-batch,Worker1-id,Worker2-id,Worker3-id\n0--29,7,8,9\n30--59,9,5,7\n"
+    Path("datasets/side_info_cifar10N.csv").write_text(batches)
+    answers = named_answers(built("cifar10n", "answers"))
+    assert len(answers) == 120
+    for item, workers in [(29, ["w7", "w8", "w9"]), (30, ["w9", "w5", "w7"])]:
+        for worker, column in zip(workers, COLUMNS.values(), strict=True):
+            assert (item, worker, "abcdefghij"[column[item]]) in answers
+
+
+def test_cifar_100_gets_synthetic_annotators_at_both_rates(archive, stand_in_dino, capsys):
+    half = built("cifar100", "idn50")
+    most = load("--dataset data/cifar100_dino.npz --labels data/cifar100_idn70.csv")
+    for dataset, rate in [(half, 0.5), (most, 0.7)]:
+        item, _, label = dataset.answers.unbind(1)
+        assert (label != dataset.train.y[item]).float().mean() == pytest.approx(rate, abs=0.08)
+    assert "exists" in refusal(capsys, "cifar100", features.main)

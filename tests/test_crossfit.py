@@ -105,6 +105,7 @@ def test_no_network_learns_the_items_that_it_judges(monkeypatch):
         assert len(judged) == 10 and sorted([*judged, *seen]) == list(range(30))
 
 
+@pytest.mark.audits
 def test_crossfit_learns_from_pixels_and_audits_held_out_items():
     photos()
     run(f"--dataset photos --labels export.csv {SMALL} --method crossfit --holdout 0.2 --epochs 12")
@@ -112,6 +113,7 @@ def test_crossfit_learns_from_pixels_and_audits_held_out_items():
     assert labels == {f"{i}.png": ["red", "green", "blue"][i % 3] for i in range(36)}
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize("method", ["crossfit", "majority"])
 @pytest.mark.parametrize("items", [2, 3, 4])
 def test_fewer_items_than_folds(items, method):
@@ -121,6 +123,7 @@ def test_fewer_items_than_folds(items, method):
     assert all(math.isfinite(float(row["confidence"])) for row in table("run/labels.csv"))
 
 
+@pytest.mark.audits
 def test_a_memorising_classifier_does_not_make_the_audit_sure():
     """One annotator, a third of whose answers are wrong. `majority` learns them by heart."""
     y = blobs(n=300, noise=(0.35,))["y_train"]
@@ -131,6 +134,7 @@ def test_a_memorising_classifier_does_not_make_the_audit_sure():
     assert right > 0.9 and confidence < right + 0.02
 
 
+@pytest.mark.audits
 def test_published_does_not_even_out_the_corrected_labels():
     y = blobs(n=300, classes=2, noise=(0.2, 0.2, 0.2), shares=[0.9, 0.1])["y_train"]
     run("--dataset blobs.npz --published --epochs 2")
@@ -145,6 +149,7 @@ def test_a_few_answered_items_among_many_set_the_trust(monkeypatch):
     assert (crossfit.weigh(blind, sparse).argmax(1) == y).float().mean() > 0.85
 
 
+@pytest.mark.audits
 def test_an_inherited_uniform_prior_does_not_even_out_the_corrected_labels():
     y = blobs(n=300, classes=2, noise=(0.2, 0.2, 0.2), shares=[0.7, 0.3])["y_train"]
     with stop_after(1):

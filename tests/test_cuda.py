@@ -134,6 +134,7 @@ def test_a_training_step_never_waits_for_the_device(gpu, base, precision):
     assert not torch.equal(before, student.net.head.weight)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", ["--base dividemix", "--base promix", *(f"--method {m}" for m in flags.METHODS)]
 )
@@ -143,6 +144,7 @@ def test_every_method_trains(gpu, method):
     assert summary["test_accuracy"] > 80
 
 
+@pytest.mark.slow
 def test_a_float16_run_resumes_with_its_scale_and_then_on_the_cpu(gpu, capsys):
     blobs(n=120, noise=(0.1, 0.1))
     with stop_after(3):
@@ -200,6 +202,17 @@ def test_running_out_of_memory_is_one_line(monkeypatch):
         predict.main(["run", "blobs.npz"])
 
 
+def test_the_gpu_benchmark_projects_the_readmes_command_from_its_times(monkeypatch):
+    """On 10 items: teaching takes 0.02 s or, compiled, 0.01; warm-up 0.03; a prediction 0.005."""
+    monkeypatch.setattr(gpu_benchmark.speed, "student_epoch", lambda *_: [0.02, 0.01, 0.008])
+    monkeypatch.setattr(gpu_benchmark.speed, "race", lambda *_, **__: [0.03, 0.005])
+    results = [row.result for row in gpu_benchmark.timings("cnn", 10, torch.device("cpu"))]
+    assert results[:6] == ["2.50 times", "1.25 times"] * 3
+    # 5,000 x (30 x 0.03 + 270 x 3 x teaching) + 1,000 x 300 x 0.005 seconds
+    assert results[6:] == ["1450 min", "775 min"]
+
+
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_on_a_pretend_card(capsys):
     with pretend_cuda(bf16=True):
         gpu_benchmark.main(["--items=16", "--backbone=cnn", "--skip-tests"])
@@ -261,6 +274,7 @@ def graphs(monkeypatch):
     models.compiled_call.cache_clear()
 
 
+@pytest.mark.slow
 def test_all_bases_and_batch_sizes_share_a_few_graphs_and_keep_their_loss(graphs):
     sizes = set()
     for base, clean in itertools.product(["anne", "dividemix", "promix"], [7, 18, 29]):
@@ -277,6 +291,7 @@ def test_all_bases_and_batch_sizes_share_a_few_graphs_and_keep_their_loss(graphs
     assert 1 <= len(graphs) <= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["retina", "crossfit"])
 def test_the_estimator_trains_on_the_device_with_trusted_labels(gpu, method):
     saved = blobs()

@@ -39,19 +39,33 @@ def numbers(notebook, start):
     return [float(number) for number in re.findall(r"-?\d+\.?\d*", line.removeprefix(start))]
 
 
-@pytest.fixture(scope="module", params=["as saved", "run again"])
-def walkthrough(request):
-    notebook = read_walkthrough()
-    if request.param == "run again":
-        return execute(notebook, ROOT / "examples")
-    return notebook
+@pytest.fixture(scope="module")
+def walkthrough():
+    return execute(read_walkthrough(), ROOT / "examples")
 
 
+@pytest.mark.slow
+def test_the_saved_outputs_are_what_the_code_gives_now(walkthrough):
+    """Their words exactly, and their figures as nearly as two processors agree."""
+    number = r"-?\d+\.?\d*"
+    saved = printed(read_walkthrough())
+    fresh = printed(walkthrough)
+    assert re.sub(number, "", saved).split() == re.sub(number, "", fresh).split()
+    for old, new in zip(re.findall(number, saved), re.findall(number, fresh), strict=True):
+        assert float(new) == pytest.approx(float(old), rel=0.1, abs=0.3)
+    assert len(pictures(read_walkthrough())) == len(pictures(walkthrough))
+
+
+def pictures(notebook):
+    return [output for output in outputs(notebook) if "image/png" in output.get("data", {})]
+
+
+@pytest.mark.slow
 def test_each_point_has_a_picture(walkthrough):
-    pictures = [output for output in outputs(walkthrough) if "image/png" in output.get("data", {})]
-    assert len(pictures) >= 5
+    assert len(pictures(walkthrough)) >= 5
 
 
+@pytest.mark.slow
 def test_only_another_network_sees_the_errors(walkthrough):
     right, wrong = numbers(walkthrough, "judged by its own network")
     assert abs(wrong - right) < 0.5
@@ -59,6 +73,7 @@ def test_only_another_network_sees_the_errors(walkthrough):
     assert wrong > right + 3
 
 
+@pytest.mark.slow
 def test_every_split_is_cleaner_than_the_labels(walkthrough):
     (unsplit,) = numbers(walkthrough, "no split:")
     for base in ("DivideMix", "ProMix", "ANNE"):
@@ -66,6 +81,7 @@ def test_every_split_is_cleaner_than_the_labels(walkthrough):
         assert unsplit + 15 < right < 100
 
 
+@pytest.mark.slow
 def test_line_13s_terms_are_as_the_prose_says(walkthrough):
     clean, noisy, reg, _ = numbers(walkthrough, "DivideMix's loss =")
     assert min(clean, noisy, reg) > 0
@@ -75,6 +91,7 @@ def test_line_13s_terms_are_as_the_prose_says(walkthrough):
     assert clean > 0 < abs(noisy) < 0.2
 
 
+@pytest.mark.slow
 def test_the_loop_beats_the_vote(walkthrough):
     (retina,) = numbers(walkthrough, "RETINA:")
     (self_teaching,) = numbers(walkthrough, "self-teaching:")
@@ -108,6 +125,7 @@ def test_mixed_columns():
     assert worst_first == ["synthetic3", "synthetic2", "synthetic1"]
 
 
+@pytest.mark.slow
 def test_texts(capsys):
     pytest.importorskip("transformers", reason="the sentence encoder needs the dino extra")
     try:

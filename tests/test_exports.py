@@ -413,6 +413,7 @@ def test_annotators_do_not_look_like_counts_and_their_tallies_do(seed, classes, 
     assert data.look_like_counts(np.eye(classes, dtype=int)[labels].sum(1))
 
 
+@pytest.mark.draws
 @pytest.mark.parametrize("method", ["retina", "crossfit", "crowdlayer"])
 def test_a_run_on_counts_learns_and_ranks_nobody(capsys, method):
     blobs(edit=lambda saved: saved.update(labels=np.eye(4)[saved["labels"]].sum(1)))

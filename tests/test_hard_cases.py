@@ -7,8 +7,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 
 import data
+import predict
 import selection
 from benchmarks import hard_cases
 from tests.conftest import blobs, checkpoint, run, stop_after, table
@@ -19,6 +21,13 @@ ITEMS = 400
 ALLOWANCE = 3
 
 
+def finds_the_rare_class(folder, test):
+    """The AUROC of a run's probabilities. A constant predictor gets 95% right here, but 0.5."""
+    probs = predict.probabilities(checkpoint(folder), test, torch.device("cpu"))
+    return roc_auc_score(test.y, probs[:, 1])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", hard_cases.CASES)
 def test_no_method_falls_behind_the_vote(name):
     path = Path("case.npz")
@@ -28,6 +37,9 @@ def test_no_method_falls_behind_the_vote(name):
         assert score.accuracy > vote.accuracy - ALLOWANCE
         assert score.labels > hard_cases.vote_right(dataset) - 1
         assert name not in ("constant", "flipper") or score.accuracy > 85
+    if name in ("rare", "rare, no errors"):
+        for method in hard_cases.METHODS:
+            assert finds_the_rare_class(hard_cases.run_folder(path, method), dataset.test) > 0.75
 
 
 def labels_of(errors, sizes=(1, 1, 1), items=600):
@@ -86,6 +98,7 @@ def always_first_class(arrays):
     arrays["labels"][:, 1] = 0
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize(
     ("flags", "networks"), [("", 2), ("--guessers keep", 3), ("--published", 3)]
 )

@@ -38,6 +38,7 @@ def test_what_counts_as_a_break(new, expected):
     assert accepts_every_old_call(["x", "k=1", "*rule='a'"], new) == expected
 
 
+@pytest.mark.draws  # or it would see stand-ins for some functions
 @each_release
 def test_released_names_and_arguments_still_work(release):
     broken = []

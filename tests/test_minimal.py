@@ -41,7 +41,7 @@ def assert_same_as_train(command, capsys):
         minimal(command)
     printed = capsys.readouterr().out
     assert "clean sets" in printed  # it went past warm-up
-    no_audit = mock.patch.object(train, "gather_evidence", side_effect=KeyboardInterrupt)
+    no_audit = mock.patch.object(train.audit, "gather_evidence", side_effect=KeyboardInterrupt)
     with no_audit, pytest.raises(KeyboardInterrupt):
         run(f"{command} --published --device cpu")
     for weights, learner in zip(saved_weights(), checkpoint()["learners"], strict=True):
@@ -54,6 +54,7 @@ def test_the_weights_are_trains_on_the_digits(base, capsys):
     assert_same_as_train(f"--base {base} --epochs 5 --warmup 2 --seed 3", capsys)
 
 
+@pytest.mark.slow
 @each_base
 def test_the_weights_are_trains_on_class_folders(base, capsys):
     for number in range(11):  # few, as the network is the paper's
@@ -65,6 +66,7 @@ def test_the_weights_are_trains_on_class_folders(base, capsys):
     assert_same_as_train(command, capsys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("selection", ["biased", "self"])
 def test_the_weights_are_trains_under_any_selection(selection, capsys):
     assert_same_as_train(f"--selection {selection} --annotators 4 --epochs 4", capsys)
@@ -78,6 +80,7 @@ def test_the_full_schedules_are_the_presets():
             assert schedule == (preset.lr, preset.batch_size, preset.warmup, preset.epochs)
 
 
+@pytest.mark.slow
 def test_the_readmes_six_files_learn_with_nothing_else():
     (copy,) = re.findall(r"cp (.*?) mine\b", (ROOT / "README.md").read_text("utf-8"))
     Path("mine").mkdir()
@@ -100,6 +103,7 @@ def test_the_readmes_six_files_learn_with_nothing_else():
     assert (logits.argmax(1) == test.y).float().mean() > 0.8
 
 
+@pytest.mark.slow
 @each_base
 @pytest.mark.parametrize(("bf16", "precision"), [(True, torch.bfloat16), (False, torch.float16)])
 def test_on_a_pretend_card_it_learns_in_16_bits_from_resident_data(base, bf16, precision, capsys):

@@ -61,6 +61,7 @@ assert models.MINE
 """
 
 
+@pytest.mark.slow
 def test_the_readmes_lines_run_beside_a_users_own_models_and_data(installed):
     blobs()
     for name in retina._OURS.split():

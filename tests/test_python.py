@@ -52,6 +52,7 @@ def test_scikit_learns_checks(estimator, check):
 # ---- The same as the command line
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize(
     "settings",
     [{"base": "anne"}, {"base": "promix"}, {"method": "crossfit"}, {"method": "crowdlab"}],
@@ -257,6 +258,7 @@ def test_threads_and_the_callers_precision_change_nothing():
     assert (sys.stdout, sys.stderr) == streams
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("callers_autocast", [False, True])
 def test_the_backbone_learns_in_16_bits(callers_autocast):
     """The class is the product of 2 of 30 features. A head on an untrained backbone gets 74%."""
@@ -302,6 +304,7 @@ def test_a_released_run_loads(name):
         net(x.repeat(1, 2))
 
 
+@pytest.mark.slow
 def test_an_export_gives_the_same_probabilities_without_this_project():
     x = blobs()["x_test"]
     run("--dataset blobs.npz --epochs 3", "features")
@@ -330,7 +333,7 @@ for name in ("features", "images"):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_dinov2_is_part_of_the_module_and_the_estimator_keeps_no_cache(monkeypatch):
+def test_dinov2_is_part_of_the_module_and_the_estimator_keeps_no_cache(monkeypatch, capfd):
     pytest.importorskip("transformers", reason="DINOv2 needs the dino extra")
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
     try:
@@ -341,8 +344,9 @@ def test_dinov2_is_part_of_the_module_and_the_estimator_keeps_no_cache(monkeypat
     images = np.stack([Image.open(f"photos/{number}.png") for number in range(36)])
     labels = np.arange(36) % 3
     np.savez("images.npz", x_train=images, labels=labels)
+    capfd.readouterr()
     model = quick(backbone="dinov2", options={"image_size": 28}).fit(images, labels)
-    assert not Path("cache/retina").exists()
+    assert not Path("cache/retina").exists() and capfd.readouterr() == ("", "")
 
     run("--dataset images.npz --backbone dinov2 --image-size 28 --method crossfit --epochs 4")
     assert np.allclose(retina.load("run")(images), run_probabilities("images.npz"), atol=1e-4)

@@ -9,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 
 import figures
-import presets
+import report
 import retina
 import runs
 import selection
@@ -20,7 +20,7 @@ from tests.test_benchmarks import print_table
 
 
 def rules(command):
-    return presets.rules(vars(resolved(command)), classes=4)
+    return report.rules(vars(resolved(command)), classes=4)
 
 
 @each_base

@@ -131,6 +131,7 @@ def test_a_resume_says_what_it_inherits_and_records_what_it_changes(capsys):
     assert "keeps its own settings: selection biased" in output and "in bfloat16" in output
 
 
+@pytest.mark.audits
 def test_a_run_keeps_its_synthetic_answers_on_another_processor(monkeypatch, capsys):
     def rounds_otherwise(*args, generate=data.instance_dependent_noise):
         labels = generate(*args)
@@ -143,7 +144,7 @@ def test_a_run_keeps_its_synthetic_answers_on_another_processor(monkeypatch, cap
         run(command)
     shutil.copytree("run", "without")
     Path("without/synthetic.npy").write_bytes(b"")
-    monkeypatch.setattr(data, "instance_dependent_noise", rounds_otherwise)
+    monkeypatch.setitem(data.NOISES, "idn", rounds_otherwise)
     run("--resume")
     assert same_weights("run", "unbroken")
     assert table("run/answers.csv") == table("unbroken/answers.csv")
@@ -219,6 +220,7 @@ def test_the_time_left_follows_the_pace_of_teaching(monkeypatch):
         assert bar.text() == "epoch 2/12, test 12.5%, about 10:30 left"
 
 
+@pytest.mark.slow
 def test_a_kill_between_any_two_writes_resumes(monkeypatch):
     blobs(n=40)
     command, replace, left = "--dataset blobs.npz --base dividemix --epochs 2", Path.replace, [99]
@@ -240,6 +242,7 @@ def test_a_kill_between_any_two_writes_resumes(monkeypatch):
         assert sorted(os.listdir(str(write))) == sorted(os.listdir("unbroken"))
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes():
     blobs()
     command = "--dataset blobs.npz --base dividemix --epochs 12"
@@ -258,6 +261,7 @@ def test_a_killed_process_resumes():
 # ---- Folders that a release wrote
 
 
+@pytest.mark.audits
 def test_a_format_1_folder_still_opens():
     """Written by the first release, and stopped after three of four epochs. Never regenerate it."""
     shutil.copytree(ROOT / "tests/fixtures/format1", "old")
@@ -279,6 +283,7 @@ def test_a_released_run_on_features_resumes_without_its_flags(base):
     assert [row[1] for row in rows] == ["left", "right"] * 8
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize(("method", "networks"), [("crossfit", 3), ("dividemix", 2)])
 def test_a_run_of_the_second_release_resumes_whole(method, networks):
     """Written by a092c45, after six of eight epochs. The third annotator only guesses.
@@ -310,6 +315,7 @@ def stopped_by_the_first_release(command):
     subprocess.run([*script, *command.split()], check=True)
 
 
+@pytest.mark.slow
 def test_a_released_cifar_run_keeps_its_network():
     photos(place="datasets/cifar100/{split}/{name}/{i}.png")
     command = "--dataset cifar100 --annotators 2 --limit 4 --epochs 2 --device cpu"
@@ -320,6 +326,7 @@ def test_a_released_cifar_run_keeps_its_network():
     assert checkpoint(folder)["preprocessing"]["backbone"] == "preact18"
 
 
+@pytest.mark.slow
 def test_a_released_vote_on_cifar_keeps_its_random_ties():
     photos(place="datasets/cifar100/{split}/{name}/{i}.png")
     command = "--dataset cifar100 --method majority --backbone cnn --epochs 2 --device cpu"
@@ -328,6 +335,7 @@ def test_a_released_vote_on_cifar_keeps_its_random_ties():
     assert run(command, "new")["rules"].endswith("ties to the rarer class")
 
 
+@pytest.mark.slow
 def test_dopanims_answers_ignore_the_seed_but_a_released_run_keeps_its_own():
     dopanim()
     command = f"--dataset dopanim --annotators 2 --variant rand --epochs 2 {SMALL}"

@@ -27,6 +27,7 @@ def python(script, command, env=None, **options):
     return subprocess.run(words, env=os.environ | (env or {}), stderr=subprocess.PIPE, **options)
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 def test_predictions_that_do_not_fit_on_the_disk_fail(unbuffered):
@@ -69,6 +70,7 @@ def test_ctrl_c_while_predicting_is_one_line():
         predict.main(["run", "blobs.npz"])
 
 
+@pytest.mark.slow
 def test_names_that_the_output_cannot_encode():
     blobs(edit=lambda saved: saved.update(classes=list("榆橡松柳")))
     environment = {"PYTHONIOENCODING": "cp1252"}
@@ -86,6 +88,7 @@ def test_a_checkpoint_with_a_nan_is_refused(capsys):
     assert "not finite" in refusal(capsys, "run blobs.npz", predict.main)
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize("damage", [b"", b"{}", b'{"test_acc', b"\0\0\0"])
 def test_a_damaged_summary_is_finished_again_and_edits_are_kept(damage):
     blobs()

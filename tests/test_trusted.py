@@ -35,6 +35,7 @@ def share_a_mistake(saved):
     saved["labels"][is_mistaken & (saved["y_train"][:, None] == 0)] = 1
 
 
+@pytest.mark.audits
 def test_trusted_labels_cure_a_mistake_that_the_whole_crowd_shares():
     truth = blobs(noise=(0.1,) * 3, edit=share_a_mistake)["y_train"]
     write("checked.csv", enumerate(truth[:60]))
@@ -48,6 +49,7 @@ def test_trusted_labels_cure_a_mistake_that_the_whole_crowd_shares():
     assert all("as 1" in row["confusion"] for row in table("after/annotators.csv"))
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize("networks", ["", "--models 2"])
 @pytest.mark.parametrize("method", ["retina", "crossfit", "ensemble", "majority", "crowdlayer"])
 def test_every_method_learns_them_and_the_tables_keep_them(method, networks):
@@ -67,6 +69,7 @@ def test_every_method_learns_them_and_the_tables_keep_them(method, networks):
             assert float(row["p_correct"]) == (int(row["label"]) == shifted[int(row["item"])])
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize("delimiter", [",", ";"])
 @pytest.mark.parametrize("keeps_apostrophes", [True, False])
 def test_the_top_of_labels_csv_comes_back_from_a_spreadsheet(delimiter, keeps_apostrophes):
@@ -144,6 +147,7 @@ def test_they_are_part_of_a_runs_fingerprint(capsys):
     assert "trusted labels differ" in refusal(capsys, f"{command} --out without --resume")
 
 
+@pytest.mark.draws
 def test_the_review_picture_leaves_out_what_was_checked():
     photos()
     write("checked.csv", [(f"{number}.png", "red") for number in range(30)])

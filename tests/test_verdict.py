@@ -17,6 +17,7 @@ def without_truth(arrays):
     del arrays["y_train"], arrays["x_test"], arrays["y_test"]
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize("method", ["majority", "crossfit"])
 def test_a_sound_run_has_agreements_and_no_warning(method, capsys):
     labels = blobs(noise=(0.2, 0.2, 0.2), edit=without_truth)["labels"]
@@ -31,6 +32,7 @@ def test_a_sound_run_has_agreements_and_no_warning(method, capsys):
     assert np.asarray(Image.open("run/confusions.png")).std() > 10
 
 
+@pytest.mark.audits
 @pytest.mark.parametrize("method", ["majority", "crossfit"])
 def test_answers_that_belong_to_other_items_are_noticed(method, capsys):
     blobs(noise=(0.1, 0.1), edit=lambda arrays: arrays.update(labels=arrays["labels"][::-1]))
@@ -63,12 +65,14 @@ def test_test_labels_give_each_recall_and_their_mean():
     assert summary["test_accuracy"] == pytest.approx(recall[y].mean(), abs=0.01)
 
 
+@pytest.mark.audits
 def test_a_classifier_that_learnt_nothing_is_not_vouched_for(capsys):
     blobs(n=120, noise=(0.2, 0.2))
     run("--dataset blobs.npz --epochs 2 --lr 1e-7")
     assert "warning: the trained classifier matches only" in capsys.readouterr().out
 
 
+@pytest.mark.audits
 def test_a_guessers_answers_do_not_count():
     blobs(noise=(0.1, 0.1, 0.1), edit=lambda arrays: arrays["labels"][:, 2].fill(0))
     found = run("--dataset blobs.npz --method crossfit --epochs 10")["verdict"]

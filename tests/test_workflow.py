@@ -151,6 +151,7 @@ def test_a_mistake_in_a_flag_is_one_line(capsys, command, message):
 # ---- The paper's data sets, on small generated copies of their layouts
 
 
+@pytest.mark.slow
 def test_cifar_folders_and_the_note_for_a_cpu(capsys):
     photos(place="datasets/cifar100/{split}/{name}/{i}.png")
     summary = run("--dataset cifar100 --device cpu --epochs 1 --method majority")
@@ -159,6 +160,7 @@ def test_cifar_folders_and_the_note_for_a_cpu(capsys):
     assert run(command.split("train.py")[1], "quick")["classes"] == 3
 
 
+@pytest.mark.slow
 def test_chaoyang():
     root = Path("datasets/chaoyang")
     for split, file in [("train", "train_label.json"), ("test", "test.json")]:
@@ -225,6 +227,7 @@ def test_flickr_ldl():
 # ---- From a folder to predictions
 
 
+@pytest.mark.draws
 def test_a_folder_and_an_export_give_labels_suspects_and_predictions(stand_in_dino):
     photos(names := ["=1+1", "$\\x$", "青"])
     summary = run("--dataset photos --labels export.csv --holdout 0.25 --epochs 30")
