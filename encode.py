@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import importlib.util
 import io
 import os
 import sys
@@ -188,13 +189,13 @@ def embed_each(
 
 def _load_dinov2(device: torch.device, verbose: bool) -> Callable[[Tensor], Tensor]:
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(ImportError):  # `models` says what to install
+        if not verbose and importlib.util.find_spec("transformers"):
             from transformers.utils import logging
 
-            if not verbose and logging.is_progress_bar_enabled():
+            if logging.is_progress_bar_enabled():
                 logging.disable_progress_bar()
                 stack.callback(logging.enable_progress_bar)
         try:
             return models.dinov2(device)
-        except ValueError as error:
+        except ValueError as error:  # its extra is not installed
             raise InputError(str(error)) from None

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import math
 import types
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -13,7 +14,7 @@ from console import Say
 from console import refuse as refuse  # released under this module's name
 from data import NOISES, InputError
 from prepare import LOADERS
-from presets import BASES, MEASURED, changed, method_of
+from presets import BASES, MEASURED, changed, check_choices, method_of
 from presets import Settings as Settings
 
 # ---- Parsing
@@ -75,7 +76,9 @@ def _type_of(name: str) -> Any:
 def _reader(name: str) -> Callable[[str], Any]:
     """What turns a flag's text into the setting's value, and checks its range."""
     limits = {end: value for end, value in _FLAGS[name].metadata.items() if end in ("low", "high")}
-    return within(_type_of(name), **limits) if limits else _type_of(name)
+    if not limits:
+        return _type_of(name)
+    return within(_type_of(name), **{"low": -math.inf} | limits)
 
 
 def _add_flag(add: Group, name: str) -> None:
@@ -172,17 +175,6 @@ def _checked(name: str, value: Any) -> Any:
         return _reader(name)(str(value))  # by its text, or int() would cut 2.5 down to 2
     except (ValueError, argparse.ArgumentTypeError) as error:
         raise InputError(f"{name}: {error}") from None
-
-
-def check_choices(settings: Settings) -> None:
-    """Refuse a name that is not in its table. A program may have set one."""
-    for name, field in _FLAGS.items():
-        value = getattr(settings, name)
-        if "choices" in field.metadata and value is not None:
-            choices = field.metadata["choices"]()
-            if value not in choices:
-                remedy = f"choose from {', '.join(choices)}"
-                raise InputError(f"{name}: invalid choice {value!r}; {remedy}")
 
 
 def words(name: str, text: str) -> list[str]:

@@ -99,8 +99,8 @@ def load(
         raise InputError("--counts needs --labels, or an .npz file with an array named labels")
     if name in LOADERS:
         dataset = LOADERS[name](Request(data_dir, annotators, variant, seed))
-        train = _in_our_layout(dataset.train, f"the train.x of {name}")
-        test = _in_our_layout(dataset.test, f"the test.x of {name}")
+        train = _in_our_layout(dataset.train, f"{name}: train")
+        test = _in_our_layout(dataset.test, f"{name}: test")
         return replace(dataset, train=train, test=test)
 
     path = Path(name)
@@ -115,21 +115,25 @@ def load(
 def _in_our_layout(items: data.Items, name: str) -> data.Items:
     """A loader's items, with their inputs as `Items.x` has them. Grey images get three channels."""
     x = items.x
-    y = items.y.long()
+    y = items.y.flatten().long()
+    if len(y) != len(items) or not torch.equal(y.to(items.y.dtype), items.y.flatten()):
+        found = f"{name}.y is {items.y.dtype} {tuple(items.y.shape)}"
+        raise InputError(f"{found}; expected a whole class number for each item, or -1 for none")
     if items.files or len(items) == 0:
         return replace(items, y=y)
     if x.ndim == 2:
-        return replace(items, x=data.to_inputs(x.double().numpy(), name), y=y)
+        return replace(items, x=data.to_inputs(x.double().numpy(), f"{name}.x"), y=y)
 
     if x.ndim == 3:
         x = x[:, None]
     elif x.ndim == 4 and x.shape[1] not in _CHANNELS:
         x = x.permute(0, 3, 1, 2)
-    if x.ndim != 4 or x.shape[1] not in _CHANNELS or x.dtype != torch.uint8:
-        found = f"{name} is {items.x.dtype} {tuple(items.x.shape)}"
-        expected = "features N x D, or uint8 images with one or three channels"
-        remedy = "floats have no fixed range, so scale them to 0 to 255 and call .byte()"
-        raise InputError(f"{found}; expected {expected}: {remedy}")
+    found = f"{name}.x is {items.x.dtype} {tuple(items.x.shape)}"
+    if x.ndim != 4 or x.shape[1] not in _CHANNELS:
+        raise InputError(f"{found}; expected features N x D, or images of one or three channels")
+    if x.dtype != torch.uint8:
+        remedy = "scale them to 0 to 255, and call .byte()"
+        raise InputError(f"{found}; only uint8 pixels have a known range, so {remedy}")
     return replace(items, x=x.expand(-1, 3, -1, -1).contiguous(), y=y)
 
 

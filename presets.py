@@ -7,7 +7,7 @@ Nothing here may look at a true label.
 import math
 from argparse import Namespace
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,6 +122,17 @@ def changed(settings: Namespace, **values: Any) -> Settings:
     copy = Settings()
     vars(copy).update(vars(settings) | values)
     return copy
+
+
+def check_choices(settings: Settings) -> None:
+    """Refuse a name that is not in its table. A program, a preset or a run folder may give one."""
+    for setting in fields(Settings):
+        value = getattr(settings, setting.name)
+        if "choices" in setting.metadata and value is not None:
+            choices = setting.metadata["choices"]()
+            if value not in choices:
+                remedy = f"choose from {', '.join(choices)}"
+                raise InputError(f"{setting.name}: invalid choice {value!r}; {remedy}")
 
 
 def method_of(settings: Namespace) -> baselines.Method:
@@ -427,6 +438,7 @@ def with_dataset(settings: Settings) -> Settings:
 def resolved(settings: Settings, dataset: Dataset) -> Settings:
     """With a value in place of every remaining default. `dataset` has the items to train on."""
     classes = len(dataset.classes)
+    check_choices(settings)
     check_size(settings.method, len(dataset.annotators), classes)
     settings = _with_backbone(settings, dataset.train)
     settings = _with_schedule(settings, len(dataset.train))

@@ -101,6 +101,11 @@ else:
     runs = _load("runs")
     train = _load("train")
     frames = _load("answers.frames")
+    # Kept for programs written against a release
+    audit = _load("audit")
+    encode = _load("encode")
+    engine = _load("engine")
+    progress = _load("progress")
 
 
 # ---- Leaving torch as the caller had it
@@ -209,6 +214,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
                 overview.describe(dataset, rates=[])
                 report.header(settings, dataset, device)
             result = train.fit(settings, dataset, verbose=self.verbose)
+            self._keep(result, dataset.classes)
         if self.verbose:
             report.print_verdict(result.verdict, result.on_learnt_features)
 
@@ -222,16 +228,17 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         self.settings_ = vars(settings)
         config = self.settings_ | {"trusted": trusted is not None}
         self.rules_ = report.rules(config, len(dataset.classes))
+        return self
 
-        # As in a checkpoint: plain values, which a pickle can hold whatever becomes of our classes.
+    def _keep(self, result: "report.Result", classes: list[str]) -> None:
+        """As in a checkpoint: plain values, so that a pickle outlives changes to our classes."""
         weights = [net.cpu().state_dict() for net in result.nets]
         self._state: dict[str, Any] = {
-            "classes": dataset.classes,
+            "classes": classes,
             "preprocessing": result.preprocessing,
             "learners": [{"net": net} for net in weights],
         }
         self._make_networks()
-        return self
 
     def _make_networks(self) -> None:
         """Once, so that predicting draws no random numbers, and need not wait for others' fits."""

@@ -298,7 +298,8 @@ def resolved(settings: Settings, dataset: Dataset, marks: dict[str, str]) -> Set
         return presets.resolved(settings, dataset)
     check_unchanged(settings.out, {"data": marks})
     # None is a value too, as in `models`, and no preset may fill it now.
-    unset = {name: None for name in vars(settings).keys() - MAY_CHANGE if old.get(name, 0) is None}
+    fixed = (vars(settings).keys() & old.keys()) - MAY_CHANGE
+    unset = {name: None for name in fixed if old[name] is None}
     settings = presets.changed(presets.resolved(settings, dataset), **unset)
     if "left_out" in old:
         return settings
@@ -459,20 +460,25 @@ class Run(Log):
     def __init__(self, config: dict[str, Any], wait: bool = False) -> None:
         super().__init__()
         self._config = config
+        self._has_begun = False
         if not wait:
             self.begin()
 
     def begin(self, answers: Tensor | None = None) -> None:
         """Make the folder, or read it. It keeps the `answers`, if they are synthetic."""
-        config = self._config
+        if not self._has_begun:
+            self._open(self._config)
+            self._has_begun = True
+        if answers is not None and self._config["noise"]:
+            keep_synthetic(self.folder, answers)
+
+    def _open(self, config: dict[str, Any]) -> None:
         self.folder = config["out"] or default_folder(config)
         self.epochs = config["epochs"]
         check_free(self.folder, config["resume"])
         self._write_or_check(config)
         for leftover in self.folder.glob(".*.partial"):
             leftover.unlink()
-        if answers is not None and config["noise"]:
-            keep_synthetic(self.folder, answers)
 
         self.saved = {}  # the checkpoint that the folder held
         if (self.folder / "checkpoint.pt").exists():

@@ -118,10 +118,20 @@ def build(
 
     build_another = presets.method_of(settings).build
     if build_another:
-        how = (resumed, settings.ties, settings.seed, even, verbose)
-        return build_another(
-            baselines.Setup(dataset, answers, labels, network, inputs, recipe, *how)
+        setup = baselines.Setup(
+            dataset,
+            answers,
+            labels,
+            network,
+            inputs,
+            recipe,
+            resumed,
+            settings.ties,
+            settings.seed,
+            even,
+            verbose,
         )
+        return build_another(setup)
 
     base = BASES[settings.base]
     shares = selection.class_shares(answers, classes) if settings.class_prior == "answers" else None
@@ -218,9 +228,9 @@ def train(args: Namespace) -> dict[str, Any]:
     """Carry out one run, from the flags that `flags.parse` gives. Returns its summary."""
     given = flags.given(args)
     settings = presets.changed(args, **dict.fromkeys(presets.MEASURED))
-    flags.check_choices(settings)
     device = hardware.choose_device(settings.device)
     settings = runs.with_folder(settings, given)
+    presets.check_choices(settings)
     flags.check_annotator_lr(settings)
     flags.note_unused(settings, given)
     report.warn_if_slow(vars(settings), device)
@@ -278,9 +288,16 @@ def retina(
     sampler: str = "random",
 ) -> Iterator[list[Lesson]]:
     """`algorithm_1`, with a function as line 12."""
+
+    def split(settings: Settings, pair: Pairing) -> selection.Split:
+        return select(pair.teacher, pair.student, pair.labels, pair.student_number, pair.epoch)
+
+    def one_column_each(epoch: int) -> Tensor:
+        return labels(epoch)[:, : len(learners)]
+
     settings = flags.from_values({"warmup": warmup, "selection": sampler})
-    base = BASES[settings.base]._replace(split=lambda _, pairing: select(*pairing[:5]))
-    return algorithm_1(settings, base, learners, labels, None, epochs)
+    base = BASES[settings.base]._replace(split=split)
+    return algorithm_1(settings, base, learners, one_column_each, None, epochs)
 
 
 # ---- Kept for programs written against a release

@@ -56,7 +56,7 @@ def holds_numbers(column: pd.Series) -> bool:
 
 def is_count(cell: str) -> bool:
     key = fold(cell)
-    return key == "" or (key.isdecimal() and int(key) <= data.MAX_ANNOTATORS)
+    return key == "" or (key.isdecimal() and float(key) <= data.MAX_ANNOTATORS)
 
 
 def as_counts(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
@@ -121,6 +121,8 @@ def choose_count_columns(
         item = columns.find_item_columns(rows, candidates, find, False, path)[0]
     if len(names) < 2:
         raise InputError(f"{path} has no column of numbers for each class; drop --counts")
+    if len({fold(name) for name in names}) < len(names):
+        raise InputError(f"{path}: a class has two of the columns {names}; keep one for each")
 
     class_keys = {fold(name) for name in classes}
     known = [name for name in names if fold(name) in class_keys]

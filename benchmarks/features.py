@@ -133,7 +133,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         args.out.mkdir(parents=True, exist_ok=True)
         for name, dataset in tables.items():
             write_answers(args.out / f"{args.name}_{name}.csv", dataset)
-        write_features(features, dataset, side)  # last, as it marks the files as whole
+        items = next(iter(tables.values()))
+        write_features(features, items, side)  # last, as it marks the files as whole
         print(f"wrote {features}, and its answers beside it")
 
 

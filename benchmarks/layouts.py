@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
@@ -166,6 +167,7 @@ def write_latex(path: Path, tables: Sequence[Table]) -> None:
 
 NUDGE = 0.3  # the width over which a column's points spread, so that their bars do not overlap
 ORIGIN_WIDTH = 80  # characters
+PLOT_SUFFIXES = ["", *(f".{kind}" for kind in FigureCanvasBase.get_supported_filetypes())]
 STYLES = cycler(marker=["o", "s", "^"]) * cycler(color=list(TABLEAU_COLORS))
 
 

@@ -4,12 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import baselines
+import presets
 import report
 import runs
 
 Config = dict[str, Any]
 _ABOUT_THE_DATA = "labels trusted test_labels noise limit variant variant_seed"
-_CHOSEN_BY_THE_ANSWERS = {"class_prior", "models"}  # the rules under a table tell of these
+# Under one default, these settings take either value, by the answers that a seed has drawn.
+_CHOSEN_BY_THE_ANSWERS = {
+    "class_prior": {"uniform", "answers"},
+    "models": {None, presets.CROWD_NETWORKS},
+}
 
 
 def describe(folders: Sequence[Path]) -> str:
@@ -24,7 +30,8 @@ def describe(folders: Sequence[Path]) -> str:
             commits.setdefault(code["fingerprint"], code["commit"])
     names = [f"{mark} (commit {commit or 'unknown'})" for mark, commit in commits.items()]
 
-    problems = data_differences(configs) + _setting_differences(configs)
+    other_defaults, other_draws = _setting_differences(configs)
+    problems = data_differences(configs) + other_defaults
     # Runs with more and fewer annotators have other answers, but from the same files.
     read: dict[str, set[str]] = {}
     for config in configs.values():
@@ -35,6 +42,8 @@ def describe(folders: Sequence[Path]) -> str:
     if len(commits) > 1:
         problems.insert(0, "the code differs")
     text = f"Code {', '.join(names)}."
+    if other_draws:
+        text = f"By the answers that they drew, {'; '.join(other_draws)}. {text}"
     if problems:
         return f"MIXED RUNS: {'; '.join(problems)}. Run them again under another --out. {text}"
     one_of_each = {_data_flags(config): config for config in configs.values()}
@@ -70,19 +79,34 @@ def data_differences(configs: dict[Path, Config]) -> list[str]:
     return problems
 
 
-def _setting_differences(configs: dict[Path, Config]) -> list[str]:
-    """The resolved settings in which the seeds of one cell differ, as after a change of default."""
-    problems = []
-    first: dict[Path, Path] = {}
+def _setting_differences(configs: dict[Path, Config]) -> tuple[list[str], list[str]]:
+    """The resolved settings in which a cell's seeds differ: by defaults, and by their draws."""
+    by_defaults: list[str] = []
+    by_draws: list[str] = []
+    first: dict[Path, Config] = {}
     for folder, config in configs.items():
         cell = folder.with_name(folder.name.removesuffix(f"-seed{config['seed']}"))
-        other = configs[first.setdefault(cell, folder)]
-        names = set(runs.changed_settings(other, config)) - {"seed"}
-        if other["data"].get("answers") != config["data"].get("answers"):
-            names -= _CHOSEN_BY_THE_ANSWERS
-        for name in sorted(names):
-            problems.append(f"{name.replace('_', '-')} differs between the seeds of {cell.name}")
-    return list(dict.fromkeys(problems))
+        other = first.setdefault(cell, config)
+        has_other_answers = (
+            config["holdout"] or other["data"]["answers"] != config["data"]["answers"]
+        )
+        for name in runs.changed_settings(other, config):
+            if name == "seed" or (name == "variant_seed" and config["dataset"] != "dopanim"):
+                continue
+            choices = _CHOSEN_BY_THE_ANSWERS.get(name, ())
+            is_drawn = has_other_answers and other[name] in choices and config[name] in choices
+            problem = f"{name.replace('_', '-')} differs between the seeds of {cell.name}"
+            if not is_drawn:
+                by_defaults.append(problem)
+            elif _trains_by(name, config):
+                by_draws.append(problem)
+    return sorted(set(by_defaults)), sorted(set(by_draws))
+
+
+def _trains_by(name: str, config: Config) -> bool:
+    """A baseline's class prior reaches only its audit, and a single network needs no `models`."""
+    method = baselines.methods()[config["method"]]
+    return name in method.flags or method.teaches or method.blind is not None
 
 
 def what_may_change(part: str, config: Config) -> tuple:

@@ -327,6 +327,11 @@ def choose_methods(args: argparse.Namespace) -> list[str]:
 def _variants(args: argparse.Namespace, extra: list[str]) -> dict[str, list[str]]:
     """The flags of each combination of --vary's values, by what follows the method in its row."""
     taken = _named_flags(extra) | {*_SET_BY_THE_TABLE, "--annotators", "--out", "--resume"}
+    for block in choose_blocks(args.table, noise=None):
+        taken |= _named_flags(shlex.split(block.flags))
+    for method in choose_methods(args):
+        taken |= _named_flags(method_flags(method))
+
     axes = []
     for sweep in getattr(args, "vary", None) or []:
         name, _, values = sweep.partition("=")
@@ -335,7 +340,7 @@ def _variants(args: argparse.Namespace, extra: list[str]) -> dict[str, list[str]
         if setting not in flags.unset() or "" in values.split(","):
             flags.refuse(f"--vary {sweep}: write NAME=a,b, where --NAME is a flag of train.py")
         if flag in taken or setting in ("device", "data_dir"):  # those two make the same run
-            flags.refuse(f"--vary {sweep}: {flag} is set elsewhere, by you or by the table")
+            flags.refuse(f"--vary {sweep}: {flag} is set elsewhere, by you, the table or a row")
         taken.add(flag)
         axes.append(
             [(f" {flag[2:]}={one}", flags.words(setting, one)) for one in values.split(",")]
@@ -358,10 +363,6 @@ def accuracy_tables(
         has_other_labels = True
 
     variants = _variants(args, extra)
-    for method, words in product(choose_methods(args), variants.values()):
-        twice = _named_flags(method_flags(method)) & _named_flags(words)
-        if twice:
-            flags.refuse(f"the row {method} sets {min(twice)}, which --vary sets too; drop one")
 
     for block in choose_blocks(args.table, changed.get("noise")):
         data = [*shlex.split(block.flags), *extra]
@@ -452,6 +453,8 @@ def main() -> None:
     for path in (args.csv, args.latex, args.plot):  # now, and not after hours of training
         if path and (path.is_dir() or not path.parent.is_dir()):
             flags.refuse(f"{path} is a folder, or lies in none; choose another file")
+    if args.plot and args.plot.suffix.lower() not in layouts.PLOT_SUFFIXES:
+        flags.refuse(f"{args.plot} is no kind of picture; end its name with .png")
     if args.rank and "holdout" not in changed:
         extra += ["--holdout", str(RANKING_HOLDOUT)]
 

@@ -73,8 +73,9 @@ scaled_warmup = max(1, round(usual_warmup * epochs / usual_epochs))
 warmup = scaled_warmup if args.warmup is None else args.warmup
 taught_epochs = epochs - warmup
 
-if not re.fullmatch(r"idn\d\d?", args.noise):
-    sys.exit(f"error: --noise {args.noise} is not understood; write idn0 to idn99")
+noise = re.fullmatch(r"(.*\D)(\d\d?)", args.noise)  # a kind, and a per cent
+if noise is None or noise[1] not in data.NOISES:
+    sys.exit(f"error: --noise {args.noise} is not understood; write idn0 to idn99, or another kind")
 if args.annotators < 2:
     sys.exit("error: --annotators must be 2 or more, since one teaches another")
 if not 0 <= warmup < epochs:
@@ -112,11 +113,12 @@ test_inputs = augment.Inputs(dataset.test.x, mean, deviation, device)
 
 # ---- Noise (line 2). After this, the true labels are only reported.
 
-rate = int(args.noise.removeprefix("idn")) / 100
+add_noise = data.NOISES[noise[1]]  # for idn, data.instance_dependent_noise
+rate = int(noise[2]) / 100
 columns = []
 for m in range(args.annotators):
     seed = args.seed * data.MAX_ANNOTATORS + m  # shared with no other run's annotator
-    noisy = data.instance_dependent_noise(dataset.train.x, dataset.train.y, classes, rate, seed)
+    noisy = add_noise(dataset.train.x, dataset.train.y, classes, rate, seed)
     columns.append(noisy)
     print(f"synthetic annotator {m} is wrong on {(noisy != dataset.train.y).float().mean():.1%}")
 labels = torch.stack(columns, 1).to(device)  # (N, M)

@@ -1,6 +1,7 @@
 """Tests of the kinds of synthetic noise, of CIFAR-N, and of benchmarks/tables.py."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -189,7 +190,24 @@ def test_seeds_under_other_defaults_are_mixed_runs(capsys, monkeypatch, flags):
     print_table(capsys, f"{TABLE} {flags} --seeds 1")
     monkeypatch.setattr(presets, "OUR_FEATURES", presets.OUR_FEATURES._replace(lr=0.1))
     printed = print_table(capsys, f"{TABLE} {flags}")
-    assert "MIXED RUNS: lr differs between the seeds of majority" in printed
+    assert "MIXED RUNS: lr differs between the seeds of fds" in printed
+
+
+@pytest.mark.parametrize(
+    ("models", "warning"), [(6, "MIXED RUNS:"), (3, "answers that they drew,")]
+)
+def test_seeds_with_other_networks_never_pass_in_silence(capsys, monkeypatch, models, warning):
+    command = "digits --methods ensemble --epochs 1 --limit 100"
+    print_table(capsys, f"{command} --seeds 1")
+    monkeypatch.setitem(presets.DATASETS["digits"], "models", models)
+    printed = print_table(capsys, f"{command} --seeds 2")
+    assert re.search(f"{warning} [^.]*models differs between the seeds", printed)
+
+
+def test_a_sweep_cannot_replace_the_noise_that_heads_a_table(capsys):
+    with pytest.raises(SystemExit):
+        print_table(capsys, "cifar100 --vary noise=sym20,pair40 --list")
+    assert "--noise is set elsewhere" in capsys.readouterr().err
 
 
 def test_a_sweep_has_a_row_for_each_combination(capsys):
@@ -222,7 +240,9 @@ def test_a_sweep_turns_a_switch_on_and_off(capsys):
         ("--vary lr=0.1,1 --lr 2", "set elsewhere"),
         ("--vary seed=1,2", "set elsewhere"),
         ("--vary published=maybe", "true or false"),
-        ("--vary selection=biased,self --methods anne+self", "sets --selection"),
+        ("--vary selection=biased,self --methods anne+self", "set elsewhere"),
+        ("--vary published=false --methods anne+published", "set elsewhere"),
+        ("--plot table.txt", "no kind of picture"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_any_run(capsys, words, message):

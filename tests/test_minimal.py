@@ -117,7 +117,7 @@ def test_on_a_pretend_card_it_learns_in_16_bits_from_resident_data(base, bf16, p
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("--noise sym50", "write idn0 to idn99"),
+        ("--noise flip50", "write idn0 to idn99"),
         ("--noise idn100", "write idn0 to idn99"),
         ("--annotators 1", "2 or more"),
         ("--epochs 5 --warmup 5", "must exceed --warmup"),

@@ -19,6 +19,7 @@ import losses
 import prepare
 import presets
 import retina
+import runs
 import selection
 import train
 from test_retina import pair
@@ -81,6 +82,33 @@ def test_an_unknown_teacher_rule_is_refused():
         train.train(args)
     with pytest.raises(ValueError, match="choose from random, biased, self"):
         train.retina([], None, None, range(1), warmup=0, sampler="surest")
+
+
+def test_a_name_that_has_left_its_table_is_refused_on_every_path(monkeypatch, capsys):
+    blobs(n=40)
+    with stop_after(1):
+        run("--dataset blobs.npz --selection self --epochs 3")
+    monkeypatch.delitem(selection.SAMPLERS, "self")
+    assert "invalid choice 'self'" in refusal(capsys, "--out run --resume")
+    with pytest.raises(ValueError, match="invalid choice 'SGD'"):
+        presets.resolved(presets.Settings(optimizer="SGD"), data.load_npz(Path("blobs.npz")))
+
+
+def test_the_released_loop_takes_more_columns_than_learners():
+    def select(teacher, student, labels, m, epoch):
+        return selection.Split(labels >= 0, labels, torch.ones(len(labels)))
+
+    learners = pair("dividemix")
+    labels = torch.randint(3, (len(learners[0].inputs), 3))
+    (lessons,) = train.retina(learners, lambda _: labels, select, range(1), warmup=0)
+    assert sorted((one.student, one.teacher) for one in lessons) == [(0, 1), (1, 0)]
+
+
+def test_fit_takes_a_run_that_is_open_already():
+    settings, dataset = prepare.read(presets.Settings(limit=40, epochs=2, out=Path("run")))
+    settings = presets.resolved(settings, dataset)
+    train.fit(settings, dataset, runs.Run(vars(settings) | {"data": runs.fingerprints(dataset)}))
+    assert len(checkpoint()["history"]) == 2
 
 
 @given(st.sampled_from(list(selection.SAMPLERS)), st.integers(2, 6))
@@ -162,8 +190,11 @@ GREY = torch.arange(12 * 16 * 20).view(12, 16, 20).byte()
 RGB = GREY[:, None].repeat(1, 3, 1, 1)
 
 
-def loader(monkeypatch, x):
-    items = data.numbered(x, (torch.arange(12) % 3).int())
+Y = (torch.arange(12) % 3).int()
+
+
+def loader(monkeypatch, x, y=Y):
+    items = data.numbered(x, y)
     monkeypatch.setitem(prepare.LOADERS, "mine", lambda _: data.Dataset(items, items, list("abc")))
 
 
@@ -177,7 +208,7 @@ def test_a_loaders_images_are_given_our_layout(x, monkeypatch):
 @pytest.mark.parametrize(
     ("x", "cause"),
     [
-        (RGB / 255, "floats have no fixed range"),
+        (RGB / 255, "only uint8 pixels have a known range"),
         (RGB[:, :2], "one or three channels"),
         (torch.full((12, 4), torch.nan), "NaN"),
     ],
@@ -187,8 +218,14 @@ def test_a_loaders_other_inputs_are_refused_with_the_cause(x, cause, monkeypatch
     assert cause in refusal(capsys, "--dataset mine --noise sym20")
 
 
-def test_a_loaders_doubles_train(monkeypatch):
-    loader(monkeypatch, torch.eye(3).double().repeat(4, 1))
+@pytest.mark.parametrize("y", [Y / 2, Y * torch.nan, torch.eye(3)[Y]])
+def test_a_loaders_classes_are_whole_numbers(y, monkeypatch, capsys):
+    loader(monkeypatch, RGB, y)
+    assert "a whole class number" in refusal(capsys, "--dataset mine --noise sym20")
+
+
+def test_a_loaders_doubles_and_its_column_of_classes_train(monkeypatch):
+    loader(monkeypatch, torch.eye(3).double().repeat(4, 1), Y[:, None].double())
     assert run("--dataset mine --noise sym0 --method majority")["test_accuracy"] == 100
 
 
