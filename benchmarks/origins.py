@@ -12,7 +12,7 @@ import runs
 Config = dict[str, Any]
 _ABOUT_THE_DATA = "labels trusted test_labels noise limit variant variant_seed"
 # Under one default, these settings take either value, by the answers that a seed has drawn.
-_CHOSEN_BY_THE_ANSWERS = {
+_CHOSEN_BY_THE_ANSWERS: dict[str, set[Any]] = {
     "class_prior": {"uniform", "answers"},
     "models": {None, presets.CROWD_NETWORKS},
 }
