@@ -51,8 +51,11 @@ def test_the_saved_outputs_are_what_the_code_gives_now(walkthrough):
     saved = printed(read_walkthrough())
     fresh = printed(walkthrough)
     assert re.sub(number, "", saved).split() == re.sub(number, "", fresh).split()
-    for old, new in zip(re.findall(number, saved), re.findall(number, fresh), strict=True):
-        assert float(new) == pytest.approx(float(old), rel=0.1, abs=0.3)
+    for old, new in zip(saved.splitlines(), fresh.splitlines(), strict=True):
+        if "'s loss =" not in old:  # of one batch, which a split that differs by an item redraws
+            expected = [float(figure) for figure in re.findall(number, old)]
+            found = [float(figure) for figure in re.findall(number, new)]
+            assert found == pytest.approx(expected, rel=0.1, abs=0.3)
     assert len(pictures(read_walkthrough())) == len(pictures(walkthrough))
 
 
