@@ -17,7 +17,7 @@ def without_truth(arrays):
     del arrays["y_train"], arrays["x_test"], arrays["y_test"]
 
 
-@pytest.mark.audits
+@pytest.mark.draws
 @pytest.mark.parametrize("method", ["majority", "crossfit"])
 def test_a_sound_run_has_agreements_and_no_warning(method, capsys):
     labels = blobs(noise=(0.2, 0.2, 0.2), edit=without_truth)["labels"]
