@@ -58,6 +58,8 @@ def draw(index: Tensor, count: int) -> Tensor:
 
 def batches(index: Tensor, size: int) -> tuple[Tensor, ...]:
     """One shuffled pass, in nearly equal batches. Each has two rows or more, for BatchNorm."""
+    if len(index) == 0:
+        raise ValueError("there are no items to learn from; a split must call at least one clean")
     shuffled = draw(index, max(2, len(index)))
     steps = min(math.ceil(len(shuffled) / size), len(shuffled) // 2)
     return shuffled.tensor_split(steps)
