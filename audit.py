@@ -6,7 +6,7 @@ answers.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,13 +23,15 @@ from audit_tables import Audit as Audit
 from data import Dataset
 from engine import Inputs, Learner
 from models import Network
-from presets import EPOCHS_TIMES_ROOT_ITEMS, Settings, method_of
+from presets import EPOCHS_TIMES_ROOT_ITEMS, Settings, deals_for, method_of
 
 # The blind head gets fewer passes over more items, in larger batches.
 EPOCH_RANGE = (5, 40)
 STEPS_PER_PASS = 80
 BATCH_RANGE = (64, 1024)
 ROUNDS = 6
+_TRADED_SHARE = 0.25  # under a half, so that the label stays
+_LEAST_SPREAD = 1e-6  # of annotators who are all alike
 
 
 class Evidence(NamedTuple):
@@ -39,6 +41,8 @@ class Evidence(NamedTuple):
     even: bool  # whether the classes are taken as even
     left_out: list[str]  # annotators who only guess: the verdict does not count their answers
     on_learnt_features: bool  # which have seen the answers, so that `blind` is not wholly blind
+    group: Tensor | None = None  # (N,), which copies share
+    keeps_rare_classes: bool = False  # the method's, in `baselines.Method`
 
 
 def gather_evidence(
@@ -51,23 +55,41 @@ def gather_evidence(
     learners: Sequence[Learner],
     probs: Tensor,
     even: bool,
+    kept: Callable[[Callable[[], Tensor]], Tensor] = lambda compute: compute(),
 ) -> Evidence:
     """Each item's probabilities, from networks that never saw it.
 
-    `x`, `inputs` and the classifier's `probs` (N, C) cover `everything`.
+    `x`, `inputs` and the classifier's `probs` (N, C) cover `everything`. `kept` may remember the
+    blind head's result, so that it need not be trained again.
     """
+    method = method_of(args)
     left_out = [trained_on.annotators[number] for number in args.left_out or []]
-    predict_blind = method_of(args).blind
-    if predict_blind:
-        blind = probs.clone()  # no network has seen a held-out item
-        blind[~is_held_out] = predict_blind(learners, args.seed)
-        return Evidence(blind, even, left_out, on_learnt_features=False)
+    group = crossfit.group_copies(x)
+    on_learnt_features = x.ndim == 4 and not method.blind
 
-    is_image = x.ndim == 4
-    features = engine.full_pass(learners[0].net, inputs).features.cpu() if is_image else x
-    classes = len(everything.classes)
-    blind = blind_head(features, everything.answers, classes, even, args.seed, everything.trusted)
-    return Evidence(blind, even, left_out, on_learnt_features=is_image)
+    def train_head() -> Tensor:
+        features = engine.full_pass(learners[0].net, inputs).features.cpu() if x.ndim == 4 else x
+        classes = len(everything.classes)
+        features = features[_one_of_each(group, torch.arange(len(group)))]  # alike to the last bit
+        return blind_head(
+            features, everything.answers, classes, even, args.seed, everything.trusted
+        )
+
+    if method.blind:
+        answers = selection.without(trained_on.answers, args.left_out or [])
+        blind = probs.clone()  # no network has seen a held-out item, unless through a copy
+        blind[~is_held_out] = method.blind(learners, answers)
+        stand_in = _one_of_each(group, is_held_out.argsort(stable=True))
+        blind[is_held_out] = blind[stand_in[is_held_out]]
+    else:
+        blind = kept(train_head)
+    return Evidence(blind, even, left_out, on_learnt_features, group, method.keeps_rare_classes)
+
+
+def _one_of_each(group: Tensor, order: Tensor) -> Tensor:
+    """For each item (N,), the one of its `group` that comes first in `order` (N,)."""
+    _, first = np.unique(group[order].numpy(), return_index=True)
+    return order[torch.from_numpy(first)[group]]
 
 
 def blind_head(
@@ -89,7 +111,7 @@ def blind_head(
     with torch.random.fork_rng(devices=[]):  # the same audit, whatever was drawn before it
         torch.default_generator.manual_seed(seed)
         fit = partial(crossfit.fit, epochs=epochs, batch_size=batch_size, even=even)
-        _, blind = fit(network, x, answers, classes, trusted=trusted)
+        _, blind = fit(network, x, answers, classes, trusted=trusted, deals=deals_for(items))
     return blind
 
 
@@ -99,10 +121,49 @@ def audit_blind(
     """A run's audit. It learns from the answers how far to trust the `blind` probabilities."""
     item, _, label = answers.unbind(1)
     weigh = partial(crossfit.weigh, blind, answers, even=even, rounds=ROUNDS, trusted=trusted)
-    # The discount for shared mistakes would make a good annotator among bad ones look middling.
-    accuracy = crossfit.annotator_accuracy(weigh(independent=True), answers)
     posterior = weigh()
+    votes = crossfit.count_votes(answers, *blind.shape)
+    accuracy = _annotator_accuracy(answers, votes, posterior, weigh(independent=True), trusted)
+    posterior = _doubt_overruling(posterior, votes, trusted)
     return Audit(posterior, p_correct=posterior[item, label], accuracy=accuracy)
+
+
+def _annotator_accuracy(
+    answers: Tensor, votes: Tensor, posterior: Tensor, independent: Tensor, trusted: Tensor | None
+) -> Tensor:
+    """(M,). The order comes from one estimate, and the scale from another.
+
+    Support from the posterior and the votes alike ranks people best. But it makes a good annotator
+    among bad ones look middling, which the posterior of `independent` answers does not.
+    """
+    item, annotator, label = answers.unbind(1)
+    count = annotator.bincount()  # (M,)
+    vote_shares = crossfit.rule_out(votes.clamp_min(crossfit.TINY).log(), trusted).softmax(1)
+    support = (posterior + vote_shares)[item, label].double() / 2  # (K,)
+    rank = annotator.bincount(weights=support - support.mean()) / count
+    level = independent[item, label].double()  # (K,)
+
+    # Least squares, with a point for each answer.
+    slope = (rank[annotator] @ level) / (count * rank**2).sum().clamp_min(_LEAST_SPREAD)
+    return (level.mean() + slope * rank).clamp(0, 1)
+
+
+def _doubt_overruling(posterior: Tensor, votes: Tensor, trusted: Tensor | None) -> Tensor:
+    """A label that goes against several unanimous answers trades a part of its chance with theirs.
+
+    Such an item is unusual, and networks are often sure and wrong about those.
+    """
+    most, said = votes.max(1)  # (N,) each
+    suggested = posterior.argmax(1)
+    overrules = (most > 1) & (most == votes.sum(1)) & (suggested != said)
+    if trusted is not None:
+        overrules &= trusted < 0
+    rows = overrules.nonzero()[:, 0]
+    traded = _TRADED_SHARE * (posterior[rows, suggested[rows]] - posterior[rows, said[rows]])
+    posterior = posterior.clone()
+    posterior[rows, suggested[rows]] -= traded
+    posterior[rows, said[rows]] += traded
+    return posterior
 
 
 def audit(
@@ -125,12 +186,15 @@ def judge(dataset: Dataset, probs: Tensor, evidence: Evidence, result: Audit) ->
     """The verdict on a classifier with these `probs` (N, C)."""
     left_out = [dataset.annotators.index(name) for name in evidence.left_out]
     return verdict.judge(
-        selection.without(dataset.answers, left_out),
+        dataset.answers,
         dataset.classes,
         predicted=probs.argmax(1),
         blind=evidence.blind.argmax(1),
         corrected=result.posterior.argmax(1),
         trusted=dataset.trusted,
+        left_out=left_out,
+        group=evidence.group,
+        keeps_rare_classes=evidence.keeps_rare_classes,
     )
 
 

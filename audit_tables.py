@@ -4,15 +4,16 @@ There may be a million answers. So whole columns are sorted as tensors and then 
 and no tensor is indexed row by row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+import crossfit
 from data import Dataset
-from files import csv_bytes, replace_keeping_edits
+from files import csv_bytes, replace_file, replace_keeping_edits
 
 DECIMALS = 4
 
@@ -35,10 +36,18 @@ def tables(dataset: Dataset, result: Audit) -> dict[str, Columns]:
     }
 
 
-def write_tables(folder: Path, dataset: Dataset, result: Audit) -> None:
+def write_tables(
+    folder: Path, dataset: Dataset, result: Audit, unedited: Collection[str] = ()
+) -> None:
+    """A table that is there already is set aside, unless its file's name is among `unedited`."""
     for name, columns in tables(dataset, result).items():
-        rows = zip(*columns.values(), strict=True)
-        replace_keeping_edits(folder / f"{name}.csv", csv_bytes(list(columns), rows))
+        path = folder / f"{name}.csv"
+        write = replace_file if path.name in unedited else replace_keeping_edits
+        write(path, as_csv(columns))
+
+
+def as_csv(columns: Columns) -> bytes:
+    return csv_bytes(list(columns), zip(*columns.values(), strict=True))
 
 
 def label_table(dataset: Dataset, result: Audit) -> Columns:
@@ -77,6 +86,7 @@ def answer_table(dataset: Dataset, result: Audit) -> Columns:
 def annotator_table(dataset: Dataset, result: Audit) -> Columns:
     """A row per named annotator, with their estimated accuracy and commonest mistake."""
     _, annotator, _ = dataset.answers.unbind(1)
+    low, high = accuracy_interval(dataset, result)
     order = result.accuracy.argsort(stable=True)
     if dataset.is_anonymous:
         order = order[:0]
@@ -85,7 +95,14 @@ def annotator_table(dataset: Dataset, result: Audit) -> Columns:
         "answers": annotator.bincount()[order].tolist(),
         "accuracy": rounded(result.accuracy[order]),
         "confusion": look_up(commonest_mistakes(dataset, result), order),
+        "accuracy_low": rounded(low[order]),
+        "accuracy_high": rounded(high[order]),
     }
+
+
+def accuracy_interval(dataset: Dataset, result: Audit) -> tuple[Tensor, Tensor]:
+    """(M,) each: 95% of the doubt that comes from how few answers a person gave."""
+    return crossfit.interval(result.accuracy, dataset.answers[:, 1].bincount())
 
 
 # ---- The columns that count answers

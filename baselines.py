@@ -131,6 +131,7 @@ class Setup(NamedTuple):
     seed: int = 0
     even: bool = False  # whether the classes are taken as even
     verbose: bool = True
+    deals: int | None = None  # of crossfit's folds
 
 
 Built = tuple[list[Learner], Loop]
@@ -182,18 +183,19 @@ def _with_crowd_model(model: type[crowd_models.CrowdModel], setup: Setup) -> Bui
 
 
 def _crossfit(setup: Setup) -> Built:
-    nets = [setup.network() for _ in range(crossfit.FOLDS)]
-    learners = [Learner(net, nn.Module(), setup.inputs, setup.recipe) for net in nets]
     answers = setup.dataset.answers  # it weighs them against the trusted labels itself
+    if setup.deals:
+        group = crossfit.group_copies(setup.inputs.x)
+        is_blind = crossfit.deal(group, answers, len(setup.dataset.classes), setup.deals)
+        parts = [folds.Fold(mask) for mask in is_blind]
+    else:  # a released run, whose folds follow from its seed
+        group = torch.arange(len(setup.inputs))
+        fold = folds.deal(len(setup.inputs), setup.seed)
+        parts = [folds.Fold(fold == k, kept=False) for k in range(crossfit.FOLDS)]
+    learners = [Learner(setup.network(), part, setup.inputs, setup.recipe) for part in parts]
     trusted = setup.dataset.trusted
-    fold = folds.deal(len(setup.inputs), setup.seed)
-    loop = partial(folds.cross_fit, learners, answers, trusted, fold, setup.even)
-    return learners, partial(loop, warmup=setup.recipe.warmup)
-
-
-def _crossfits_blind(learners: Sequence[Learner], seed: int) -> Tensor:
-    fold = folds.deal(len(learners[0].inputs), seed)
-    return folds.predict_blind(learners, fold)
+    warmup = setup.recipe.warmup
+    return learners, partial(folds.teach, learners, group, answers, trusted, setup.even, warmup)
 
 
 # ---- The table of methods
@@ -208,9 +210,10 @@ class Method(NamedTuple):
     rules: str = "a baseline, as we implement it"
     # Where it departs from the usual optimiser: on "features", on a "resnet", on other "pixels".
     rates: Mapping[str, Mapping[str, Any]] = {}
-    # (learners, seed) -> (N, C), if each item has a learner that never saw it
-    blind: Callable[[Sequence[Learner], int], Tensor] | None = None
+    # (learners, answers) -> (N, C), if each item has a learner that never saw it
+    blind: Callable[[Sequence[Learner], Tensor], Tensor] | None = None
     keeps_confusions: bool = False  # a C x C matrix for each annotator
+    keeps_rare_classes: bool = False  # it learns the vote as it is, and takes no label for noise
     needs_truth: bool = False
     steady_batches: bool = True  # few batch sizes recur, so tuning cuDNN for each one pays
 
@@ -229,10 +232,10 @@ METHODS = {
         flags=("warmup", "guessers"),
         rules=_OURS,
         rates={"features": {"optimizer": "adamw", "lr": crossfit.LR}},
-        blind=_crossfits_blind,
+        blind=folds.blind_probabilities,
     ),
     "ensemble": Method(_ensemble, flags=("models",)),
-    "majority": Method(partial(_on_labels, _vote, Plain), flags=("ties",)),
+    "majority": Method(partial(_on_labels, _vote, Plain), ("ties",), keeps_rare_classes=True),
     "majority-mix": Method(partial(_on_labels, _vote, Mixed), flags=("ties",), rules=_OURS),
     "fds": Method(partial(_on_labels, _dawid_skene, Plain), keeps_confusions=True),
     "crowdlab": Method(partial(_on_labels, _consensus, Plain), flags=("ties",)),

@@ -11,6 +11,17 @@ from data import InputError
 from encode import takes_images, to_square
 from models import BACKBONES, DinoV2, Network
 
+Calibration = dict[str, float]  # "power" and "flat", from a spot check
+_TINY = 1e-12
+
+
+def recalibrated(probs: Tensor, calibration: Calibration | None) -> Tensor:
+    """(1 - flat) p^power / sum(p^power) + flat / C. The classes keep their order."""
+    if calibration is None:
+        return probs
+    tempered = (calibration["power"] * probs.clamp_min(_TINY).log()).softmax(1)
+    return (1 - calibration["flat"]) * tempered + calibration["flat"] / probs.shape[1]
+
 
 def networks(checkpoint: dict[str, Any]) -> list[Network]:
     backbone = checkpoint["preprocessing"]["backbone"]
@@ -49,6 +60,7 @@ class Classifier(nn.Module):
         self.takes_images = takes_images(preprocessing["backbone"])
         self.size = preprocessing["size"]
         self.crop = preprocessing["crop"]
+        self.calibration = preprocessing.get("calibration")
         self.encoder = DinoV2() if preprocessing["backbone"] == "dinov2" else nn.Identity()
         self.register_buffer("mean", preprocessing["mean"])
         self.register_buffer("deviation", preprocessing["deviation"])
@@ -70,7 +82,7 @@ class Classifier(nn.Module):
         # Not net(x): torch 2.6 cannot load an export of its autocast block, even one that is off.
         nets: Any = self.nets
         probs = [net.head(net.backbone(x)).softmax(1) for net in nets]
-        return torch.stack(probs).mean(0)
+        return recalibrated(torch.stack(probs).mean(0), self.calibration)
 
     def _square(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.dtype != torch.uint8 or 3 not in images.shape[1::2]:

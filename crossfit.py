@@ -15,6 +15,8 @@ items. A network maps inputs to (features, logits).
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -22,12 +24,44 @@ from torch import Tensor, nn
 
 Net = Callable[[Tensor], tuple[Tensor, Tensor]]
 View = Callable[[Sequence[Tensor]], Iterable[Tensor]]  # index batches -> their augmented inputs
+Predict = Callable[[int, Tensor], Tensor]  # (k, item numbers) -> network k's probabilities
+Record = TypeVar("Record")
 
 FOLDS = 3
 TINY = 1e-12  # keeps a logarithm finite
 
 
-# ---- The whole method, for feature vectors. folds.py has the same loop, for any inputs.
+# ---- The method
+
+
+def teach(
+    learn: Callable[[int, Tensor, Tensor, int], Record],
+    predict: Predict,
+    is_blind: Tensor,
+    group: Tensor,
+    answers: Tensor,
+    classes: int,
+    epochs: range,
+    warmup: int,
+    *,
+    even: bool = False,
+    trusted: Tensor | None = None,
+) -> Iterator[list[Record]]:
+    """The loop, for any networks and inputs. Yields after each epoch what `learn` returned.
+
+    `learn(k, targets, is_seen, epoch)` trains network k for an epoch, on the items `is_seen` (N,).
+    `is_blind` comes from `deal`, and `group` from `group_copies`.
+    """
+    for epoch in epochs:
+        if epoch < warmup:
+            targets = agreement_targets(credible(answers, trusted), len(group), classes)
+        else:
+            blind = blind_probabilities(predict, is_blind, answers, classes)
+            targets = weigh(blind, answers, even=even, trusted=trusted)
+        targets = stress_trusted(targets, trusted)
+        is_seen = ~is_blind & _has_its_turn(group, epoch)  # (networks, N)
+        yield [learn(k, targets, is_seen[k], epoch) for k in range(len(is_seen))]
+
 
 LR = 3e-3
 WARMUP = 2
@@ -44,41 +78,108 @@ def fit(
     batch_size: int = 64,
     even: bool = False,
     trusted: Tensor | None = None,
+    deals: int = 1,
 ) -> tuple[list[nn.Module], Tensor]:
-    """Train a `network()` per fold on standardised x (N, D). `even` is as in `weigh`.
+    """`teach` a `network()` per fold, on standardised feature vectors x (N, D).
 
     Returns the networks, whose mean probabilities predict new items, and the blind ones (N, C).
     """
-    fold = deal_folds(len(x))
-    nets = [network().to(x.device) for _ in range(FOLDS)]
+    group = group_copies(x)
+    is_blind = deal(group, answers, classes, deals)
+    nets = [network().to(x.device) for _ in is_blind]
     optimizers = [torch.optim.AdamW(net.parameters(), LR, fused=True) for net in nets]
-    blind = torch.zeros(len(x), classes, device=answers.device)
-    targets = agreement_targets(answers, len(x), classes)
 
     def view(rows: Sequence[Tensor]) -> Iterator[Tensor]:
         return (F.dropout(x[index], INPUT_DROPOUT) for index in rows)
 
-    for epoch in range(epochs):
-        if epoch >= WARMUP:
-            targets = weigh(blind, answers, even=even, trusted=trusted)
-        stressed = stress_trusted(targets, trusted).to(x.device)
-        for k, (net, optimizer) in enumerate(zip(nets, optimizers, strict=True)):
-            optimizer.param_groups[0]["lr"] = LR * (1 + math.cos(math.pi * epoch / epochs)) / 2
-            net.train()
-            for terms in steps(net, stressed, fold != k, view, batch_size):
-                optimizer.zero_grad()
-                terms["clean"].backward()
-                optimizer.step()
-            net.eval()
-            with torch.no_grad():
-                _, logits = net(x[fold == k])
-            blind[fold == k] = logits.softmax(1).to(blind.device)
-    return nets, blind
+    def learn(k: int, targets: Tensor, is_seen: Tensor, epoch: int) -> None:
+        optimizer = optimizers[k]
+        optimizer.param_groups[0]["lr"] = LR * (1 + math.cos(math.pi * epoch / epochs)) / 2
+        nets[k].train()
+        for terms in steps(nets[k], targets.to(x.device), is_seen, view, batch_size):
+            optimizer.zero_grad()
+            terms["clean"].backward()
+            optimizer.step()
+
+    @torch.no_grad()
+    def predict(k: int, rows: Tensor) -> Tensor:
+        _, logits = nets[k].eval()(x[rows])
+        return logits.softmax(1)
+
+    loop = partial(teach, learn, predict, is_blind, group, even=even, trusted=trusted)
+    list(loop(answers, classes, range(epochs), WARMUP))  # it runs only as it is read
+    blind = blind_probabilities(predict, is_blind, answers, classes)
+    return [net.eval() for net in nets], blind
 
 
-def deal_folds(items: int, generator: torch.Generator | None = None) -> Tensor:
-    """Each item's fold, (N,)."""
-    return torch.randperm(items, generator=generator) % FOLDS
+# ---- Folds
+
+MOST_TURNS = 10  # or many items with few distinct inputs would leave an epoch too few steps
+UNSEEN_ODDS = 0.99  # of a class that a network never saw, against its first choice
+
+
+def group_copies(x: Tensor) -> Tensor:
+    """A number for each item (N,), from 0 up, which those with identical inputs share.
+
+    Inputs that are too common to fit in a fold are no copies, and stay apart.
+    """
+    rows = x.detach().cpu()
+    if rows.is_floating_point():
+        rows = rows.float() + 0  # which turns -0 into 0
+    seen: dict[int, int] = {}
+    keys = (hash(row.tobytes()) for row in rows.numpy())
+    first = torch.tensor([seen.setdefault(key, number) for number, key in enumerate(keys)])
+    is_common = first.bincount()[first] > len(x) / FOLDS
+    _, group = torch.where(is_common, torch.arange(len(x)), first).unique(return_inverse=True)
+    return group
+
+
+def _has_its_turn(group: Tensor, epoch: int) -> Tensor:
+    """Copies take turns, (N,). Learnt several times an epoch, they would be learnt by heart."""
+    size = group.bincount()[group]
+    place = group.argsort(stable=True).argsort()  # copies have consecutive places
+    return (place + epoch) % size.clamp_max(MOST_TURNS) == 0
+
+
+def deal(group: Tensor, answers: Tensor, classes: int, deals: int = 1) -> Tensor:
+    """Which items each network is blind to: (FOLDS x deals, N), on the CPU.
+
+    A `group` of copies goes together, or one would give the other away. Each class of the vote
+    goes round the folds, so that every network sees even a small one.
+    """
+    groups = int(group.max()) + 1
+    votes = count_votes(answers.cpu(), len(group), classes)
+    votes = torch.zeros(groups, classes).index_add_(0, group, votes)
+    vote = votes.argmax(1).where(votes.any(1), -1)  # (groups,)
+
+    is_blind = []
+    for _ in range(deals):
+        shuffled = torch.randperm(groups)
+        by_class = shuffled[vote[shuffled].argsort(stable=True)]
+        fold = by_class.argsort()[group] % FOLDS  # (N,)
+        is_blind += [fold == k for k in range(FOLDS)]
+    return torch.stack(is_blind)
+
+
+def blind_probabilities(
+    predict: Predict, is_blind: Tensor, answers: Tensor, classes: int
+) -> Tensor:
+    """Each item's probabilities (N, C): the mean of the networks that have never seen it.
+
+    A network has no say against an item's vote for a class that it never saw win one.
+    """
+    votes = count_votes(answers, is_blind.shape[1], classes)
+    wins = (votes > 0) & (votes == votes.amax(1, keepdim=True))  # (N, C)
+    total = torch.zeros_like(votes)
+    for k, is_unseen_item in enumerate(is_blind.to(votes.device)):
+        rows = is_unseen_item.nonzero()[:, 0]
+        if len(rows) == 0:
+            continue
+        p = predict(k, rows.cpu()).to(total)
+        is_unseen_class = ~wins[~is_unseen_item].any(0)  # (C,)
+        neutral = p.maximum(UNSEEN_ODDS * p.amax(1, keepdim=True))
+        total[rows] += torch.where(wins[rows] & is_unseen_class, neutral, p)
+    return total / total.sum(1, keepdim=True)
 
 
 # ---- Learning
@@ -179,7 +280,8 @@ def weigh(
     discount = 1 if independent else n.sqrt()
     answered = votes.any(1).nonzero()[:, 0]
     sample = answered[:: math.ceil(len(answered) / TRUST_SAMPLE)]
-    posterior = rule_out(log_p + FIRST_ANSWER_WEIGHT * votes, trusted).softmax(1)
+    first_votes = count_votes(credible(answers, trusted), *blind.shape)
+    posterior = rule_out(log_p + FIRST_ANSWER_WEIGHT * first_votes, trusted).softmax(1)
 
     for _ in range(rounds):
         evidence = rule_out(log_likelihood(posterior, answers, prior), trusted)  # (N, C)
@@ -270,3 +372,54 @@ def even_out(posterior: Tensor) -> Tensor:
         posterior = posterior / posterior.mean(0).clamp_min(TINY)
         posterior = posterior / posterior.sum(1, keepdim=True)
     return posterior
+
+
+# ---- Judging annotators by trusted labels, which outrank the crowd
+
+Z_95 = 1.96  # standard errors
+
+
+def interval(share: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+    """Wilson's 95% interval for a `share` that was measured on `count` trials."""
+    imagined = Z_95**2
+    centre = (count * share + imagined / 2) / (count + imagined)
+    margin = Z_95 * (count * share * (1 - share) + imagined / 4).sqrt() / (count + imagined)
+    return (centre - margin).clamp_min(0), (centre + margin).clamp_max(1)
+
+
+def vouched_and_refuted(answers: Tensor, trusted: Tensor) -> tuple[Tensor, Tensor]:
+    """Who surely gets most trusted labels right, and who gets most wrong beside them. (M,) each.
+
+    People often check the hardest items, on which everyone looks bad. So only a clearly better
+    annotator can refute another.
+    """
+    item, annotator, label = answers.unbind(1)
+    is_checked = trusted[item] >= 0  # (K,)
+    checked = annotator.bincount(weights=is_checked.float())  # (M,)
+    right = annotator.bincount(weights=(label == trusted[item]).float()) / checked.clamp_min(1)
+    low, high = interval(right, checked)
+
+    # A guesser scores well too, if the trusted labels happen to be of their favourite class.
+    known = trusted[trusted >= 0]
+    shares = known.bincount(minlength=int(label.max()) + 1) / max(1, len(known))
+    by_guessing = annotator.bincount(weights=shares[label]) / annotator.bincount().clamp_min(1)
+
+    is_vouched = low > by_guessing.clamp_min(1 / 2)
+    best = low.where(is_vouched, 0).max()
+    return is_vouched, (right < 1 / 2) & (high < best)
+
+
+def credible(answers: Tensor, trusted: Tensor | None) -> Tensor:
+    """The answers to start from: all but those of annotators whom `trusted` labels refute."""
+    if trusted is None:
+        return answers
+    _, is_refuted = vouched_and_refuted(answers, trusted)
+    return answers[~is_refuted[answers[:, 1]]]
+
+
+# ---- Kept for programs written against a release
+
+
+def deal_folds(items: int, generator: torch.Generator | None = None) -> Tensor:
+    """Each item's fold (N,), wholly at random."""
+    return torch.randperm(items, generator=generator) % FOLDS

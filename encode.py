@@ -50,10 +50,15 @@ def encode(
     """What the network is given: float32 features (N, D), or uint8 images (N, 3, H, W)."""
     if backbone == "dinov2":
         size = size or DEFAULT_IMAGE_SIZE
+        # Each image once: in another batch a copy's features could differ, and hide that it is one.
+        digests = [hashlib.sha256(content).hexdigest() for content in image_bytes(items)]
+        first: dict[str, int] = {}
+        originals = torch.tensor([first.setdefault(key, row) for row, key in enumerate(digests)])
+        rows, place = originals.unique(return_inverse=True)
         if cache:
-            return dinov2_features(items, size, device, crop, verbose)
-        rows = list(range(len(items)))
-        return torch.stack(list(embed_each(items, rows, size, device, crop, verbose)))
+            return dinov2_features(items[rows], size, device, crop, verbose)[place]
+        features = embed_each(items, rows.tolist(), size, device, crop, verbose)
+        return torch.stack(list(features))[place]
     if takes_images(backbone):
         return pixels(items, size, crop)
     return items.x

@@ -130,7 +130,7 @@ def apply(
     if not is_finite.all():
         name = items.ids[int((~is_finite).nonzero()[0])]
         raise InputError(f"the prediction for item {name} is not finite; check its values")
-    return probs
+    return classifier.recalibrated(probs, how.get("calibration"))
 
 
 def check_same_kind(items: data.Items, preprocessing: dict[str, Any]) -> None:

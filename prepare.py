@@ -13,7 +13,7 @@ import data
 import overview
 import presets
 import selection
-from answers import read_answers, read_counts
+from answers import read_answers, read_counts, spot_check
 from answers.verified import read_trusted
 from console import Say
 from data import Dataset, InputError
@@ -245,6 +245,19 @@ def add_trusted(
     for note in notes:
         say(f"note: {note}")
     return replace(dataset, trusted=trusted[: len(dataset.train)])
+
+
+def read_spot_check(settings: Settings, dataset: Dataset, say: Say = print) -> Tensor | None:
+    """The labels of --spot-check, (N,). They are no part of the data set: nothing learns them."""
+    if not settings.spot_check:
+        return None
+    ids = dataset.train.ids
+    none_is_test = torch.zeros(len(ids), dtype=torch.bool)
+    notes: list[str] = []
+    checked = read_trusted(settings.spot_check, ids, dataset.classes, none_is_test, notes, "sample")
+    for note in notes:
+        say(f"note: {note}")
+    return spot_check.usable(dataset, checked, say)
 
 
 # ---- Setting items and annotators aside

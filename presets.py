@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 import baselines
+import crossfit
 import losses
 import selection
 from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE, Dataset, InputError, Items
@@ -50,6 +51,7 @@ class Settings(Namespace):
     columns: list[str] | None = _flag(None, "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... if wide")
     counts: bool | None = _flag(None, "the labels are votes, a column per class")
     trusted: list[Path] | None = _flag(None, "item,label tables of verified labels, to train on")
+    spot_check: list[Path] | None = _flag(None, "a filled sample.csv, to measure and recalibrate")
     noise: str | None = _flag(None, "synthetic answers ({noises}), as idn50 or idn30,sym50")
     annotators: int | None = _flag(
         None,
@@ -112,9 +114,10 @@ class Settings(Namespace):
     left_out: list[int] = PRESET  # the annotators whom no network learns from
     noise_estimate: list[float] | None = PRESET  # for each annotator, or one for a whole crowd
     even_classes: bool = PRESET  # for crossfit and the audit
+    deals: int | None = PRESET  # of crossfit's folds
 
 
-MEASURED = ("left_out", "noise_estimate", "even_classes")
+MEASURED = ("left_out", "noise_estimate", "even_classes", "deals")
 
 
 def changed(settings: Namespace, **values: Any) -> Settings:
@@ -194,6 +197,14 @@ RESNETS = {"preact18-signed": TABLE_4, "preact18": TABLE_4, "resnet18": TABLE_6}
 EPOCHS_TIMES_ROOT_ITEMS = 1500
 FEWEST_EPOCHS = 15
 MANY_ITEMS = 5000
+
+# Ours: on few items one deal of crossfit's folds is a lottery, and networks on features are cheap.
+ITEMS_TIMES_DEALS = 1000
+MOST_DEALS = 4
+
+
+def deals_for(items: int) -> int:
+    return max(1, min(MOST_DEALS, ITEMS_TIMES_DEALS // items))
 
 
 def preset(dataset: str, backbone: str, base: str | None, items: int) -> Schedule:
@@ -498,7 +509,8 @@ def _with_schedule(settings: Settings, items: int) -> Settings:
     base = settings.base if method.teaches else None
     schedule = preset(settings.dataset, settings.backbone, base, items)
     settings = filled(settings, **method.rates.get(_kind_of(settings.backbone), {}))
-    settings = filled(settings, epochs=schedule.epochs)
+    deals = deals_for(items) if learns_from_features(settings.backbone) else 1
+    settings = filled(settings, epochs=schedule.epochs, deals=deals)
 
     # A run of another length spends the same share of it on warm-up.
     warmup = max(1, round(schedule.warmup * settings.epochs / schedule.epochs))
@@ -519,13 +531,25 @@ def _with_networks(settings: Settings, dataset: Dataset) -> Settings:
     settings = filled(settings, guessers="keep" if follows_authors(settings) else "drop")
     drops_guessers = settings.guessers == "drop" and "guessers" in method_of(settings).flags
     if settings.left_out is None and has_own_networks and drops_guessers:
-        labels = selection.columns(dataset.answers, items)
-        settings = changed(settings, left_out=selection.find_guessers(labels, len(dataset.classes)))
+        settings = changed(settings, left_out=_guessers(dataset))
     settings = filled(settings, left_out=[])
 
     if has_own_networks and len(dataset.annotators) - len(settings.left_out) >= 2:
         return settings
     return filled(settings, models=CROWD_NETWORKS)
+
+
+def _guessers(dataset: Dataset) -> list[int]:
+    """Trusted labels have the first word and the last, and the other annotators the rest."""
+    labels = selection.columns(dataset.answers, len(dataset.train))  # (N, M)
+    trusted = dataset.trusted
+    if trusted is None:
+        return selection.find_guessers(labels, len(dataset.classes))
+    is_vouched, is_refuted = crossfit.vouched_and_refuted(dataset.answers, trusted)
+    others = losses.where(~is_refuted)
+    is_guesser = is_refuted.clone()
+    is_guesser[others[selection.find_guessers(labels[:, others], len(dataset.classes))]] = True
+    return losses.where(is_guesser & ~is_vouched).tolist()
 
 
 def _with_noise_estimate(settings: Settings, answers: Tensor, classes: int) -> Settings:

@@ -16,8 +16,9 @@ import presets
 import runs
 import selection
 import verdict
+from answers.spot_check import Outcome, as_verified, sample_table
 from data import Dataset
-from files import write_json
+from files import replace_file, write_json
 from models import Network
 from overview import listing, true_noise
 from presets import Settings
@@ -26,6 +27,7 @@ from verdict import percent
 
 NOTABLE_RATIO = 1.2  # of the largest class's share of the answers to the smallest's
 LOWEST_RECALLS = 3  # that are printed
+_TABLES = ("labels.csv", "answers.csv", "annotators.csv")
 
 # ---- Before training
 
@@ -177,17 +179,39 @@ class Result(NamedTuple):
     audit: audit.Audit
     verdict: dict[str, Any]
     on_learnt_features: bool  # see `audit.Evidence`
+    checked: Tensor | None = None  # (N,): the labels of a spot check
+    spot_check: dict[str, Any] | None = None  # and its figures
+
+    def after(self, outcome: Outcome) -> "Result":
+        """With all that a spot check changes."""
+        verdict = self.verdict | {
+            "confidence": "recalibrated by the spot check",
+            "warnings": self.verdict["warnings"] + outcome.warnings,
+        }
+        return self._replace(
+            preprocessing=self.preprocessing | {"calibration": outcome.calibration},
+            audit=outcome.audit,
+            verdict=verdict,
+            checked=outcome.checked,
+            spot_check=outcome.figures,
+        )
 
 
 def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict[str, Any]:
     """Complete the run folder, and print the result. Returns the summary."""
-    audit_tables.write_tables(run.folder, dataset, result.audit)
+    shown = as_verified(dataset, result.checked)
+    earlier = run.summary()  # if a spot check has come to a finished run
+    unedited = dict(earlier.get("tables", {}).items() & _fingerprints_of_tables(run).items())
+    if result.spot_check:
+        run.keep_calibration(result.preprocessing["calibration"])
+    audit_tables.write_tables(run.folder, shown, result.audit, unedited)
+    _offer_sample(run, dataset)
     title = f"Rules: {rules}" if rules else ""
     figures.curves(run.folder / "curves.png", run.history, run.histogram, title)
     if not dataset.is_anonymous:
         figures.confusions(run.folder / "confusions.png", dataset, result.audit)
     if dataset.train.is_image:
-        figures.review(run.folder / "review.png", dataset, result.audit)
+        figures.review(run.folder / "review.png", shown, result.audit)
 
     summary = {
         "test_accuracy": run.history[-1]["test_accuracy"],
@@ -197,7 +221,8 @@ def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict
         "annotators": None if dataset.is_anonymous else len(dataset.annotators),
         "classes": len(dataset.classes),
         "noise_rates": true_noise(dataset),
-        "seconds": run.seconds(),
+        "seconds": earlier.get("seconds", run.seconds()),
+        "tables": _fingerprints_of_tables(run),
     }
     if dataset.trusted is not None:
         summary["trusted"] = int((dataset.trusted >= 0).sum())
@@ -212,18 +237,37 @@ def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict
     if result.verdict:
         summary["verdict"] = result.verdict
         print_verdict(result.verdict, result.on_learnt_features)
+    if result.spot_check:
+        summary["spot_check"] = result.spot_check
+    _print_confidence(summary, run)
 
     write_json(run.folder / "summary.json", summary)  # last, since it marks a finished run
     print_end(summary, run)
     return summary
 
 
-def print_again(run: Run) -> dict[str, Any]:
-    """Print a finished run's result again. Write nothing: its tables may have been edited."""
+def _fingerprints_of_tables(run: Run) -> dict[str, str]:
+    paths = [run.folder / name for name in _TABLES]
+    return {path.name: runs.fingerprint([path]) for path in paths if path.exists()}
+
+
+def _offer_sample(run: Run, dataset: Dataset) -> None:
+    """On real answers, write sample.csv. One that is there may be half filled, and stays."""
+    config = runs.read_config(run.folder)
+    path = run.folder / "sample.csv"
+    if not config.get("noise") and not path.exists():
+        replace_file(path, audit_tables.as_csv(sample_table(dataset, config.get("seed", 0))))
+
+
+def print_again(run: Run, dataset: Dataset | None = None) -> dict[str, Any]:
+    """Print a finished run's result again. Replace nothing: its tables may have been edited."""
+    if dataset is not None:
+        _offer_sample(run, dataset)
     summary = run.summary()
     print_accuracy(summary)
     for warning in summary.get("verdict", {}).get("warnings", []):
         print(f"warning: {warning}")
+    _print_confidence(summary, run)
     print_end(summary, run)
     return summary
 
@@ -263,13 +307,40 @@ def print_accuracy(summary: dict[str, Any]) -> None:
 
 def print_audit(dataset: Dataset, result: audit.Audit) -> None:
     wrong = int((result.p_correct < 0.5).sum())
-    worst = int(result.accuracy.argmin())
+    low, high = audit_tables.accuracy_interval(dataset, result)
+    worst = int(high.argmin())  # and not someone who was unlucky on a few answers
     suspect = f"{wrong:,} of {len(dataset.answers):,} answers look wrong"
     if dataset.is_anonymous:
         print(f"audit       {suspect}")
         return
-    culprit = f"{dataset.annotators[worst]} ({result.accuracy[worst]:.0%})"
+    culprit = f"{dataset.annotators[worst]} ({low[worst]:.0%} to {high[worst]:.0%})"
     print(f"audit       {suspect}; least accurate: {culprit}")
+
+
+def _print_confidence(summary: dict[str, Any], run: Run) -> None:
+    sample = run.folder / "sample.csv"
+    if "spot_check" in summary:
+        print_spot_check(summary["spot_check"])
+    elif sample.exists():
+        flags = shlex.join(["--out", str(run.folder), "--resume", "--spot-check", str(sample)])
+        print("confidence  assumes a crowd that is right on average. To measure it, fill in")
+        print("            sample.csv from the top, skipping no hard item, and give the flags")
+        print(f"            {flags}")
+
+
+def print_spot_check(figures: dict[str, Any]) -> None:
+    def in_words(estimate: dict[str, float]) -> str:
+        interval = f"95% interval {estimate['low']:.0f} to {estimate['high']:.0f}"
+        return f"{estimate['percent']:.0f}% right ({interval})"
+
+    labels = in_words(figures["labels_right"])
+    print(f"spot check  on {figures['checked']:,} items, the corrected labels were {labels}")
+    if figures["vote_right"]:
+        print(f"            and the plain vote {in_words(figures['vote_right'])}")
+    print("            This holds only if no hard item was skipped. Confidence is now recalibrated")
+    for keep in figures["keep"]:
+        cut = f"the {keep['labels']:,} labels of confidence {keep['confidence']:g} or more"
+        print(f"keep        for {keep['accuracy']}% expected accuracy, {cut}")
 
 
 def print_end(summary: dict[str, Any], run: Run) -> None:

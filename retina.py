@@ -85,6 +85,7 @@ if TYPE_CHECKING:
     import runs
     import train
     from answers import frames
+    from answers import spot_check as _spot_check
 else:
     audit_tables = _load("audit_tables")
     classifier = _load("classifier")
@@ -101,6 +102,7 @@ else:
     runs = _load("runs")
     train = _load("train")
     frames = _load("answers.frames")
+    _spot_check = _load("answers.spot_check")
     # Kept for programs written against a release
     audit = _load("audit")
     encode = _load("encode")
@@ -148,7 +150,7 @@ def load(run: str | os.PathLike) -> "classifier.Classifier":
 
 _ABOUT_FILES = (
     "dataset data_dir labels columns trusted noise annotators test_labels holdout limit variant "
-    "variant_seed out resume"
+    "variant_seed out resume spot_check"
 )
 
 
@@ -160,7 +162,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
 
     After `fit`, the DataFrames `labels_`, `answers_` and `annotators_` are a run's three tables,
     `verdict_` is its verdict, and `settings_` has every flag's value. `rules_` is "as published",
-    or says what is ours.
+    or says what is ours. `sample_` has items to label for a spot check, and `spot_check_` the
+    figures of one, or None.
     """
 
     def __init__(
@@ -190,11 +193,14 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, trusted: Any = None) -> "RetinaClassifier":
+    def fit(
+        self, X: Any, y: Any, trusted: Any = None, spot_check: Any = None
+    ) -> "RetinaClassifier":
         """Train on features (N, D) or uint8 images (N, H, W, 3), and their answers `y`.
 
         `y` is N x M with gaps, a long frame of task, worker and label, or one label per item.
         `trusted` has N labels with gaps, or maps items to labels, or is some rows of `labels_`.
+        `spot_check` has the same forms, for random items such as `sample_`'s. It is not learnt.
         """
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)  # so that a fit which fails leaves nothing of an earlier one
@@ -206,6 +212,10 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             dataset = replace(dataset, trusted=frames.read_trusted(trusted, crowd))
 
         say = print if self.verbose else console.keep_quiet
+        checked = None
+        if spot_check is not None:
+            checked = frames.read_trusted(spot_check, crowd, "spot_check")
+            checked = _spot_check.usable(dataset, checked, say)
         device = hardware.choose_device(settings.device, say)
         with _as_a_command(device):
             dataset = prepare.tidy(dataset, say)
@@ -213,12 +223,20 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             if self.verbose:
                 overview.describe(dataset, rates=[])
                 report.header(settings, dataset, device)
-            result = train.fit(settings, dataset, verbose=self.verbose)
+            result = train.fit(settings, dataset, checked=checked, verbose=self.verbose)
             self._keep(result, dataset.classes)
         if self.verbose:
             report.print_verdict(result.verdict, result.on_learnt_features)
+            print(f"confidence  {result.verdict['confidence']}")
+        if self.verbose and result.spot_check:
+            report.print_spot_check(result.spot_check)
 
-        tables = audit_tables.tables(dataset, result.audit)
+        tables = audit_tables.tables(_spot_check.as_verified(dataset, checked), result.audit)
+        sample = crowd.in_own_names(
+            {"item": _spot_check.sample_table(dataset, settings.seed)["item"]}
+        )
+        self.sample_ = sample.assign(label=None)
+        self.spot_check_ = result.spot_check
         self.labels_ = crowd.in_own_names(tables["labels"])
         self.answers_ = crowd.in_own_names(tables["answers"])
         self.annotators_ = crowd.in_own_names(tables["annotators"])

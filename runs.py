@@ -12,7 +12,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -36,6 +36,7 @@ FORMAT = 1
 FILES = [
     "config.json",
     "synthetic.npy",
+    "blind.npy",
     "metrics.jsonl",
     "summary.json",
     "checkpoint.pt",
@@ -54,6 +55,7 @@ HISTOGRAM_BINS = 40
 
 # What a resumed run may change: where its files lie, and what it runs on.
 PLACES = {"dataset", "labels", "trusted", "test_labels", "columns", "counts", "data_dir"}
+PLACES |= {"spot_check"}  # which nothing learns from, so it may hold other labels too
 SPEED = {"precision", "compile"}
 MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions", "code", "files"}
 
@@ -87,6 +89,7 @@ def read_config(folder: Path) -> dict[str, Any]:
         "framing": "squeeze",
         "precision": "auto",
         "compile": False,
+        "deals": None,
     }
     return implied | config
 
@@ -313,9 +316,13 @@ def resolved(settings: Settings, dataset: Dataset, marks: dict[str, str]) -> Set
 
 
 def keep_synthetic(folder: Path, answers: Tensor) -> None:
+    _write_array(folder / "synthetic.npy", answers[:, 2].short())
+
+
+def _write_array(path: Path, values: Tensor) -> None:
     content = io.BytesIO()
-    np.save(content, answers[:, 2].short().numpy())
-    files.replace_file(folder / "synthetic.npy", content.getvalue())
+    np.save(content, values.numpy())
+    files.replace_file(path, content.getvalue())
 
 
 def restore_synthetic(folder: Path, answers: Tensor) -> Tensor:
@@ -379,6 +386,12 @@ def json_lines(history: Sequence[dict[str, Any]]) -> bytes:
 
 
 # ---- The checkpoint
+
+
+def _as_bytes(checkpoint: dict[str, Any]) -> bytes:
+    content = io.BytesIO()
+    torch.save(checkpoint, content)
+    return content.getvalue()
 
 
 def load_checkpoint(folder: Path) -> dict[str, Any]:
@@ -452,6 +465,9 @@ class Log:
 
     def saving_on_exit(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
+
+    def kept_blind(self, compute: Callable[[], Tensor]) -> Tensor:
+        return compute()
 
 
 class Run(Log):
@@ -556,11 +572,9 @@ class Run(Log):
         """
         if self._unwritten is None:
             return
-        checkpoint = io.BytesIO()
-        torch.save(self._unwritten, checkpoint)
         files.replace_files(
             {
-                self.folder / "checkpoint.pt": checkpoint.getvalue(),
+                self.folder / "checkpoint.pt": _as_bytes(self._unwritten),
                 self.folder / "metrics.jsonl": json_lines(self._unwritten["history"]),
             }
         )
@@ -581,6 +595,25 @@ class Run(Log):
                     handling(signal.SIGINT, signal.SIG_IGN),
                 ):
                     self.write()
+
+    def kept_blind(self, compute: Callable[[], Tensor]) -> Tensor:
+        """The audit's blind probabilities, which a later spot check needs. Computed only once."""
+        path = self.folder / "blind.npy"
+        with contextlib.suppress(OSError, ValueError, EOFError):
+            if len(self.saved.get("history", [])) == self.epochs:  # or it is not of these networks
+                return torch.from_numpy(np.load(path, allow_pickle=False))
+        blind = compute()
+        if not self._config["noise"]:
+            _write_array(path, blind)
+        return blind
+
+    def keep_calibration(self, calibration: dict[str, float]) -> None:
+        """Put a spot check's result where every prediction finds it, and say where it came from."""
+        checkpoint = load_checkpoint(self.folder)
+        checkpoint["preprocessing"]["calibration"] = calibration
+        config = read_config(self.folder) | {"spot_check": self._config["spot_check"]}
+        files.write_json(self.folder / "config.json", config)
+        files.replace_file(self.folder / "checkpoint.pt", _as_bytes(checkpoint))
 
     def write_metrics(self) -> None:
         files.replace_file(self.folder / "metrics.jsonl", json_lines(self.history))

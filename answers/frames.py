@@ -279,33 +279,33 @@ def sort_classes(classes: list[Any]) -> list[Any]:
     return [spelling[key] for key in in_class_order(spelling)]
 
 
-def read_trusted(trusted: Any, crowd: Crowd) -> torch.Tensor:
-    """Each item's verified class (N,), or NO_LABEL."""
+def read_trusted(trusted: Any, crowd: Crowd, kind: str = "trusted") -> torch.Tensor:
+    """Each item's verified class (N,), or NO_LABEL. `kind` is the argument's name, for messages."""
     if isinstance(trusted, pd.DataFrame):
         if not {"item", "label"} <= set(trusted.columns):
-            raise InputError("a DataFrame of trusted labels needs the columns item and label")
+            raise InputError(f"a DataFrame of {kind} labels needs the columns item and label")
         trusted = trusted.set_index("item")["label"]
     if isinstance(trusted, Mapping):
         trusted = pd.Series(dict(trusted), dtype=object)
     if isinstance(trusted, pd.Series):
-        rows = places(trusted.index, crowd.items, "trusted")
+        rows = places(trusted.index, crowd.items, kind)
     else:
-        trusted = as_table(trusted, crowd.items, "trusted").squeeze(axis=1)
+        trusted = as_table(trusted, crowd.items, kind).squeeze(axis=1)
         rows = np.arange(len(trusted))
     if trusted.ndim != 1:
-        raise InputError("trusted has several columns; give one label for each item")
+        raise InputError(f"{kind} has several columns; give one label for each item")
 
     if trusted.dtype == bool and not isinstance(crowd.classes[0], bool | np.bool_):
-        raise InputError("trusted is a mask; give the labels themselves, with None for the rest")
+        raise InputError(f"{kind} is a mask; give the labels themselves, with None for the rest")
     if not all(map(is_hashable, trusted)):
-        raise InputError("a trusted label must be one class")
+        raise InputError(f"a {kind} label must be one class")
 
     number_of = {name: number for number, name in enumerate(crowd.classes)}
     result = [data.NO_LABEL] * len(crowd.items)
     for row, label in zip(rows.tolist(), trusted.tolist(), strict=True):
         if pd.isna(label) or (label in ("", -1) and label not in number_of):
             continue
-        about = f"the trusted label {label!r} of item {crowd.items[row]!r}"
+        about = f"the {kind} label {label!r} of item {crowd.items[row]!r}"
         if label not in number_of:
             raise InputError(f"{about} is not among the answers' classes")
         if result[row] not in (data.NO_LABEL, number_of[label]):

@@ -21,8 +21,12 @@ def read_trusted(
     classes: Sequence[str],
     is_test: torch.Tensor,
     notes: list[str],
+    kind: str = "trusted",
 ) -> torch.Tensor:
-    """The class of each item (N,), or NO_LABEL. No item under `is_test` (N,) may have one."""
+    """The class of each item (N,), or NO_LABEL. No item under `is_test` (N,) may have one.
+
+    `kind` is what messages call these labels.
+    """
     find = item_finder(ids)
     frames = {}
     for path, rows, _ in read_exports(paths, find, len(ids)):
@@ -34,11 +38,11 @@ def read_trusted(
     if is_empty.all():
         raise InputError(f"{paths[0]} holds no labels; fill in its label column")
     if is_empty.any():
-        notes.append(f"skipped {is_empty.sum():,} trusted items without a label")
+        notes.append(f"skipped {is_empty.sum():,} {kind} items without a label")
     rows = rows.assign(label=labels)[~is_empty]
 
     first_label = rows.groupby("item")["label"].transform("first")
-    problem = "has another trusted label in an earlier row or file; keep one"
+    problem = f"has another {kind} label in an earlier row or file; keep one"
     forbid(rows["name"], rows["label"] != first_label, problem)
     problem = "is a test item, so it cannot be trained on; remove it from one of the two"
     forbid(rows["name"], is_test.numpy()[rows["item"]], problem)
