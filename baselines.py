@@ -192,7 +192,9 @@ def _crossfit(setup: Setup) -> Built:
         group = torch.arange(len(setup.inputs))
         fold = folds.deal(len(setup.inputs), setup.seed)
         parts = [folds.Fold(fold == k, kept=False) for k in range(crossfit.FOLDS)]
-    learners = [Learner(setup.network(), part, setup.inputs, setup.recipe) for part in parts]
+    learners = [
+        folds.make_learner(setup.network(), part, setup.inputs, setup.recipe) for part in parts
+    ]
     trusted = setup.dataset.trusted
     warmup = setup.recipe.warmup
     return learners, partial(folds.teach, learners, group, answers, trusted, setup.even, warmup)
@@ -209,6 +211,7 @@ class Method(NamedTuple):
     flags: tuple[str, ...] = ()  # those that it uses beyond the ones that all methods use
     rules: str = "a baseline, as we implement it"
     # Where it departs from the usual optimiser: on "features", on a "resnet", on other "pixels".
+    # "plenty" comes before "features", where there are many items and many of each class.
     rates: Mapping[str, Mapping[str, Any]] = {}
     # (learners, answers) -> (N, C), if each item has a learner that never saw it
     blind: Callable[[Sequence[Learner], Tensor], Tensor] | None = None
@@ -231,7 +234,10 @@ METHODS = {
         build=_crossfit,
         flags=("warmup", "guessers"),
         rules=_OURS,
-        rates={"features": {"optimizer": "adamw", "lr": crossfit.LR}},
+        rates={
+            "features": {"optimizer": "adamw", "lr": crossfit.LR},
+            "plenty": {"batch_size": 512, "lr": 4 * crossfit.LR},  # small steps are mostly overhead
+        },
         blind=folds.blind_probabilities,
     ),
     "ensemble": Method(_ensemble, flags=("models",)),

@@ -9,9 +9,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+import augment
 import crossfit
 import engine
-from engine import Learner, Lesson
+from engine import Inputs, Learner, Lesson, Recipe
+from models import Network
 
 
 class Fold(nn.Module):
@@ -25,6 +27,16 @@ class Fold(nn.Module):
     def __init__(self, is_blind: Tensor, kept: bool = True) -> None:
         super().__init__()
         self.register_buffer("is_blind", is_blind.clone(), persistent=kept)
+
+
+class _ByteDropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return augment.dropout(input, self.p) if self.training and self.p else input
+
+
+def make_learner(net: Network, fold: Fold, inputs: Inputs, recipe: Recipe) -> Learner:
+    net.dropout = _ByteDropout(net.dropout.p)  # on a CPU, torch's own draws take an eighth of a run
+    return Learner(net, fold, inputs, recipe)
 
 
 def teach(

@@ -197,6 +197,7 @@ RESNETS = {"preact18-signed": TABLE_4, "preact18": TABLE_4, "resnet18": TABLE_6}
 EPOCHS_TIMES_ROOT_ITEMS = 1500
 FEWEST_EPOCHS = 15
 MANY_ITEMS = 5000
+PLENTY_PER_CLASS = 500
 
 # Ours: on few items one deal of crossfit's folds is a lottery, and networks on features are cheap.
 ITEMS_TIMES_DEALS = 1000
@@ -452,6 +453,7 @@ def resolved(settings: Settings, dataset: Dataset) -> Settings:
     check_choices(settings)
     check_size(settings.method, len(dataset.annotators), classes)
     settings = _with_backbone(settings, dataset.train)
+    settings = _with_plenty(settings, len(dataset.train), classes)
     settings = _with_schedule(settings, len(dataset.train))
     settings = _with_networks(settings, dataset)
 
@@ -502,6 +504,15 @@ def _kind_of(backbone: str) -> str:
     if backbone in RESNETS:
         return "resnet"
     return "features" if learns_from_features(backbone) else "pixels"
+
+
+def _with_plenty(settings: Settings, items: int, classes: int) -> Settings:
+    is_plenty = items >= max(MANY_ITEMS, PLENTY_PER_CLASS * classes)
+    values = method_of(settings).rates.get("plenty", {})
+    is_free = all(getattr(settings, name) is None for name in values)  # they only go together
+    if is_plenty and is_free and learns_from_features(settings.backbone):
+        return changed(settings, **values)
+    return settings
 
 
 def _with_schedule(settings: Settings, items: int) -> Settings:
