@@ -131,21 +131,24 @@ def audit_blind(
 def _annotator_accuracy(
     answers: Tensor, votes: Tensor, posterior: Tensor, independent: Tensor, trusted: Tensor | None
 ) -> Tensor:
-    """(M,). The order comes from one estimate, and the scale from another.
+    """(M,). Taking answers as `independent` lets a good annotator stand out among bad ones.
 
-    Support from the posterior and the votes alike ranks people best. But it makes a good annotator
-    among bad ones look middling, which the posterior of `independent` answers does not.
+    But on a part of the items that is erratic. Support from the posterior and the votes alike ranks
+    such people better, once it is put on the same scale.
     """
     item, annotator, label = answers.unbind(1)
-    count = annotator.bincount()  # (M,)
+    count = annotator.bincount().clamp_min(1)  # (M,)
+    p_correct = independent[item, label].double()  # (K,)
+    own = annotator.bincount(weights=p_correct) / count
+
     vote_shares = crossfit.rule_out(votes.clamp_min(crossfit.TINY).log(), trusted).softmax(1)
     support = (posterior + vote_shares)[item, label].double() / 2  # (K,)
-    rank = annotator.bincount(weights=support - support.mean()) / count
-    level = independent[item, label].double()  # (K,)
+    lead = annotator.bincount(weights=support - support.mean()) / count
+    slope = (count * lead * own).sum() / (count * lead**2).sum().clamp_min(_LEAST_SPREAD)
+    by_support = (p_correct.mean() + slope * lead).clamp(0, 1)  # a least-squares line
 
-    # Least squares, with a point for each answer.
-    slope = (rank[annotator] @ level) / (count * rank**2).sum().clamp_min(_LEAST_SPREAD)
-    return (level.mean() + slope * rank).clamp(0, 1)
+    share_answered = count.double() / votes.any(1).sum()
+    return by_support.lerp(own, share_answered.clamp_max(1))
 
 
 def _doubt_overruling(posterior: Tensor, votes: Tensor, trusted: Tensor | None) -> Tensor:

@@ -54,8 +54,9 @@ def full_pass(net: nn.Module, inputs: Inputs, rows: Tensor | None = None) -> Sco
 
 def predict(nets: Sequence[nn.Module], inputs: Inputs) -> Tensor:
     """The mean of the networks' probabilities, N x C, on the CPU."""
-    probs = torch.stack([full_pass(net, inputs).probs for net in nets])  # (M, N, C)
-    return probs.mean(0).cpu()
+    probs = [full_pass(net, inputs).probs for net in nets]
+    total = sum(probs[1:], probs[0])  # torch's own sum would round a row by its place
+    return (total / len(nets)).cpu()
 
 
 # ---- Learning

@@ -16,7 +16,7 @@ import presets
 import runs
 import selection
 import verdict
-from answers.spot_check import Outcome, as_verified, sample_table
+from answers import spot_check
 from data import Dataset
 from files import replace_file, write_json
 from models import Network
@@ -179,11 +179,17 @@ class Result(NamedTuple):
     audit: audit.Audit
     verdict: dict[str, Any]
     on_learnt_features: bool  # see `audit.Evidence`
+    blind: Tensor | None = None  # (N, C)
+    is_own_blind: bool = False  # whether `blind` is from `nets`, and not from the audit's head
     checked: Tensor | None = None  # (N,): the labels of a spot check
     spot_check: dict[str, Any] | None = None  # and its figures
 
-    def after(self, outcome: Outcome) -> "Result":
-        """With all that a spot check changes."""
+    def spot_checked(self, dataset: Dataset, checked: Tensor | None) -> "Result":
+        """With all that these labels change. They come only now, so they had no say before."""
+        if checked is None or self.blind is None:
+            return self
+        own_probs = self.blind if self.is_own_blind else self.probs
+        outcome = spot_check.apply(dataset, checked, self.audit, self.blind, own_probs)
         verdict = self.verdict | {
             "confidence": "recalibrated by the spot check",
             "warnings": self.verdict["warnings"] + outcome.warnings,
@@ -192,14 +198,14 @@ class Result(NamedTuple):
             preprocessing=self.preprocessing | {"calibration": outcome.calibration},
             audit=outcome.audit,
             verdict=verdict,
-            checked=outcome.checked,
+            checked=checked,
             spot_check=outcome.figures,
         )
 
 
 def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict[str, Any]:
     """Complete the run folder, and print the result. Returns the summary."""
-    shown = as_verified(dataset, result.checked)
+    shown = spot_check.as_verified(dataset, result.checked)
     earlier = run.summary()  # if a spot check has come to a finished run
     unedited = dict(earlier.get("tables", {}).items() & _fingerprints_of_tables(run).items())
     if result.spot_check:
@@ -256,7 +262,8 @@ def _offer_sample(run: Run, dataset: Dataset) -> None:
     config = runs.read_config(run.folder)
     path = run.folder / "sample.csv"
     if not config.get("noise") and not path.exists():
-        replace_file(path, audit_tables.as_csv(sample_table(dataset, config.get("seed", 0))))
+        sample = spot_check.sample_table(dataset, config.get("seed", 0))
+        replace_file(path, audit_tables.as_csv(sample))
 
 
 def print_again(run: Run, dataset: Dataset | None = None) -> dict[str, Any]:

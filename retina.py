@@ -223,7 +223,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             if self.verbose:
                 overview.describe(dataset, rates=[])
                 report.header(settings, dataset, device)
-            result = train.fit(settings, dataset, checked=checked, verbose=self.verbose)
+            result = train.fit(settings, dataset, verbose=self.verbose)
+            result = result.spot_checked(dataset, checked)
             self._keep(result, dataset.classes)
         if self.verbose:
             report.print_verdict(result.verdict, result.on_learnt_features)
@@ -232,10 +233,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             report.print_spot_check(result.spot_check)
 
         tables = audit_tables.tables(_spot_check.as_verified(dataset, checked), result.audit)
-        sample = crowd.in_own_names(
-            {"item": _spot_check.sample_table(dataset, settings.seed)["item"]}
-        )
-        self.sample_ = sample.assign(label=None)
+        sample = _spot_check.sample_table(dataset, settings.seed)
+        self.sample_ = crowd.in_own_names({"item": sample["item"]}).assign(label=None)
         self.spot_check_ = result.spot_check
         self.labels_ = crowd.in_own_names(tables["labels"])
         self.answers_ = crowd.in_own_names(tables["answers"])

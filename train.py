@@ -33,7 +33,6 @@ import presets
 import report
 import runs
 import selection
-from answers import spot_check
 from data import Dataset, InputError, Items
 from encode import encode, note_dark_images
 from engine import Inputs, Learner, Lesson
@@ -150,14 +149,12 @@ def fit(
     everything: Dataset,
     log: runs.Log | None = None,
     *,
-    checked: Tensor | None = None,
     verbose: bool = False,
     cache: bool = False,
 ) -> Result:
     """Train and audit, under settings from `presets.resolved`.
 
     A `runs.Run` as the `log` keeps each epoch in its folder, and goes on from what that holds.
-    `checked` (N,) are the labels of a spot check, which only the finished result meets.
     `verbose` shows progress bars, and `cache` keeps DINOv2's features on disk.
     """
     log = log or runs.Log()
@@ -214,13 +211,18 @@ def fit(
     )
     found = audit.audit_blind(evidence.blind, everything.answers, evidence.even, everything.trusted)
     verdict = audit.judge(everything, probs, evidence, found)
-    is_learnt = evidence.on_learnt_features
-    result = Result(nets, how, probs, test_probs, is_held_out, found, verdict, is_learnt)
-    if checked is None:
-        return result
-    own_confidence = evidence.blind if presets.method_of(settings).blind else probs
-    outcome = spot_check.apply(everything, checked, found, evidence.blind, own_confidence)
-    return result.after(outcome)
+    return Result(
+        nets,
+        how,
+        probs,
+        test_probs,
+        is_held_out,
+        found,
+        verdict,
+        evidence.on_learnt_features,
+        evidence.blind,
+        is_own_blind=presets.method_of(settings).blind is not None,
+    )
 
 
 def preprocessing(args: Namespace, mean: Tensor, deviation: Tensor) -> dict[str, Any]:
@@ -253,15 +255,15 @@ def train(args: Namespace) -> dict[str, Any]:
     report.header(settings, dataset, device)
 
     config = vars(settings) | {"data": marks}
-    is_finished = (
-        settings.out and runs.read_config(settings.out) and runs.read_summary(settings.out)
-    )
+    folder = settings.out
+    is_finished = folder and runs.read_config(folder) and runs.read_summary(folder)
     if is_finished and "spot_check" not in given:
         return report.print_again(runs.Run(config), everything)
     checked = prepare.read_spot_check(settings, everything)
     note_dark_images(everything.train)
     run = runs.Run(config, wait=True)
-    result = fit(settings, everything, run, checked=checked, verbose=True, cache=True)
+    result = fit(settings, everything, run, verbose=True, cache=True)
+    result = result.spot_checked(everything, checked)
     return report.write(run, everything, result, report.rules(config, len(dataset.classes)))
 
 

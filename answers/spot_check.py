@@ -75,7 +75,6 @@ def usable(dataset: Dataset, checked: Tensor, say: Say = print) -> Tensor:
 
 
 class Outcome(NamedTuple):
-    checked: Tensor
     audit: Audit  # recalibrated, and sure of the checked labels
     calibration: Calibration  # for the classifier
     figures: dict[str, Any]  # for summary.json
@@ -109,7 +108,7 @@ def apply(dataset: Dataset, checked: Tensor, found: Audit, blind: Tensor, probs:
         "keep": [_keep(posterior.amax(1), is_verified, accuracy) for accuracy in _KEEP_AT],
     }
     warnings = _warn_if_atypical(found.posterior.amax(1)[is_open], checked[is_open] >= 0)
-    return Outcome(checked, corrected, for_classifier, figures, warnings)
+    return Outcome(corrected, for_classifier, figures, warnings)
 
 
 def as_verified(dataset: Dataset, checked: Tensor | None) -> Dataset:

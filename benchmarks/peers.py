@@ -28,13 +28,15 @@ import console
 import flags
 import prepare
 import selection
+from benchmarks.calibration import CALIBRATION_BINS as CALIBRATION_BINS
+from benchmarks.calibration import calibration_error as calibration_error
 from benchmarks.tables import markdown
 from data import Dataset
 
 DAWID_SKENE_ROUNDS = 100
 FOLDS = 5
-CALIBRATION_BINS = 10
-INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1)  # the values of logistic regression's C that are tried
+INVERSE_PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.1, 1)  # logistic regression's C: those tried
+FEWEST_ANSWERS = 10  # of an annotator who is ranked
 
 AUDIT_HEADER = [
     "Data",
@@ -97,6 +99,16 @@ def read_audit(folder: Path, dataset: Dataset) -> Verdict:
         p_correct=p_correct.astype(float).to_numpy(),
         quality=quality.astype(float).to_numpy(),
     )
+
+
+def plain_vote(dataset: Dataset) -> Verdict:
+    """Its confidence is its share of the answers."""
+    item, annotator, label = dataset.answers.numpy().T
+    votes = baselines.count_votes(dataset.answers, len(dataset.train), len(dataset.classes))
+    shares = (votes / votes.sum(1, keepdim=True)).numpy()
+    p_correct = shares[item, label]
+    quality = mean_by_annotator(annotator, p_correct)
+    return Verdict(baselines.random_argmax(votes).numpy(), shares.max(1), p_correct, quality)
 
 
 # ---- crowd-kit
@@ -162,13 +174,6 @@ def cleanlab_crowdlab(dataset: Dataset, probs: np.ndarray) -> Verdict:
 # ---- The comparison
 
 
-def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
-    """The gap in points between confidence and accuracy, averaged over the items' bins."""
-    bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-    gaps = np.bincount(bins, confidence - is_right)
-    return 100 * np.abs(gaps).sum() / len(confidence)
-
-
 def score(verdict: Verdict, dataset: Dataset) -> list[str]:
     """The last four columns of AUDIT_HEADER."""
     truth = dataset.train.y.numpy()
@@ -176,7 +181,9 @@ def score(verdict: Verdict, dataset: Dataset) -> list[str]:
     is_right = label == truth[item]  # (K,)
     percent_right = 100 * np.mean(verdict.labels == truth)
     auroc = roc_auc_score(is_right, verdict.p_correct)
-    correlation = spearmanr(verdict.quality, mean_by_annotator(annotator, is_right)).statistic
+    is_ranked = np.bincount(annotator) >= FEWEST_ANSWERS
+    accuracy = mean_by_annotator(annotator, is_right)[is_ranked]
+    correlation = spearmanr(verdict.quality[is_ranked], accuracy, nan_policy="omit").statistic
     error = calibration_error(verdict.confidence, verdict.labels == truth)
     return [f"{percent_right:.1f}", f"{error:.1f}", f"{auroc:.3f}", f"{correlation:.2f}"]
 
@@ -198,6 +205,7 @@ def compare(folder: Path) -> tuple[list[list[str]], list[str]]:
     cleanlab = cleanlab_crowdlab(dataset, probs)
     audits = [
         [name, "Our audit", *score(ours, dataset)],
+        [name, "Vote", *score(plain_vote(dataset), dataset)],
         [name, "Dawid-Skene", *score(crowdkit, dataset)],
         [name, "CROWDLAB", *score(cleanlab, dataset)],
     ]

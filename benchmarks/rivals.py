@@ -1,4 +1,4 @@
-"""Two strong and simple rivals on feature vectors, and cleanlab's time beside crossfit's.
+"""Strong and simple rivals on feature vectors, and cleanlab's time beside crossfit's.
 
 It takes the data flags of train.py, such as --dataset and --labels, and needs the bench extra.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import StandardScaler
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -29,6 +30,7 @@ from benchmarks.tables import cell, markdown
 from data import Dataset
 
 SEEDS = 3
+_TUNING_FOLDS = 3
 RIDGE_PENALTIES = np.logspace(-1, 6, 15)
 CPU = torch.device("cpu")
 
@@ -47,8 +49,27 @@ def ridge(dataset: Dataset) -> np.ndarray:
     return model.predict(x_test).argmax(1)
 
 
+def _regression(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
+    """Logistic regression on these labels. Its accuracy on held-out ones chooses the penalty."""
+    x, x_test = standardised(dataset)
+    folds = KFold(_TUNING_FOLDS, shuffle=True, random_state=0)
+    search = GridSearchCV(LogisticRegression(), {"C": peers.INVERSE_PENALTIES}, cv=folds)
+    return search.fit(x, labels).predict(x_test)
+
+
+def _rivals(dataset: Dataset) -> dict[str, Callable[[], np.ndarray]]:
+    _, probs = peers.tune(dataset)
+    verdicts = {
+        "Regression on the vote": peers.plain_vote(dataset),
+        "Regression on Dawid-Skene": peers.dawid_skene(dataset),
+        "cleanlab": peers.cleanlab_crowdlab(dataset, probs),
+    }
+    fits = {name: partial(_regression, dataset, found.labels) for name, found in verdicts.items()}
+    return {"Ridge": partial(ridge, dataset), **fits}
+
+
 def cleanlab(dataset: Dataset, inverse_penalty: float) -> np.ndarray:
-    """Five-fold logistic regression on the vote, then CROWDLAB, then a fit to its labels."""
+    """What is timed: five-fold regression on the vote, CROWDLAB and a fit, with no search."""
     x, x_test = standardised(dataset)
     probs, _ = peers.cross_validate(dataset, inverse_penalty)
     labels = peers.cleanlab_crowdlab(dataset, probs).labels
@@ -73,28 +94,27 @@ def accuracy(method: Callable[[], np.ndarray], dataset: Dataset) -> float:
 def main() -> None:
     parser = flags.Parser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--time", action="store_true", help="time cleanlab and crossfit instead")
+    parser.add_argument("--seeds", type=flags.within(int, 1), default=SEEDS, help="default 3")
     own, data_flags = parser.parse_known_args()
     warnings.simplefilter("ignore")
 
-    ridges = []
-    cleanlabs = []
-    for seed in range(SEEDS):  # a seed draws synthetic answers, and breaks the vote's ties
+    accuracies: dict[str, list[float]] = {}
+    for seed in range(own.seeds):  # a seed draws synthetic answers, and breaks the vote's ties
         args = flags.parse([*data_flags, "--method=crossfit", f"--seed={seed}"])
         args, everything = prepare.read(args, console.warn)
         _, dataset = prepare.set_aside(args, everything, console.warn)
         args = presets.resolved(args, dataset)
         torch.manual_seed(seed)
-        if seed == 0:
-            inverse_penalty, _ = peers.tune(dataset)  # the timing leaves this search out
-        theirs = partial(cleanlab, dataset, inverse_penalty)
         if own.time:
+            inverse_penalty, _ = peers.tune(dataset)  # the timing leaves this search out
+            theirs = partial(cleanlab, dataset, inverse_penalty)
             our_time, their_time = race(CPU, partial(ours, args, dataset), theirs)
             times = f"crossfit {our_time:.1f} s, cleanlab {their_time:.1f} s"
             print(f"{times}: {our_time / their_time:.2f} times")
             return
-        ridges.append(accuracy(partial(ridge, dataset), dataset))
-        cleanlabs.append(accuracy(theirs, dataset))
-    rows = [["Ridge", cell(ridges, SEEDS, None)], ["cleanlab", cell(cleanlabs, SEEDS, None)]]
+        for name, rival in _rivals(dataset).items():
+            accuracies.setdefault(name, []).append(accuracy(rival, dataset))
+    rows = [[name, cell(values, own.seeds, None)] for name, values in accuracies.items()]
     markdown(["Method", "Accuracy"], rows)
 
 

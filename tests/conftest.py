@@ -17,6 +17,8 @@ import audit_tables
 import figures
 import flags
 import models
+import presets
+import retina
 import runs
 import train
 
@@ -48,10 +50,14 @@ def seeded_and_apart(request, tmp_path, monkeypatch):
     """Most of a small run is its audit and its pictures, so a test has to ask for them.
 
     Unasked, they leave no table, verdict or file, and a test that looks for one fails.
+    Further deals of the folds would multiply the time of every audit, so they are asked for too.
     """
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the tensors are tiny
     monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("deals"):
+        monkeypatch.setattr(presets, "MOST_DEALS", 1)
+        monkeypatch.setattr(retina.presets, "MOST_DEALS", 1)
     if request.config.getoption("--full", False) or request.node.get_closest_marker("draws"):
         return
     for name in ("curves", "confusions", "review"):

@@ -1,0 +1,103 @@
+"""What a spot check is worth, with true labels standing in for the person who checks.
+
+Give it pairs of a data set and its answers. Other flags go on to train.py, for every run. Each run
+meets many random samples, and is judged on its other items and on the test set.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import classifier
+import console
+import flags
+import prepare
+import presets
+import train
+from benchmarks.tables import markdown
+from data import NO_LABEL, Dataset
+from report import Result
+
+CALIBRATION_BINS = 10
+_CHECKED = 100
+_HEADER = [
+    "Data",
+    "Labels: before",
+    "after",
+    "Classifier: before",
+    "after",
+    "Interval covers (%)",
+    "Right, of those kept for 90%",
+]
+
+
+def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
+    """The gap in points between confidence and accuracy, averaged over the items' bins."""
+    bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    gaps = np.bincount(bins, confidence - is_right)
+    return 100 * np.abs(gaps).sum() / len(confidence)
+
+
+def _error(probs: Tensor, truth: Tensor) -> float:
+    confidence, predicted = probs.max(1)
+    return calibration_error(confidence.numpy(), (predicted == truth).numpy())
+
+
+def _one_draw(dataset: Dataset, before: Result, test_probs: Tensor, draw: int) -> list[float]:
+    """The figures of `_HEADER`. The last is NaN if no unchecked label is kept."""
+    truth = dataset.train.y
+    is_checked = prepare.sample(len(truth), _CHECKED, draw)
+    after = before.spot_checked(dataset, truth.where(is_checked, NO_LABEL))
+    assert after.spot_check
+    recalibrated = classifier.recalibrated(test_probs, after.preprocessing["calibration"])
+
+    is_right = (before.audit.posterior.argmax(1) == truth).double()
+    estimate = after.spot_check["labels_right"]
+    is_kept = after.audit.posterior.amax(1) >= after.spot_check["keep"][0]["confidence"]
+    return [
+        _error(before.audit.posterior[~is_checked], truth[~is_checked]),
+        _error(after.audit.posterior[~is_checked], truth[~is_checked]),
+        _error(test_probs, dataset.test.y),
+        _error(recalibrated, dataset.test.y),
+        100 * (estimate["low"] <= 100 * float(is_right.mean()) <= estimate["high"]),
+        100 * float(is_right[is_kept & ~is_checked].mean()),
+    ]
+
+
+def _measure(words: list[str], seeds: int, draws: int) -> np.ndarray:
+    figures = []
+    for seed in range(seeds):
+        settings, dataset = prepare.read(flags.parse([*words, f"--seed={seed}"]), console.warn)
+        if (dataset.train.y < 0).any() or len(dataset.train) <= _CHECKED or not len(dataset.test):
+            flags.refuse(
+                f"it needs a test set, and over {_CHECKED} items that all have true labels"
+            )
+        result = train.fit(presets.resolved(settings, dataset), dataset)
+        assert result.test_probs is not None
+        for draw in range(seed * draws, (seed + 1) * draws):
+            figures.append(_one_draw(dataset, result, result.test_probs, draw))
+    return torch.tensor(figures).nanmean(0).numpy()
+
+
+def main() -> None:
+    parser = flags.Parser(description=__doc__, allow_abbrev=False)
+    pair = ("DATASET", "LABELS")
+    parser.add_argument("--data", nargs=2, metavar=pair, action="append", required=True)
+    parser.add_argument("--seeds", type=flags.within(int, 1), default=3, help="default 3")
+    parser.add_argument("--draws", type=flags.within(int, 1), default=40, help="a seed; default 40")
+    args, extra = parser.parse_known_args()
+
+    means = {}
+    for dataset, labels in args.data:
+        words = ["--dataset", dataset, "--labels", labels, "--method=crossfit", *extra]
+        means[Path(dataset).stem] = _measure(words, args.seeds, args.draws)
+    means["Mean"] = np.nanmean(list(means.values()), axis=0)
+    markdown(_HEADER, [[name, *(f"{one:.1f}" for one in row)] for name, row in means.items()])
+
+
+if __name__ == "__main__":
+    main()
