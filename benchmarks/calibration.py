@@ -68,7 +68,7 @@ def _one_draw(dataset: Dataset, before: Result, test_probs: Tensor, draw: int) -
     ]
 
 
-def _measure(words: list[str], seeds: int, draws: int) -> np.ndarray:
+def _measure(words: list[str], seeds: int, draws: int) -> Tensor:
     figures = []
     for seed in range(seeds):
         settings, dataset = prepare.read(flags.parse([*words, f"--seed={seed}"]), console.warn)
@@ -80,7 +80,7 @@ def _measure(words: list[str], seeds: int, draws: int) -> np.ndarray:
         assert result.test_probs is not None
         for draw in range(seed * draws, (seed + 1) * draws):
             figures.append(_one_draw(dataset, result, result.test_probs, draw))
-    return torch.tensor(figures).nanmean(0).numpy()
+    return torch.tensor(figures).nanmean(0)
 
 
 def main() -> None:
@@ -95,7 +95,7 @@ def main() -> None:
     for dataset, labels in args.data:
         words = ["--dataset", dataset, "--labels", labels, "--method=crossfit", *extra]
         means[Path(dataset).stem] = _measure(words, args.seeds, args.draws)
-    means["Mean"] = np.nanmean(list(means.values()), axis=0)
+    means["Mean"] = torch.stack(list(means.values())).nanmean(0)
     markdown(_HEADER, [[name, *(f"{one:.1f}" for one in row)] for name, row in means.items()])
 
 

@@ -98,7 +98,8 @@ def test_no_network_learns_the_items_that_it_judges(monkeypatch):
     learners, loop = train.build(args, dataset, inputs)
     list(loop(range(3)))
 
-    blind = folds.predict_blind(learners, folds.deal(30, args.seed))
+    blind = folds.blind_probabilities(learners, dataset.answers)
+    assert torch.equal(blind, folds.predict_blind(learners, folds.deal(30, args.seed)))
     for k, learner in enumerate(learners):
         judged = torch.isclose(learner.scores().probs, blind, atol=1e-6).all(1).nonzero()[:, 0]
         seen = torch.cat([torch.cat(rows) for rows in learnt[k::3]]).unique()
