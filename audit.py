@@ -30,7 +30,7 @@ EPOCH_RANGE = (5, 40)
 STEPS_PER_PASS = 80
 BATCH_RANGE = (64, 1024)
 ROUNDS = 6
-_TRADED_SHARE = 0.25  # under a half, so that the label stays
+_SUREST_OVERRULING = 0.75
 _LEAST_SPREAD = 1e-6  # of annotators who are all alike
 
 
@@ -41,8 +41,6 @@ class Evidence(NamedTuple):
     even: bool  # whether the classes are taken as even
     left_out: list[str]  # annotators who only guess: the verdict does not count their answers
     on_learnt_features: bool  # which have seen the answers, so that `blind` is not wholly blind
-    group: Tensor | None = None  # (N,), which copies share
-    keeps_rare_classes: bool = False  # the method's, in `baselines.Method`
 
 
 def gather_evidence(
@@ -83,7 +81,7 @@ def gather_evidence(
         blind[is_held_out] = blind[stand_in[is_held_out]]
     else:
         blind = kept(train_head)
-    return Evidence(blind, even, left_out, on_learnt_features, group, method.keeps_rare_classes)
+    return Evidence(blind, even, left_out, on_learnt_features)
 
 
 def _one_of_each(group: Tensor, order: Tensor) -> Tensor:
@@ -124,7 +122,7 @@ def audit_blind(
     posterior = weigh()
     votes = crossfit.count_votes(answers, *blind.shape)
     accuracy = _annotator_accuracy(answers, votes, posterior, weigh(independent=True), trusted)
-    posterior = _doubt_overruling(posterior, votes, trusted)
+    posterior = doubt_overruling(posterior, votes, trusted)
     return Audit(posterior, p_correct=posterior[item, label], accuracy=accuracy)
 
 
@@ -151,8 +149,8 @@ def _annotator_accuracy(
     return by_support.lerp(own, share_answered.clamp_max(1))
 
 
-def _doubt_overruling(posterior: Tensor, votes: Tensor, trusted: Tensor | None) -> Tensor:
-    """A label that goes against several unanimous answers trades a part of its chance with theirs.
+def doubt_overruling(posterior: Tensor, votes: Tensor, trusted: Tensor | None) -> Tensor:
+    """A label that goes against several unanimous answers leaves them any chance beyond a cap.
 
     Such an item is unusual, and networks are often sure and wrong about those.
     """
@@ -162,10 +160,10 @@ def _doubt_overruling(posterior: Tensor, votes: Tensor, trusted: Tensor | None) 
     if trusted is not None:
         overrules &= trusted < 0
     rows = overrules.nonzero()[:, 0]
-    traded = _TRADED_SHARE * (posterior[rows, suggested[rows]] - posterior[rows, said[rows]])
+    excess = (posterior[rows, suggested[rows]] - _SUREST_OVERRULING).clamp_min(0)
     posterior = posterior.clone()
-    posterior[rows, suggested[rows]] -= traded
-    posterior[rows, said[rows]] += traded
+    posterior[rows, suggested[rows]] -= excess
+    posterior[rows, said[rows]] += excess
     return posterior
 
 
@@ -185,8 +183,15 @@ def audit(
     return Audit(posterior, p_correct=posterior[item, label], accuracy=accuracy)
 
 
-def judge(dataset: Dataset, probs: Tensor, evidence: Evidence, result: Audit) -> dict[str, Any]:
-    """The verdict on a classifier with these `probs` (N, C)."""
+def judge(
+    dataset: Dataset,
+    probs: Tensor,
+    evidence: Evidence,
+    result: Audit,
+    x: Tensor | None = None,
+    keeps_rare_classes: bool = False,
+) -> dict[str, Any]:
+    """The verdict on a classifier with these `probs` (N, C). Its inputs `x` show any copies."""
     left_out = [dataset.annotators.index(name) for name in evidence.left_out]
     return verdict.judge(
         dataset.answers,
@@ -196,8 +201,8 @@ def judge(dataset: Dataset, probs: Tensor, evidence: Evidence, result: Audit) ->
         corrected=result.posterior.argmax(1),
         trusted=dataset.trusted,
         left_out=left_out,
-        group=evidence.group,
-        keeps_rare_classes=evidence.keeps_rare_classes,
+        group=None if x is None else crossfit.group_copies(x),
+        keeps_rare_classes=keeps_rare_classes,
     )
 
 

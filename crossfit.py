@@ -107,7 +107,8 @@ def fit(
         return logits.softmax(1)
 
     loop = partial(teach, learn, predict, is_blind, group, even=even, trusted=trusted)
-    list(loop(answers, classes, range(epochs), WARMUP))  # it runs only as it is read
+    for _ in loop(answers, classes, range(epochs), WARMUP):
+        pass  # a run would log and save here
     blind = blind_probabilities(predict, is_blind, answers, classes)
     return [net.eval() for net in nets], blind
 
@@ -377,6 +378,7 @@ def even_out(posterior: Tensor) -> Tensor:
 # ---- Judging annotators by trusted labels, which outrank the crowd
 
 Z_95 = 1.96  # standard errors
+LEAST_KAPPA = 0.1  # agreement, on a scale where chance is 0 and certainty is 1
 
 
 def interval(share: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
@@ -388,10 +390,10 @@ def interval(share: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def vouched_and_refuted(answers: Tensor, trusted: Tensor) -> tuple[Tensor, Tensor]:
-    """Who surely gets most trusted labels right, and who gets most wrong beside them. (M,) each.
+    """Who surely gets most trusted labels right, and who is no use beside them. (M,) each.
 
-    People often check the hardest items, on which everyone looks bad. So only a clearly better
-    annotator can refute another.
+    People often check the hardest items, on which a fair annotator looks bad. So to be refuted, one
+    must also agree with the vouched ones hardly more than by chance, over all items.
     """
     item, annotator, label = answers.unbind(1)
     is_checked = trusted[item] >= 0  # (K,)
@@ -399,14 +401,24 @@ def vouched_and_refuted(answers: Tensor, trusted: Tensor) -> tuple[Tensor, Tenso
     right = annotator.bincount(weights=(label == trusted[item]).float()) / checked.clamp_min(1)
     low, high = interval(right, checked)
 
-    # A guesser scores well too, if the trusted labels happen to be of their favourite class.
-    known = trusted[trusted >= 0]
-    shares = known.bincount(minlength=int(label.max()) + 1) / max(1, len(known))
-    by_guessing = annotator.bincount(weights=shares[label]) / annotator.bincount().clamp_min(1)
+    is_vouched = low > _by_guessing(answers, trusted).clamp_min(1 / 2)
+    is_worse = (right < 1 / 2) & (high < low.where(is_vouched, 0).max())
 
-    is_vouched = low > by_guessing.clamp_min(1 / 2)
-    best = low.where(is_vouched, 0).max()
-    return is_vouched, (right < 1 / 2) & (high < best)
+    by_vouched = is_vouched[annotator]  # (K,)
+    theirs = torch.full_like(trusted, -1)
+    theirs.scatter_reduce_(0, item[by_vouched], label[by_vouched], "amax")  # one of their answers
+    common = annotator.bincount(weights=(theirs[item] >= 0).float())
+    agreed = annotator.bincount(weights=(label == theirs[item]).float()) / common
+    chance = _by_guessing(answers, theirs)
+    return is_vouched, is_worse & (agreed - chance < LEAST_KAPPA * (1 - chance))
+
+
+def _by_guessing(answers: Tensor, labels: Tensor) -> Tensor:
+    """How often each annotator (M,) would match `labels` (N,; -1 for none) by luck alone."""
+    _, annotator, label = answers.unbind(1)
+    known = labels[labels >= 0]
+    shares = known.bincount(minlength=int(label.max()) + 1) / max(1, len(known))
+    return annotator.bincount(weights=shares[label]) / annotator.bincount().clamp_min(1)
 
 
 def credible(answers: Tensor, trusted: Tensor | None) -> Tensor:

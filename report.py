@@ -1,5 +1,7 @@
 """What a run says: its settings before training, and its audit, pictures and summary after."""
 
+import contextlib
+import math
 import shlex
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -27,6 +29,7 @@ from verdict import percent
 
 NOTABLE_RATIO = 1.2  # of the largest class's share of the answers to the smallest's
 LOWEST_RECALLS = 3  # that are printed
+_FEWEST_TO_BLAME = 10  # answers
 _TABLES = ("labels.csv", "answers.csv", "annotators.csv")
 
 # ---- Before training
@@ -207,7 +210,9 @@ def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict
     """Complete the run folder, and print the result. Returns the summary."""
     shown = spot_check.as_verified(dataset, result.checked)
     earlier = run.summary()  # if a spot check has come to a finished run
-    unedited = dict(earlier.get("tables", {}).items() & _fingerprints_of_tables(run).items())
+    written = earlier.get("tables", {})
+    present = _fingerprints_of_tables(run)
+    unedited = [name for name in present if present[name] == written.get(name)]
     if result.spot_check:
         run.keep_calibration(result.preprocessing["calibration"])
     audit_tables.write_tables(run.folder, shown, result.audit, unedited)
@@ -269,7 +274,8 @@ def _offer_sample(run: Run, dataset: Dataset) -> None:
 def print_again(run: Run, dataset: Dataset | None = None) -> dict[str, Any]:
     """Print a finished run's result again. Replace nothing: its tables may have been edited."""
     if dataset is not None:
-        _offer_sample(run, dataset)
+        with contextlib.suppress(OSError):  # the folder may be an archive
+            _offer_sample(run, dataset)
     summary = run.summary()
     print_accuracy(summary)
     for warning in summary.get("verdict", {}).get("warnings", []):
@@ -315,7 +321,9 @@ def print_accuracy(summary: dict[str, Any]) -> None:
 def print_audit(dataset: Dataset, result: audit.Audit) -> None:
     wrong = int((result.p_correct < 0.5).sum())
     low, high = audit_tables.accuracy_interval(dataset, result)
-    worst = int(high.argmin())  # and not someone who was unlucky on a few answers
+    count = dataset.answers[:, 1].bincount()
+    has_enough = count >= min(_FEWEST_TO_BLAME, int(count.max()))
+    worst = int(high.where(has_enough, math.inf).argmin())
     suspect = f"{wrong:,} of {len(dataset.answers):,} answers look wrong"
     if dataset.is_anonymous:
         print(f"audit       {suspect}")
@@ -342,11 +350,16 @@ def print_spot_check(figures: dict[str, Any]) -> None:
 
     labels = in_words(figures["labels_right"])
     print(f"spot check  on {figures['checked']:,} items, the corrected labels were {labels}")
-    if figures["vote_right"]:
-        print(f"            and the plain vote {in_words(figures['vote_right'])}")
+    if vote := figures["vote_right"]:
+        print(f"            and the plain vote {in_words(vote)}")
+    if vote and vote["checked"] < figures["checked"]:
+        some = f"on the {vote['checked']:,} that have answers"
+        print(f"            {some}, where the corrected labels were {vote['labels']:.0f}% right")
     print("            This holds only if no hard item was skipped. Confidence is now recalibrated")
     for keep in figures["keep"]:
         cut = f"the {keep['labels']:,} labels of confidence {keep['confidence']:g} or more"
+        if not keep["unchecked"]:
+            cut = "only the labels that you have checked"
         print(f"keep        for {keep['accuracy']}% expected accuracy, {cut}")
 
 

@@ -210,7 +210,8 @@ def fit(
         log.kept_blind,
     )
     found = audit.audit_blind(evidence.blind, everything.answers, evidence.even, everything.trusted)
-    verdict = audit.judge(everything, probs, evidence, found)
+    method = presets.method_of(settings)
+    verdict = audit.judge(everything, probs, evidence, found, x, method.keeps_rare_classes)
     return Result(
         nets,
         how,
@@ -221,7 +222,7 @@ def fit(
         verdict,
         evidence.on_learnt_features,
         evidence.blind,
-        is_own_blind=presets.method_of(settings).blind is not None,
+        is_own_blind=method.blind is not None,
     )
 
 

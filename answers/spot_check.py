@@ -15,12 +15,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+import audit
 import audit_tables
 import crossfit
 from audit_tables import Audit, Columns
 from classifier import Calibration, recalibrated
 from console import Say
 from data import NO_LABEL, Dataset, InputError
+from verdict import percent
 
 _SAMPLE_SIZE = 100
 _FEWEST_CHECKED = 20
@@ -95,6 +97,8 @@ def apply(dataset: Dataset, checked: Tensor, found: Audit, blind: Tensor, probs:
     for_labels = _fit_calibration(found.posterior[rows], is_right)
     for_classifier = _fit_calibration(probs[rows], blind[rows].argmax(1) == truth)
     posterior = recalibrated(found.posterior, for_labels)
+    votes = crossfit.count_votes(dataset.answers, *posterior.shape)
+    posterior = audit.doubt_overruling(posterior, votes, dataset.trusted)
     posterior[~is_open] = found.posterior[~is_open]
     posterior[rows] = F.one_hot(truth, posterior.shape[1]).to(posterior)
     item, _, label = dataset.answers.unbind(1)
@@ -104,7 +108,7 @@ def apply(dataset: Dataset, checked: Tensor, found: Audit, blind: Tensor, probs:
     figures = {
         "checked": len(rows),
         "labels_right": _estimate(is_right.float(), int(is_open.sum())),
-        "vote_right": _vote_right(dataset, checked),
+        "vote_right": _vote_right(votes[is_open], checked[is_open], found.posterior[is_open]),
         "keep": [_keep(posterior.amax(1), is_verified, accuracy) for accuracy in _KEEP_AT],
     }
     warnings = _warn_if_atypical(found.posterior.amax(1)[is_open], checked[is_open] >= 0)
@@ -131,16 +135,19 @@ def _estimate(scores: Tensor, population: int) -> dict[str, float]:
     return {name: round(100 * float(value), 2) for name, value in figures.items()}
 
 
-def _vote_right(dataset: Dataset, checked: Tensor) -> dict[str, float] | None:
-    """Among the items that have answers. A tie scores what breaking it at random would."""
-    votes = crossfit.count_votes(dataset.answers, len(checked), len(dataset.classes))
-    has_a_vote = votes.any(1) & _is_open(dataset)
+def _vote_right(votes: Tensor, checked: Tensor, posterior: Tensor) -> dict[str, float] | None:
+    """Among the items that have answers. A tie scores what breaking it at random would.
+
+    The corrected labels' figure on those same items stands beside it.
+    """
+    has_a_vote = votes.any(1)
     rows = (has_a_vote & (checked >= 0)).nonzero()[:, 0]
     if len(rows) == 0:
         return None
     wins = votes[rows] == votes[rows].amax(1, keepdim=True)  # (n, C)
     scores = wins.gather(1, checked[rows, None])[:, 0] / wins.sum(1)
-    return _estimate(scores, int(has_a_vote.sum()))
+    beside = {"checked": len(rows), "labels": percent(posterior[rows].argmax(1) == checked[rows])}
+    return _estimate(scores, int(has_a_vote.sum())) | beside
 
 
 def _keep(confidence: Tensor, is_verified: Tensor, accuracy: int) -> dict[str, Any]:
@@ -154,7 +161,13 @@ def _keep(confidence: Tensor, is_verified: Tensor, accuracy: int) -> dict[str, A
     counts = counts.flip(0)
     expected = (values * counts).cumsum(0) / counts.cumsum(0)
     cut = min(values[100 * expected >= accuracy].tolist(), default=1.0)
-    return {"accuracy": accuracy, "labels": int((written >= cut).sum()), "confidence": cut}
+    is_kept = written >= cut
+    return {
+        "accuracy": accuracy,
+        "confidence": cut,
+        "labels": int(is_kept.sum()),
+        "unchecked": int((is_kept & ~is_verified).sum()),
+    }
 
 
 def _warn_if_atypical(confidence: Tensor, is_checked: Tensor) -> list[str]:

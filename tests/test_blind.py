@@ -194,6 +194,15 @@ def test_a_wholly_inverted_crowd_is_not_blamed_on_the_inputs():
     assert "contradict 100% of the answers" in warning
 
 
+@pytest.mark.parametrize(("classes", "errors"), [(5, (0.05, 0.3, 0.3)), (2, (0.02, 0.25, 0.25))])
+def test_checking_the_items_in_dispute_refutes_no_fair_annotator(classes, errors):
+    saved = blobs(n=1000, classes=classes, noise=errors)
+    labels, y = tensor(saved["labels"]), tensor(saved["y_train"])
+    trusted = y.where((labels[:, 1:] != labels[:, :1]).all(1), -1)
+    is_vouched, is_refuted = crossfit.vouched_and_refuted(data.to_answers(labels), trusted)
+    assert is_vouched.tolist() == [True, False, False] and not is_refuted.any()
+
+
 def test_corrections_alone_refute_nobody():
     """They are the items that the crowd got wrong, and all of a lazy annotator's one class."""
     y = torch.arange(200) % 2

@@ -253,7 +253,8 @@ def test_a_tied_vote_is_right_by_half():
     dataset, _ = audited(40, 1)
     dataset.answers = data.to_answers(torch.tensor([[0, 1]] * 30 + [[-1, -1]] * 10))
     figures = check(dataset, torch.eye(2)[[0] * 40], 40).figures
-    assert figures["vote_right"]["percent"] == 50 and figures["labels_right"]["percent"] == 100
+    vote = figures["vote_right"]
+    assert (vote["percent"], vote["checked"], vote["labels"]) == (50, 30, 100)
 
 
 @given(st.floats(1 / 8, 4), st.floats(0, 0.95), st.integers(2, 30), st.integers(0, 99))
@@ -290,7 +291,7 @@ def test_wilsons_interval_has_its_textbook_value():
 def test_nobody_is_dismissed_on_a_few_answers(capsys):
     def add_an_unlucky_one(arrays):
         arrays["labels"][:, 3] = -1
-        arrays["labels"][:2, 3] = (arrays["y_train"][:2] + 1) % 4
+        arrays["labels"][:5, 3] = (arrays["y_train"][:5] + 1) % 4
 
     saved = blobs(noise=(0.1, 0.1, 0.6, 0), edit=add_an_unlucky_one)
     right = np.mean(saved["labels"][:, 2] == saved["y_train"])
@@ -298,7 +299,7 @@ def test_nobody_is_dismissed_on_a_few_answers(capsys):
     unlucky, bad, *_ = table("run/annotators.csv")
     assert (unlucky["annotator"], bad["annotator"]) == ("a4", "a3")
     assert float(bad["accuracy_low"]) < right < float(bad["accuracy_high"]) < 0.55
-    assert float(unlucky["accuracy_high"]) > 0.6
+    assert float(unlucky["accuracy_high"]) > 0.4  # of five wrong answers
     assert "least accurate: a3" in capsys.readouterr().out
 
 
