@@ -95,8 +95,8 @@ def _add_flag(add: Group, name: str) -> None:
         is_negatable = default is not False or "negatable" in facts
         action = argparse.BooleanOptionalAction if is_negatable else "store_true"
         add.switch(flag, text, action, default)
-    elif kind == list[Path]:
-        add.value(flag, Path, text, nargs="+", action="extend")
+    elif kind == list[Path] or "several" in facts:
+        add.value(flag, get_args(kind)[0], text, nargs="+", action="extend")
     elif kind == list[str]:
         add.value(flag, lambda words: words.split(","), text)
     else:
@@ -124,7 +124,7 @@ def make_parser() -> Parser:
     for first, title in _PARTS.items():
         group = Group(parser, title)
         _add_part(first, group)
-    group.group.add_argument("-h", "--help", action="help", help="show this")
+    group.group.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
     return parser
 
 
@@ -149,6 +149,8 @@ def parse(argv: Sequence[str] | None = None) -> Settings:
         refuse("--noise makes synthetic answers and --labels reads real ones; give one of them")
     if args.columns and not (args.labels and is_a_layout(args.columns)):
         refuse("--columns goes with --labels, as ITEM,ANNOTATOR,LABEL or ITEM,,LABEL,LABEL...")
+    if (args.where or args.classes or args.skip_several) and not args.labels:
+        refuse("--where, --classes and --skip-several say how to read --labels; give that too")
     return args
 
 

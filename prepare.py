@@ -62,7 +62,13 @@ def read(settings: Settings, say: Say = print) -> tuple[Settings, Dataset]:
 
     if settings.labels:
         dataset = read_tables(
-            dataset, settings.labels, settings.columns or (), settings.counts, say
+            _with_classes(dataset, settings.classes),
+            settings.labels,
+            settings.columns or (),
+            settings.counts,
+            say,
+            settings.where or (),
+            settings.skip_several,
         )
     if rates:
         dataset = synthesise(dataset, rates, settings.seed, kinds)
@@ -203,19 +209,39 @@ def nameable_items(dataset: Dataset) -> list[str]:
     return dataset.train.ids
 
 
+def _with_classes(dataset: Dataset, classes: list[str] | None) -> Dataset:
+    if not classes or classes == dataset.classes:
+        return dataset
+    if dataset.classes:
+        raise InputError("the data set names its own classes; change those, and drop --classes")
+    if len(set(classes) - {""}) < len(classes):
+        raise InputError("--classes has a name twice, or an empty one; give each class once")
+    return replace(dataset, classes=classes)
+
+
 def read_tables(
     dataset: Dataset,
     paths: Sequence[Path],
     columns: Sequence[str],
     counts: bool | None = None,
     say: Say = print,
+    where: Sequence[str] = (),
+    skip_several: bool = False,
 ) -> Dataset:
     """Replace the answers by those in label tables. `counts` is as in `data.load_npz`."""
     ids = nameable_items(dataset)
     if counts:
-        table = read_counts(paths, ids, dataset.classes, columns)
+        table = read_counts(paths, ids, dataset.classes, columns, where=where)
     else:
-        table = read_answers(paths, ids, dataset.classes, columns, may_be_counts=counts is None)
+        table = read_answers(
+            paths,
+            ids,
+            dataset.classes,
+            columns,
+            may_be_counts=counts is None,
+            where=where,
+            skip_several=skip_several,
+        )
     for note in table.notes:
         say(f"note: {note}")
 
@@ -228,7 +254,7 @@ def read_tables(
         answers=answers,
         annotators=table.annotators,
         classes=table.classes,
-        is_anonymous=bool(counts),
+        is_anonymous=table.is_anonymous,
     )
 
 
@@ -272,7 +298,7 @@ def hold_out_test(
     """
     if len(dataset.test):
         raise InputError("the data set has its own test set; drop --test-labels")
-    table = read_answers([path], dataset.train.ids, dataset.classes)
+    table = read_answers([path], dataset.train.ids, dataset.classes, are_people=False)
     if len(table.annotators) > 1:
         remedy = "--test-labels takes two columns, item and label"
         raise InputError(f"{path} holds several annotators; {remedy}")

@@ -49,7 +49,12 @@ class Settings(Namespace):
     data_dir: Path = _flag(Path("datasets"), "where the named data sets live")
     labels: list[Path] | None = _flag(None, "tables of real answers")
     columns: list[str] | None = _flag(None, "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... if wide")
-    counts: bool | None = _flag(None, "the labels are votes, a column per class")
+    where: list[str] | None = _flag(None, "read only the rows with COLUMN=VALUE", several=True)
+    classes: list[str] | None = _flag(
+        None, "their exact names, if the data set has none", several=True
+    )
+    counts: bool | None = _flag(None, "the labels are votes, with nobody named")
+    skip_several: bool = _flag(False, "leave out answers with several choices")
     trusted: list[Path] | None = _flag(None, "item,label tables of verified labels, to train on")
     spot_check: list[Path] | None = _flag(None, "a filled sample.csv, to measure and recalibrate")
     noise: str | None = _flag(None, "synthetic answers ({noises}), as idn50 or idn30,sym50")
@@ -72,7 +77,7 @@ class Settings(Namespace):
     variant_seed: int = _flag(0, "for that choice of answers", low=0, high=_MAX_SEED)
 
     # The method
-    method: str = _choice("retina", "what to train", baselines.methods)
+    method: str = _choice("retina", "train", baselines.methods)
     base: str = _choice("anne", "RETINA's base learner", lambda: BASES)
     published: bool = _flag(False, "the base authors' rules and values, without our adaptations")
     selection: str = _choice("random", "how teachers are drawn", lambda: SAMPLERS)

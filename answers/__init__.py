@@ -1,23 +1,24 @@
 """Users' label tables in; a row (item, annotator, class) per answer out.
 
-A file goes through `formats` (its cells; `studio` if it is JSON), `platforms` (which rows count),
-`columns` (what each column holds) and `items` (which item a row is about). Then `labels` numbers
-the classes of all files together. `counts` and `verified` read the two other kinds of table.
+A file goes through `formats` (its cells; `studio` if it is JSON), `unfold` (a row per answer),
+`platforms` (which rows count), `columns` (what each column holds) and `items` (which item a row is
+about). Then `labels` numbers the classes of all files together, and `repeats` keeps one answer for
+each item and annotator. `counts` and `verified` read the two other kinds of table.
 
 Where a file could mean two things, InputError names the place and the remedy. Whatever is skipped
 gets a note. docs/label-tables.md states the rules.
 """
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 
-from answers import counts, platforms
+from answers import counts, platforms, repeats
 from answers.cells import each, fold, forbid, named, numbers, recipe
 from answers.columns import (
     ANNOTATOR,
@@ -30,22 +31,19 @@ from answers.columns import (
     TRUTH_WORD,
     Columns,
     choose_columns,
+    find_item_columns,
+    flag,
+    note_ignored,
     note_other_items,
+    without,
 )
 from answers.formats import Export, naming, read_cells, read_csv, read_exports
 from answers.items import Finder, item_finder, read_items
 from answers.labels import BLANKS, NO_ANSWER, read_labels
 from answers.studio import read_json
+from answers.unfold import Source, unfold
 from data import MAX_ANNOTATORS, InputError, counts_to_answers
 
-# The columns that may say when an answer was given, the best first.
-TIMES = [
-    "updated_?at",
-    r"(assignment_)?(submitted(_?at)?|submit_?time)",
-    r"(created|answered|annotated|labell?ed|completed|finished)_?at",
-    r"time_?stamp|date_?time|time|date",
-]
-EARLIEST_TIMESTAMP = 1e9  # in seconds since 1970; a smaller number is likely a duration
 # A file with one of these words in its name, or its column's, is no annotator's.
 SURELY_TRUTH = r"truth|groundtruth|gt|gold|golden|goldstandard|true|consensus|majority"
 # An annotator with one of these gets a note.
@@ -54,6 +52,7 @@ PERHAPS_TRUTH = (
     r"|model|pred|predicted|predictions?"
 )
 FOR_THE_TRUTH = "give true labels to --trusted or --test-labels"
+_LISTED_VALUES = 10  # in an error message
 
 
 class Table(NamedTuple):
@@ -61,6 +60,18 @@ class Table(NamedTuple):
     annotators: list[str]  # in file order
     classes: list[str]
     notes: list[str]
+
+    @property
+    def is_anonymous(self) -> bool:
+        return False
+
+
+class _Votes(Table):
+    """Nobody is named, and `annotators` only numbers each item's answers."""
+
+    @property
+    def is_anonymous(self) -> bool:
+        return True
 
 
 def read_answers(
@@ -70,37 +81,18 @@ def read_answers(
     columns: Sequence[str] = (),
     *,
     may_be_counts: bool = True,
+    where: Sequence[str] = (),
+    skip_several: bool = False,
+    are_people: bool = True,
 ) -> Table:
     """Read tables about the items named `ids`.
 
-    If `classes` are given, any other label is an error. If `columns` are given, they name the
-    item, annotator and label columns of every file. Unless `may_be_counts` is off, a table that
-    looks like counts of votes is an error.
+    If `classes` are given, any other label is an error. `columns`, `where` and `skip_several` are
+    the flags of those names. Unless `may_be_counts` is off, a table that looks like counts of votes
+    is an error. Unless the annotators `are_people`, their names get no notes.
     """
-    notes: list[str] = []
-    find = item_finder(ids)
-    exports = read_exports(paths, find, len(ids))
-    frames = []
-    for export in exports:
-        if may_be_counts and not columns and not export.rows.empty:
-            counts.forbid_counts(export.rows, classes, export.path)
-        frames.append(read_export(export, find, columns, notes, is_alone=len(exports) == 1))
-    paths = [export.path for export in exports]
-    name_annotators_after_files(frames, paths, notes)
-    rows = pd.concat(frames, keys=[str(path) for path in paths])  # indexed by (file, row)
-
-    labels, class_names = read_labels(rows["label"], classes, notes)
-    rows = rows.assign(label=labels)
-    rows = rows[rows["label"] != NO_ANSWER]
-    if rows.empty:
-        raise InputError(f"{paths[0]} holds no answers; check that it is the finished export")
-
-    rows, annotator_names = number_annotators(rows)
-    note_doubtful_annotators(annotator_names, notes)
-    rows = drop_repeats(rows, notes)
-    rows = rows.sort_values(["item", "annotator"])
-    answers = torch.tensor(rows[["item", "annotator", "label"]].to_numpy("int64"))  # K x 3
-    return Table(answers.contiguous(), annotator_names, class_names, notes)
+    sources = _sources(paths, ids, classes, columns, None if may_be_counts else False, where)
+    return _read(sources, where, skip_several, are_people)
 
 
 def read_counts(
@@ -108,40 +100,136 @@ def read_counts(
     ids: Sequence[str],
     classes: Sequence[str] = (),
     columns: Sequence[str] = (),
+    *,
+    where: Sequence[str] = (),
 ) -> Table:
-    """As `read_answers`, for tables with a column of votes for each class."""
+    """As `read_answers`, for votes: in a column for each class, in a list, or in a row each."""
+    sources = _sources(paths, ids, classes, columns, True, where)
+    if not all(counts.has_class_columns(source.rows, classes, columns) for source, _ in sources):
+        return _read(sources, where)
     notes: list[str] = []
-    find = item_finder(ids)
     tables = []
-    for path, rows, _ in read_exports(paths, find, len(ids)):
-        if rows.empty:
-            raise InputError(f"{path} holds no votes; check that it is the finished export")
+    for (rows, path, find, *_), _ in sources:
         tables.append(counts.read_count_table(rows, find, classes, columns, path, notes))
-    votes = counts.add_up(tables, classes, notes)
+    return _as_votes(counts.add_up(tables, classes, notes), notes)
+
+
+_Sources = list[tuple[Source, set[str]]]  # each table, with the cells in and above its header
+
+
+def _sources(
+    paths: Sequence[Path],
+    ids: Sequence[str],
+    classes: Sequence[str],
+    columns: Sequence[str],
+    counts: bool | None,
+    where: Sequence[str],
+) -> _Sources:
+    find = item_finder(ids)
+    exports = read_exports(paths, find, len(ids))
+    sources = []
+    for path, rows, heading in exports:
+        rows = _selected(rows, where, path)
+        source = Source(rows, path, find, columns, classes, counts, is_alone=len(exports) == 1)
+        sources.append((source, heading))
+    return sources
+
+
+def _read(
+    sources: _Sources, where: Sequence[str], skip_several: bool = False, are_people: bool = True
+) -> Table:
+    notes: list[str] = []
+    frames = [_read_one(source, heading, where, notes) for source, heading in sources]
+    paths = [source.path for source, _ in sources]
+    name_annotators_after_files(frames, paths, notes)
+    rows = pd.concat(frames, keys=[str(path) for path in paths])  # indexed by (file, row)
+
+    classes = sources[0][0].classes
+    labels, class_names = read_labels(rows["label"], classes, notes, skip_several)
+    rows = rows.assign(label=labels)
+    rows = rows[rows["label"] != NO_ANSWER]
+    if rows.empty:
+        raise InputError(f"{paths[0]} holds no answers; check that it is the finished export")
+
+    if rows["is_unnamed"].any():
+        if not rows["is_unnamed"].all():
+            problem = f"{rows['is_unnamed'].idxmax()[0]} names no annotators, unlike another file"
+            raise InputError(f"{problem}; give --counts to take every answer as an unnamed vote")
+        votes = rows.groupby(["item", "label"]).size().unstack(fill_value=0)
+        votes = votes.reindex(columns=range(len(class_names)), fill_value=0)
+        return _as_votes(votes.set_axis(class_names, axis=1), notes)
+
+    rows, annotator_names = number_annotators(rows)
+    if are_people:
+        note_doubtful_annotators(annotator_names, notes)
+    rows = repeats.drop_repeats(rows, notes)
+    rows = rows.sort_values(["item", "annotator"])
+    answers = torch.tensor(rows[["item", "annotator", "label"]].to_numpy("int64"))  # K x 3
+    return Table(answers.contiguous(), annotator_names, class_names, notes)
+
+
+def _as_votes(votes: pd.DataFrame, notes: list[str]) -> Table:
+    """`votes` has items' numbers as its index, and a column for each class."""
     answers, voters = counts_to_answers(torch.tensor(votes.to_numpy()))
     answers[:, 0] = torch.tensor(votes.index.to_numpy("int64"))[answers[:, 0]]
-    return Table(answers, voters, list(votes.columns), notes)
+    return _Votes(answers, voters, list(votes.columns), notes)
 
 
 # ---- One file
 
 
-def read_export(
-    export: Export, find: Finder, columns: Sequence[str], notes: list[str], is_alone: bool = True
+def _selected(rows: pd.DataFrame, where: Sequence[str], path: Path) -> pd.DataFrame:
+    """The rows that meet each COLUMN=VALUE. Of several values for one column, any will do."""
+    for key, values in _conditions(where).items():
+        names = [name for name in rows.columns if fold(name) == key]
+        if not names:
+            raise InputError(f"--where: {path} has no column {key!r}; it has {list(rows.columns)}")
+        cells = each(rows[names[0]], fold)
+        for value in sorted(values - set(cells)):
+            raise InputError(f"--where: no row of {path} has {value!r} in {names[0]!r}")
+        rows = rows[cells.isin(values)]
+    return rows
+
+
+def _conditions(where: Sequence[str]) -> dict[str, set[str]]:
+    conditions: dict[str, set[str]] = {}
+    for condition in where:
+        name, is_whole, value = condition.partition("=")
+        if not is_whole:
+            raise InputError(f"--where {condition} is not understood; write COLUMN=VALUE")
+        conditions.setdefault(fold(name), set()).add(fold(value))
+    return conditions
+
+
+def _read_one(
+    source: Source, heading: set[str], where: Sequence[str], notes: list[str]
 ) -> pd.DataFrame:
-    """One file as columns item (a number), annotator ("" if it names nobody), label and time."""
-    path, rows, heading = export
+    """Columns item (a number), annotator ("" if it names nobody), label, time and is_unnamed."""
+    rows, path, find, columns, classes, is_counts, is_alone = source
+    # A column "image" may stand beside a file image.png.
+    heading = heading - set(named(f"{ITEM}|{ANNOTATOR}|{LABEL}", heading))
+    forbid_items_in_heading(heading, find, path)
+    nothing = (
+        f"{path} holds no answers, or only cancelled ones; check that it is the finished export"
+    )
+    if rows.empty:
+        raise InputError(nothing)
+    rows, label, annotator, item = unfold(source)
+    if is_counts is None and not (columns or label):
+        counts.forbid_counts(rows, classes, path)
+    rows = platforms.prodigys_answers(rows, columns, classes, path)
     rows = platforms.drop_cancelled(rows, columns, path, notes)
     rows = platforms.merge_options(rows, columns)
-    # A column "image" may stand beside a file image.png.
-    heading = heading - set(named(ITEM, heading))
-    forbid_items_in_heading(heading, find, path)
     if rows.empty:
-        raise InputError(
-            f"{path} holds no answers, or only cancelled ones; check that it is the finished export"
-        )
+        raise InputError(nothing)
 
-    chosen = choose_columns(rows, find, columns, path, notes)
+    if label and not columns:
+        others = without(rows.columns, [label, annotator])
+        item = item or find_item_columns(rows, others, find, False, path)[0]
+        chosen = Columns(item, annotator or None, [label])
+        note_ignored(rows, [item, annotator, label], path, notes)
+    else:
+        chosen = choose_columns(rows, find, columns, path, notes)
     if chosen.item in heading and find(chosen.item) >= 0:
         problem = f"{path} starts with item {chosen.item!r}, not a header"
         raise InputError(f"{problem}; {recipe('No header')}")
@@ -149,6 +237,7 @@ def read_export(
         note_other_items(rows, chosen, find, path, notes)
     elif not is_alone:
         forbid_truth(rows, chosen, path)
+
     unused = [name for name in chosen.labels if (rows[name] == "").all()]
     if unused:
         notes.append(f"{path.name}: dropped columns without answers: {', '.join(unused)}")
@@ -161,7 +250,35 @@ def read_export(
     if chosen.annotator:
         is_unsigned = rows[chosen.annotator] == ""
         forbid(rows[chosen.item], is_unsigned, "has an answer but no annotator; fill it in", path)
-    return row_per_answer(rows, items, chosen)
+
+    is_unnamed = bool(is_counts or (label and not annotator))
+    if not is_unnamed:
+        numbered = rows.assign(**{chosen.item: items})
+        _forbid_merged_rows(numbered, chosen, where, path)
+        has_one_column = not chosen.annotator and len(chosen.labels) == 1
+        is_unnamed = is_alone and has_one_column and repeats.are_many(numbered, [chosen.item])
+    return row_per_answer(rows, items, chosen).assign(is_unnamed=is_unnamed)
+
+
+def _forbid_merged_rows(
+    rows: pd.DataFrame, chosen: Columns, where: Sequence[str], path: Path
+) -> None:
+    """Refuse a table in which some column tells apart what would pass for the same."""
+    item, annotator, labels = chosen
+    keys = [item, annotator] if annotator else [item]
+    others = without(rows.columns, keys + labels)
+    others = [name for name in others if fold(name) not in _conditions(where)]
+    name = repeats.question_column(rows, keys, labels[0], others)
+    if name is None:
+        return
+    values = rows[name].unique().tolist()
+    conditions = [shlex.quote(f"{name}={value}") for value in values[:_LISTED_VALUES]]
+    remedy = " or ".join(f"--where {condition}" for condition in conditions)
+    remedy = f"give {remedy}; for several that ask the same, give each one's flag"
+    if not annotator and len(labels) == 1:
+        remedy = f"if it names the annotator, give {flag(item, name, *labels)}; else {remedy}"
+    problem = f"the column {name!r} tells apart answers that would be merged"
+    raise InputError(f"{path}: {problem}; {remedy}")
 
 
 def forbid_truth(rows: pd.DataFrame, chosen: Columns, path: Path) -> None:
@@ -192,8 +309,8 @@ def forbid_items_in_heading(heading: set[str], find: Finder, path: Path) -> None
 
 def row_per_answer(rows: pd.DataFrame, items: pd.Series, chosen: Columns) -> pd.DataFrame:
     """An item, an annotator, a label and a time for each filled cell of the label columns."""
-    clocks = [name for pattern in TIMES for name in named(pattern, rows.columns)]
-    time = rows[clocks[0]] if clocks else ""
+    clock = repeats.clock(rows.columns)
+    time = rows[clock] if clock else ""
     parts = []
     for name in chosen.labels:
         if chosen.annotator:
@@ -266,38 +383,20 @@ def note_doubtful_annotators(names: list[str], notes: list[str]) -> None:
             notes.append(f"all answers by {name!r} count as one person's")
 
 
-def drop_repeats(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Keep an annotator's latest answer about each item: by its time, or else the last one."""
-    pair = ["item", "annotator"]
-    is_repeated = rows.duplicated(pair, keep=False)
-    if not is_repeated.any():
-        return rows
-    repeated = rows[is_repeated]
-
-    times = read_times(repeated["time"])
-    rule = "the last in the file stands"
-    if times is not None:
-        repeated = repeated.iloc[np.argsort(times, kind="stable")]
-        rule = "the latest by its time stands"
-    elif (repeated["time"] != "").any():
-        rule += ", as not every time is like 2025-01-31 09:00"
-    latest = repeated.drop_duplicates(pair, keep="last")
-    repeats = len(repeated) - len(latest)
-    notes.append(f"{repeats:,} repeated answers by the same annotator are dropped; {rule}")
-    return pd.concat([rows[~is_repeated], latest])
-
-
-def read_times(cells: pd.Series) -> np.ndarray | None:
-    """Times that sort, if all are timestamps or ISO 8601. In 1/2/2025 either may be the month."""
-    times = pd.to_numeric(cells, errors="coerce")
-    if not (times >= EARLIEST_TIMESTAMP).all():
-        cells = cells.str.removesuffix(" UTC")
-        cells = cells.where(cells.str.contains("-"))  # a bare number might pass for a year
-        times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-    return None if times.isna().any() else times.rank().to_numpy()
-
-
 # ---- Kept for programs written against a release
+
+TIMES = repeats.TIMES
+EARLIEST_TIMESTAMP = repeats.EARLIEST_TIMESTAMP
+drop_repeats = repeats.drop_repeats
+read_times = repeats.read_times
+
+
+def read_export(
+    export: Export, find: Finder, columns: Sequence[str], notes: list[str], is_alone: bool = True
+) -> pd.DataFrame:
+    """One file as columns item (a number), annotator ("" if it names nobody), label and time."""
+    source = Source(export.rows, export.path, find, columns, (), False, is_alone)
+    return _read_one(source, export.heading, (), notes).drop(columns="is_unnamed")
 
 
 def read_file(path: Path, find: Finder, columns: Sequence[str], notes: list[str]) -> pd.DataFrame:

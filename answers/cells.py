@@ -1,5 +1,7 @@
 """Comparing the text in cells, and pointing at a wrong one."""
 
+import contextlib
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -47,6 +49,15 @@ def in_class_order(keys: Iterable[str]) -> list[str]:
 def is_number(column: pd.Series) -> pd.Series:
     """Which cells hold a number, with a decimal point or comma or neither."""
     return pd.to_numeric(column.str.replace(",", "."), errors="coerce").notna()
+
+
+def parsed(cell: str) -> Any:
+    """What a cell holds: JSON, a Python list as pandas prints one, or else its own text."""
+    if cell.startswith(("[", "{")):
+        as_json = cell if '"' in cell else cell.replace("'", '"')
+        with contextlib.suppress(ValueError):  # a plain label may start with a bracket too
+            return json.loads(as_json)
+    return cell
 
 
 def named(pattern: str, names: Iterable[str]) -> list[str]:

@@ -8,7 +8,8 @@ item and a label column for each annotator, of whom there may be just one.
 2. The label, by its name.
 3. The item, by its values.
 4. None, if it is named like the truth or like bookkeeping.
-5. The label, if no column was named like one. Otherwise the column is spare, and is checked.
+5. The label, if no column was named like one, and its few values could be classes. Otherwise the
+   column is spare, and is checked.
 """
 
 import itertools
@@ -21,6 +22,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from answers import repeats
 from answers.cells import each, fold, is_number, named, numbers, plain, recipe
 from answers.items import NO_ITEM, Finder
 from answers.studio import QUESTION
@@ -48,11 +50,12 @@ TRUTH = (
     rf"({TRUTH_WORD})(_?(labels?|class|category|vote|voting|answer))?|(label|class|y)_({TRUTH_WORD})"
     r"|\w+_(gold|truth)"
 )
+TALLY = r"(count|n|num|total|tally)_\w+|(\w+_)?(counts?|total|tally)"
 COUNTER = r"|unnamed_\d+|index|row"  # also matches the empty name
 OTHER = (
     r"(\w+_)?(id|at|time|date|timestamp|notes?|comments?|remarks?|confidence|status)"
     r"|(input|golden|hint)_\w+|assignment\w+|hitid|approve|reject|was_cancelled|agreement"
-    r"|no|batch|split|fold|width|height|votes"
+    r"|no|batch|split|fold|width|height|votes|p_correct|suggested"
 )
 
 COLUMNS = (  # the remedy for any doubt
@@ -62,7 +65,9 @@ COLUMNS = (  # the remedy for any doubt
 SAMPLE_ROWS = 1000  # the rows by which a column's values are judged
 ITEM_RIVAL_RATIO = 0.5  # a column that names items this often, beside the best one, is a rival
 MOST_OPTIONS = 100  # a column with more values in the sample is hardly a question
-MAX_REPEATED_ITEMS = 0.25  # as a share of a wide table's rows
+MAX_REPEATED_ITEMS = repeats.MANY  # as a share of a wide table's rows
+_LISTED_FLAGS = 6  # in an error message
+_FEWEST_TO_JUDGE = 3  # filled cells
 MIN_SHARED_ANSWERS = 1 / 3  # the share of an annotator's answers whose label others use too
 
 
@@ -87,11 +92,15 @@ def choose_columns(
     candidates = without(names, annotators + label_like)
     items = find_item_columns(rows, candidates, find, is_long, path)
 
-    never_labels = named(f"{TRUTH}|{COUNTER}|{OTHER}|{ITEM}", names)
+    never_labels = named(f"{TRUTH}|{COUNTER}|{OTHER}|{ITEM}|{ANNOTATOR}", names)
     if is_long:
         forbid_several_questions(rows, items[0], annotators[0], label_like, path)
         never_labels += [name for name in names if name.startswith("_")]  # CrowdFlower's own
     unclaimed = without(names, items + annotators + never_labels)
+    if not label_like:
+        unclaimed = _could_be_labels(rows, unclaimed, items[0], annotators[:1])
+        if is_long and len(unclaimed) > 1:
+            raise several_questions(items[0], annotators[0], unclaimed, path)
     labels = find_label_columns(rows, label_like, unclaimed, is_long, path)
 
     # A spare column could be one more annotator, the real answers, or the annotator's name.
@@ -100,10 +109,13 @@ def choose_columns(
         chosen = Columns(items[0], annotators[0], labels)
         check_long_table(rows, chosen, annotators[:1] + spare, path)
         check_other_questions(rows, chosen, spare, path, notes)
+        if not label_like:
+            note_ignored(rows, [*items, *annotators, *labels, *never_labels], path, notes)
         return chosen
 
     check_wide_table(rows, items, labels, spare, path)
-    check_labels_are_shared(rows, labels, path)
+    remedy = f"remove it, or give {flag(items[0], '', *_largest_group(rows, labels))}"
+    check_labels_are_shared(rows, labels, path, remedy)
     check_one_kind_of_column(rows, labels, path)
     note_ignored(rows, items + labels, path, notes)
     return Columns(items[0], None, labels)
@@ -155,7 +167,7 @@ def note_other_items(
 
 def find_annotator_columns(rows: pd.DataFrame, path: Path) -> list[str]:
     """None in a wide table. Of a pair like user_name and user_id, the better one comes first."""
-    names = named(ANNOTATOR, rows.columns)
+    names = [name for name in named(ANNOTATOR, rows.columns) if (rows[name] != "").any()]
     if len(names) < 2:
         return names
     stems = {re.sub(r"_?(id|name)$", "", plain(name)) for name in names}
@@ -263,6 +275,72 @@ def several_questions(item: str, annotator: str, questions: list[str], path: Pat
     return cannot_tell("holds the label", questions, path, f"give {' or '.join(flags)}")
 
 
+def _could_be_labels(
+    rows: pd.DataFrame, names: list[str], item: str, annotator: list[str]
+) -> list[str]:
+    """The columns with a small vocabulary, or a shared one: no free text, ids, links or tallies.
+
+    In a long table, an answer also differs between people and between items, if any column does.
+    """
+    sample = rows.head(SAMPLE_ROWS)
+    shared = _shared_answers(sample, names)
+
+    def is_free(name: str) -> bool:
+        # What describes an item stands in each of its rows, and counts once.
+        cells = sample.drop_duplicates([item, name])[name]
+        filled = cells[cells != ""]
+        is_varied = len(filled) >= _FEWEST_TO_JUDGE and filled.nunique() > len(filled) / 2
+        return is_varied and (bool(annotator) or shared[name] < MIN_SHARED_ANSWERS)
+
+    def is_answer(name: str) -> bool:
+        return not any(_is_fixed_by(sample, key, name) for key in [item, *annotator])
+
+    if len(names) < 2:
+        return names
+    if annotator:
+        names = [name for name in names if values_in(rows, [name])]
+        names = [name for name in names if is_answer(name)] or names
+    elif repeats.are_many(rows, [item]):  # it may be a long table: see `check_wide_table`
+        names = [name for name in names if not _is_fixed_by(sample, item, name)] or names
+    names = without(names, tallies(sample))
+    return [name for name in names if not is_free(name)] or names
+
+
+def _is_fixed_by(rows: pd.DataFrame, key: str, name: str) -> bool:
+    return not rows[key].is_unique and rows.groupby(key)[name].nunique().max() == 1
+
+
+def tallies(rows: pd.DataFrame) -> list[str]:
+    """The columns that count one label, or all labels, among each row's answers."""
+    names = without(rows.columns[1:], named(f"{TRUTH}|{OTHER}|{ITEM}|{LABEL}", rows.columns))
+    numeric = [name for name in names if is_numeric(rows[name]) and values_in(rows, [name])]
+    people = _largest_group(rows, without(names, numeric))
+    if len(people) < 2:  # the labels are numbers too
+        people = without(numeric, named(TALLY, numeric))
+    if len(people) < 2:
+        return []
+    answers = rows[people].map(fold)
+    values = sorted(values_in(rows, people))[:MOST_OPTIONS]
+    counts = [(answers == value).sum(axis=1) for value in values] + [(answers != "").sum(axis=1)]
+    counted = {tuple(count.astype(str)) for count in counts}
+    return [
+        name
+        for name in without(numeric, people)
+        if tuple(each(rows[name], lambda cell: fold(cell) or "0")) in counted
+    ]
+
+
+def _largest_group(rows: pd.DataFrame, names: list[str]) -> list[str]:
+    """The most columns that mainly use one column's labels."""
+    sample = rows.head(SAMPLE_ROWS)
+    cells = {name: each(sample[name][sample[name] != ""], fold) for name in names}
+    fullest = sorted(names, key=lambda name: -len(cells[name]))[:MOST_OPTIONS]
+    groups = []
+    for vocabulary in (set(cells[name]) for name in fullest):
+        groups.append([name for name in names if cells[name].isin(vocabulary).mean() > 1 / 2])
+    return max(groups, key=len, default=[])
+
+
 def find_label_columns(
     rows: pd.DataFrame, label_like: list[str], unclaimed: list[str], is_long: bool, path: Path
 ) -> list[str]:
@@ -334,34 +412,42 @@ def check_wide_table(
     """Refuse a wide table that may be a long one, or that has labels in a spare column."""
     if holds_labels(rows, items[0]):  # small numbers, which name items by accident
         raise no_item_column(path)
-    repeated_share = rows[items[0]].duplicated().mean()
-    repeats_often = repeated_share > MAX_REPEATED_ITEMS
-    spare_may_name_annotator = repeated_share > 0 and bool(spare)
-    spare_holds_labels = bool(values_in(rows, spare) & values_in(rows, labels))
-    if repeats_often or spare_may_name_annotator or spare_holds_labels:
-        candidates = without(rows.columns, items)
-        raise cannot_tell("names the annotator and which holds the label", candidates, path)
+    item = items[0]
+    others = without(rows.columns, items)
+    has_many_repeats = repeats.are_many(rows, [item])
+    suspects = spare + labels if has_many_repeats and len(labels) > 1 else spare
+    people = repeats.telling_apart(rows, [item], suspects)
+    flags = [flag(item, who, label) for who in people for label in without(labels, [who])]
+    if values_in(rows, spare) & values_in(rows, labels):
+        flags.append(flag(item, "", *_largest_group(rows, without(others, people))))
+    if has_many_repeats and len(labels) > 1 and not flags:
+        flags = [flag(item, "", *labels), *(flag(item, "", label) for label in labels)]
+    if flags:
+        remedy = f"give {' or '.join(flags[:_LISTED_FLAGS])}"
+        raise cannot_tell("names the annotator and which holds the label", others, path, remedy)
 
 
-def check_labels_are_shared(rows: pd.DataFrame, labels: list[str], path: Path) -> None:
-    """Refuse a wide table's column whose labels few others use: it is hardly an annotator."""
-    counts_in: dict[str, Counter[str]] = {}  # column -> label -> answers
-    columns_using: Counter[str] = Counter()  # label -> columns
-    for name in dict.fromkeys(labels):
-        filled = rows[name][rows[name] != ""]
-        if not filled.empty:
-            counts_in[name] = Counter(each(filled, fold))
-            columns_using.update(counts_in[name].keys())
-    if len(counts_in) < 2:
-        return
-
-    for name, counts in reversed(counts_in.items()):  # remarks tend to stand last
+def _shared_answers(rows: pd.DataFrame, names: list[str]) -> dict[str, float]:
+    """For each column, the share of its answers whose label another one uses too."""
+    counts_in = {name: Counter(each(rows[name][rows[name] != ""], fold)) for name in names}
+    columns_using = Counter(label for counts in counts_in.values() for label in counts)
+    shares = {}
+    for name, counts in counts_in.items():
         shared = sum(count for label, count in counts.items() if columns_using[label] > 1)
-        if shared / counts.total() < MIN_SHARED_ANSWERS:
-            raise InputError(
-                f"{path}: column {name!r} shares few labels or none with the others (free text?); "
-                "remove it, or list the annotators with --columns ITEM,,LABEL,LABEL"
-            )
+        shares[name] = shared / max(1, counts.total())
+    return shares
+
+
+def check_labels_are_shared(
+    rows: pd.DataFrame, labels: list[str], path: Path, remedy: str = COLUMNS
+) -> None:
+    """Refuse a wide table's column whose labels few others use: it is hardly an annotator."""
+    filled = [name for name in labels if (rows[name] != "").any()]
+    shares = _shared_answers(rows, filled)
+    for name in reversed(shares):  # remarks tend to stand last
+        if len(shares) > 1 and shares[name] < MIN_SHARED_ANSWERS:
+            problem = f"column {name!r} shares few labels or none with the others"
+            raise InputError(f"{path}: {problem}; {remedy}")
 
 
 def check_one_kind_of_column(rows: pd.DataFrame, labels: list[str], path: Path) -> None:
@@ -370,10 +456,11 @@ def check_one_kind_of_column(rows: pd.DataFrame, labels: list[str], path: Path) 
     varied = {name: values for name in full if len(values := values_in(rows, [name])) > 1}
     for first, second in itertools.pairwise(varied):
         if not varied[first] & varied[second]:
-            raise InputError(
-                f"{path}: the columns {first!r} and {second!r} have no label in common; "
-                "list those with labels in --columns ITEM,,LABEL,LABEL"
+            problem = f"the columns {first!r} and {second!r} have no label in common"
+            remedy = (
+                "keep one question's columns, or name people and their labels by numbered slots"
             )
+            raise InputError(f"{path}: {problem}; {remedy}, as in worker1, label1, worker2, label2")
 
 
 # ---- Lists of columns

@@ -36,6 +36,14 @@ def count_columns(rows: pd.DataFrame, classes: Sequence[str]) -> list[str]:
     return [name for name in names if name != total]
 
 
+def has_class_columns(rows: pd.DataFrame, classes: Sequence[str], wanted: Sequence[str]) -> bool:
+    """Whether a table of votes has a column for each class, and not one column of answers."""
+    if wanted:
+        return len(wanted) > 3
+    has_people = bool(named(columns.ANNOTATOR, rows.columns) and named(columns.LABEL, rows.columns))
+    return not rows.empty and not has_people and len(count_columns(rows, classes)) > 1
+
+
 def total_column(rows: pd.DataFrame, names: list[str]) -> str | None:
     """The last of these columns that is the sum of the others, whatever it is called."""
     if len(names) < 3:  # of two equal columns, each is the sum of the other
@@ -71,6 +79,7 @@ def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path) -> Non
         return
     rows = rows.head(columns.SAMPLE_ROWS)
     names = [name for name in count_columns(rows, classes) if each(rows[name], is_count).all()]
+    names = columns.without(names, columns.tallies(rows))
     if len(names) < 2:
         return
 
@@ -137,6 +146,8 @@ def choose_count_columns(
 
 def add_up(tables: list[pd.DataFrame], classes: Sequence[str], notes: list[str]) -> pd.DataFrame:
     """All files' votes, a row per item. The columns are `classes`, or else in sorted order."""
+    if len({fold(name) for name in classes}) < len(classes):
+        raise InputError("counts cannot tell apart classes that differ only in case; rename one")
     spelling = {fold(name): name for table in tables for name in table.columns}
     if not classes:
         classes = [spelling[key] for key in in_class_order(spelling)]

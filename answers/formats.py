@@ -102,7 +102,7 @@ def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.D
     if suffix == ".npy":
         rows = read_matrix(path, items)
         if find("0") == NO_ITEM:
-            remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('No item column')}"
+            remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('A bare matrix')}"
             raise InputError(f"its rows have numbers, but the items have names; {remedy}")
     elif suffix in WORKBOOKS:
         rows, heading = split_at_header(read_workbook(path, find), find)
@@ -111,7 +111,7 @@ def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.D
         if not text.strip():
             raise InputError("it is empty")
         if JSON_START.match(text) or suffix in (".json", ".jsonl"):
-            rows = studio.read_json(text)
+            rows = studio.read_json(text, find)
         else:
             rows, heading = read_csv(text, find)
 
@@ -222,7 +222,7 @@ def forbid_runaway_quotes(grid: pd.DataFrame, separator: str, find: Finder) -> N
         parts = re.split(f"[\n{separator}]", cell)
         holds_an_item = any(find(part.strip()) != NO_ITEM for part in parts)
         filled_cells = (grid.loc[row] != "").sum()
-        if holds_an_item and cell.count(separator) >= filled_cells - 1:
+        if find(cell) < 0 and holds_an_item and cell.count(separator) >= filled_cells - 1:
             raise InputError(f"a quote in row {row} runs on into the next rows; close or remove it")
 
 
@@ -235,7 +235,7 @@ def split_at_header(grid: pd.DataFrame, find: Finder) -> tuple[pd.DataFrame, set
     grid = grid[is_filled]
     if len(grid) < 2 or len(grid.columns) < 2:
         expected = "expected a header and rows of answers, separated by commas, semicolons or tabs"
-        raise InputError(f"{expected}; for bare numbers, {recipe('No item column')}")
+        raise InputError(f"{expected}; for bare numbers, {recipe('A bare matrix')}")
     header_row = find_header_row(grid)
     header = grid.loc[header_row]
     rows = grid.loc[header_row + 1 :]
@@ -252,11 +252,15 @@ def forbid_missing_header(header: pd.Series, rows: pd.DataFrame, find: Finder) -
     """Refuse a first row whose every cell names an item, is a number, or recurs in its column."""
     is_number = each(header, lambda cell: numbers([fold(cell)]))
     looks_like_value = is_number | (each(header, find) != NO_ITEM) | (rows == header).any()
-    if not (looks_like_value & (header != "")).all():
+    is_unnamed = header == ""
+    # A header may leave the column of the items unnamed, but a matrix has gaps anywhere.
+    may_be_header = (
+        is_unnamed.iloc[0] and rows.iloc[:, 0].is_unique and "" not in set(rows.iloc[:, 0])
+    )
+    if not (looks_like_value | is_unnamed).all() or may_be_header:
         return
-    remedy = recipe("No header")
-    if is_number.all():
-        remedy += ', or "No item column" if a row holds only one item\'s labels'
+    remedy = f"if a row is one answer, {recipe('No header')}"
+    remedy += f"; if it is one item's answers, {recipe('A bare matrix')}"
     raise InputError(f"it has no header; {remedy}")
 
 

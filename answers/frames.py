@@ -14,6 +14,7 @@ import torch
 from pandas.api.types import is_hashable, is_numeric_dtype
 
 import data
+from answers import repeats
 from answers.cells import fold, in_class_order, named
 from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, TRUTH
 from data import InputError
@@ -57,14 +58,62 @@ class Crowd(NamedTuple):
         return table
 
 
+def in_order_of(x: Any, y: Any) -> Any:
+    """`y`, with its rows in the order of x's, if both name them. Unnamed rows go by position."""
+    if not (isinstance(x, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)):
+        return y
+    if is_long(y):
+        _forbid_ids_among_features(x, y)
+        return y
+    if _is_unnamed(x.index) or _is_unnamed(y.index) or len(x) != len(y) or x.index.equals(y.index):
+        return y
+    if _keys(x.index).equals(_keys(y.index)):
+        return y.set_axis(x.index)
+    rows = _look_up(x.index, y.index) if y.index.is_unique else np.full(len(x), -1)
+    if (rows < 0).any() or len(set(rows)) < len(rows):
+        name = x.index[(rows < 0) | pd.Index(rows).duplicated()][0]
+        problem = f"x and y both name their rows, but y has no single row for {name!r}"
+        remedy = "keep the rows that they share, or give y.to_numpy() if its rows are in x's order"
+        raise InputError(f"{problem}; {remedy}")
+    return y.iloc[rows].set_axis(x.index)
+
+
+def _is_unnamed(index: pd.Index) -> bool:
+    return index.equals(pd.RangeIndex(len(index)))
+
+
+def _keys(names: Any) -> pd.Index:
+    """As in a file: 7, 7.0 and "007" are one name."""
+    return pd.Index([fold(str(name)) for name in names])
+
+
+def _look_up(names: Any, items: pd.Index) -> np.ndarray:
+    """Each name's place among the distinct `items`, or -1. Its exact spelling comes first."""
+    found = items.get_indexer(names)
+    if (found < 0).any() and (keys := _keys(items)).is_unique:
+        found = np.where(found < 0, keys.get_indexer(_keys(names)), found)
+    return found
+
+
+def _forbid_ids_among_features(x: pd.DataFrame, y: pd.DataFrame) -> None:
+    """Long answers name items by x's index, so a column of those names has been left in x."""
+    tasks = {name: y[name].unique() for name in columns_like(ITEM, y)}
+    for name in columns_like(f"{ITEM}|{ANY_ID}", x):
+        if x[name].is_unique and not pd.Index(x[name]).equals(x.index):
+            ids = pd.Index(x[name])
+            if name in tasks or any((_look_up(one, ids) >= 0).all() for one in tasks.values()):
+                problem = f"x has the items' names in its column {name!r}"
+                raise InputError(f"{problem}; give x.set_index({name!r})")
+
+
 def item_names(x: Any, y: Any, count: int) -> pd.Index:
     """The index of x; else that of y, if it has a row for each item; else the row numbers."""
     has_row_names = isinstance(y, pd.Series | pd.DataFrame) and not is_long(y) and len(y) == count
     if not isinstance(x, pd.DataFrame):
         return y.index if has_row_names else pd.RangeIndex(count)
     if has_row_names and not x.index.equals(y.index):
-        ours = np.array([str(name) for name in x.index])
-        theirs = np.array([str(name) for name in y.index])
+        ours = _keys(x.index).to_numpy(str)
+        theirs = _keys(y.index).to_numpy(str)
         is_shared = np.isin(theirs, ours)
         if is_shared.mean() >= SAME_INDEX and (ours != theirs)[is_shared].any():
             remedy = "give y.loc[x.index], or y.to_numpy() if its rows are in x's order"
@@ -150,7 +199,8 @@ def read_rows(y: Any, items: pd.Index, minus_one_is_gap: bool | None = None) -> 
         raise InputError("y has an answer without an annotator; fill it in")
     if labels.dtype.kind == "f":  # whole numbers, which their gaps have made floats
         labels = labels.astype("int64")
-    return rows.assign(label=labels).drop_duplicates(["item", "annotator"], keep="last")
+    rows = rows.assign(label=labels, time=rows.get("time", ""))
+    return repeats.drop_repeats(rows, notes=[]).sort_index().drop(columns="time")
 
 
 def columns_like(pattern: str, table: pd.DataFrame) -> list[str]:
@@ -167,14 +217,25 @@ def read_long(y: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
         remedy = "keep three columns, named task, worker and label"
         raise InputError(f"y has the columns {list(y.columns)}; if a row is one answer, {remedy}")
     item, annotator, label = (y[name].to_numpy(object) for (name,) in found)
-    return pd.DataFrame({"item": places(item, items, "y"), "annotator": annotator, "label": label})
+    rows = pd.DataFrame({"item": places(item, items, "y"), "annotator": annotator, "label": label})
+
+    (task,), (worker,), (answer,) = found
+    others = [name for name in columns_like(".*", y) if name not in (task, worker, answer)]
+    if not others:
+        return rows
+    cells = y[[task, worker, answer, *others]].astype(str).fillna("")
+    if name := repeats.question_column(cells, [task, worker], answer, others):
+        problem = f"column {name!r} of y tells apart answers that would be merged"
+        raise InputError(f"{problem}; keep the rows of one value, or drop it if they ask the same")
+    clock = repeats.clock(others)
+    return rows.assign(time=cells[clock].to_numpy(object)) if clock else rows
 
 
 def places(names: Any, items: pd.Index, source: str) -> np.ndarray:
     """Where each of `names` stands among the `items`."""
     if not items.is_unique:
         raise InputError(f"{source} names items, but the index of x has repeats; reset it")
-    found = items.get_indexer(names)
+    found = _look_up(names, items)
     for name in np.asarray(names, object)[found < 0]:
         rule = "items go by the index of x if it is a DataFrame, and else by row number"
         raise InputError(f"{source} names the item {name!r}, which x does not have; {rule}")

@@ -20,6 +20,7 @@ FOREIGN_START = re.compile(r"[/\\~]|\.\.?[/\\]|\w+:[/\\]")  # as in /a, ~/a, ../
 # Label Studio puts a random prefix before an uploaded file's name, and serves a local file
 # as /data/local-files/?d=PATH.
 UPLOAD_PREFIX = re.compile(r"(^|/)[0-9a-f]{8}-(?=[^/]+$)")
+_FRACTION_OR_DATE = re.compile(r"[\d.]+(/[\d.]+)+")  # which is no path
 DROPPED_IN_UPLOAD = re.compile(r"[^-\w.]")  # once spaces have become _
 
 
@@ -33,6 +34,8 @@ def item_finder(ids: Sequence[str]) -> Finder:
         return index_upload_names(ids)
 
     def find(value: str) -> int:
+        if not value:
+            return NO_ITEM
         for exact in (value, from_text(value)):  # our own tables may have added an apostrophe
             if exact in by_exact_name:
                 return by_exact_name[exact]
@@ -85,8 +88,11 @@ def index_upload_names(ids: Sequence[str]) -> dict[str, set[str]]:
 
 def tails(path: str) -> list[str]:
     """A path's folded endings, the longest first: a/b/c.jpg, b/c.jpg, c.jpg."""
+    if _FRACTION_OR_DATE.fullmatch(path):
+        return [fold(path)]
     parts = path.replace("\\", "/").split("/")
-    return [fold("/".join(parts[start:])) for start in range(len(parts))]
+    whole, *endings = (fold("/".join(parts[start:])) for start in range(len(parts)))
+    return [whole, *(ending for ending in endings if ending.strip("/"))]
 
 
 def spellings(value: str, is_foreign: bool) -> list[str]:

@@ -1,17 +1,17 @@
 """From the text in label cells to class numbers. A key is a label as `fold` spells it."""
 
-import contextlib
-import json
 import re
+import shlex
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from answers.cells import each, fold, forbid, in_class_order, named, numbers, recipe
+from answers.cells import each, fold, forbid, in_class_order, named, numbers, parsed, recipe
 from answers.columns import COLUMNS
 from data import MAX_CLASSES, InputError
-from files import from_text
+from files import as_text, from_text
 
 NO_ANSWER = -1
 # How some programs write "no answer".
@@ -20,49 +20,103 @@ BLANKS = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?", "."}
 FREE_TEXT_LABELS = 20
 FREE_TEXT_LABELS_PER_ANSWER = 0.9
 LISTED_CLASSES = 10  # in an error message
+_LISTED_SPELLINGS = 100
 SEVERAL_CHOICES = "has several choices; keep one"
 REMARK_KEYS = r"(\w+_)?(comments?|notes?|feedback|confidence)"  # of a JSON object
 
 
 def read_labels(
-    cells: pd.Series, classes: Sequence[str], notes: list[str]
+    cells: pd.Series, classes: Sequence[str], notes: list[str], skip_several: bool | None = None
 ) -> tuple[pd.Series, list[str]]:
     """Each cell's class number or NO_ANSWER, and the class names.
 
-    The names are `classes` if any are given, and else the labels in sorted order.
+    The names are `classes` if any are given, and else the labels in sorted order. An answer with
+    several choices is an error, which offers `skip_several` unless that is None.
     """
-    choice_counts = each(cells, lambda cell: len(choices(cell)))
-    remedy = f"if they answer several questions, {recipe('Several questions in a cell')}"
-    forbid(cells, choice_counts > 1, f"{SEVERAL_CHOICES}, or {remedy}")
-    texts = each(cells, lambda cell: "".join(choices(cell)))
-    if classes:  # our own tables may have added an apostrophe
-        texts = each(texts, lambda text: text if text in classes else from_text(text))
+    as_written = {name: number for number, name in enumerate(classes)}
+    # Our own tables may have added an apostrophe, and reading has stripped the cell.
+    exact = {str(as_text(name)).strip(): name for name in classes} | {
+        name: name for name in classes
+    }
+    chosen = each(cells, lambda cell: [exact[cell]] if cell in exact else choices(cell))
+    texts = chosen.str.join("")
+    if classes:
+        texts = each(texts, lambda text: text if text in as_written else from_text(text))
+    class_keys = [fold(name) for name in classes]
+
+    is_several = (chosen.str.len() > 1) | _are_joined(texts, class_keys)
+    if is_several.any() and skip_several:
+        notes.append(f"skipped {is_several.sum():,} answers with several choices")
+        texts = texts.mask(is_several, "")
+    else:
+        forbid(cells, is_several, _several_choices(is_several, skip_several))
+
     keys = each(texts, fold)
     used = set(keys.unique().tolist()) - {""}
-
-    class_keys = [fold(name) for name in classes]
-    if len(set(class_keys)) < len(classes):
-        raise InputError(
-            "two of the data set's class names differ only in case or spelling of a number; "
-            "rename one"
-        )
     check_label_count(len(used), len(cells), has_classes=bool(class_keys))
 
     sure_classes = set(class_keys) or (used - BLANKS - {"-1"})
     is_numeric = bool(sure_classes) and numbers(sure_classes)
     if "-1" in used and is_numeric and minus_one_is_blank(class_keys, sure_classes):
-        notes.append(f"read {(keys == '-1').sum():,} cells of -1 as no answer")
+        remedy = _to_list(in_class_order(sure_classes | {"-1"}), classes)
+        notes.append(
+            f"read {(keys == '-1').sum():,} cells of -1 as no answer; if it is a class, {remedy}"
+        )
         used.remove("-1")
 
     if class_keys:
         forbid_other_classes(cells, keys.isin(used - set(class_keys)), classes)
+        twins = [key for key, count in Counter(class_keys).items() if count > 1]
+        is_unclear = keys.isin(twins) & ~texts.isin(as_written)
+        forbid(cells, is_unclear, "could be either of two classes; spell it as the data set does")
     else:
         check_labels_are_classes(cells, keys, used, is_numeric, notes)
         class_keys = in_class_order(used)
+        _note_spellings(texts, is_numeric, notes)
         classes = class_keys if is_numeric else commonest_spellings(class_keys, texts)
 
     number_of = {key: number for number, key in enumerate(class_keys)}
-    return each(keys, lambda key: number_of.get(key, NO_ANSWER)), list(classes)
+    found = each(texts, lambda text: as_written.get(text, number_of.get(fold(text), NO_ANSWER)))
+    return found, list(classes)
+
+
+def _are_joined(texts: pd.Series, class_keys: list[str]) -> pd.Series:
+    """Which texts are such as "oak|elm", beside "oak" and "elm"."""
+    known = set(class_keys) or {fold(text) for text in texts.unique()}
+
+    def is_joined(text: str) -> bool:
+        # Folding comes first, since it makes one number of "1,0".
+        parts = re.split(r"\s*[|;,#]\s*", "|".join(map(fold, text.split("\n"))))
+        return len(parts) > 1 and set(parts) <= known and fold(text) not in class_keys
+
+    return each(texts, is_joined).astype(bool)
+
+
+def _several_choices(is_several: pd.Series, skip_several: bool | None) -> str:
+    if is_several.all():
+        remedy = f"if they answer several questions, {recipe('Several questions in a cell')}"
+        return f"{SEVERAL_CHOICES}, or {remedy}"
+    if skip_several is None:
+        return SEVERAL_CHOICES
+    return f"{SEVERAL_CHOICES}, or give --skip-several to leave out all {is_several.sum():,} such"
+
+
+def _to_list(names: Sequence[str], classes: Sequence[str]) -> str:
+    if classes:
+        return "add it to the data set's classes"
+    return f"give --classes {shlex.join(names)}"
+
+
+def _note_spellings(texts: pd.Series, is_numeric: bool, notes: list[str]) -> None:
+    spellings: dict[str, list[str]] = {}
+    for text in sorted(set(texts.unique()) - {""}):
+        spellings.setdefault(fold(text), []).append(text)
+    merged = [" = ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]
+    if merged and not is_numeric:
+        every = [text for key in sorted(spellings) for text in spellings[key]]
+        remedy = _to_list(every, ()) if len(every) <= _LISTED_SPELLINGS else "list all in --classes"
+        listed = ", ".join(merged[:LISTED_CLASSES])
+        notes.append(f"read as one class: {listed}; to keep them apart, {remedy}")
 
 
 def choices(cell: Any) -> list[str]:
@@ -73,10 +127,8 @@ def choices(cell: Any) -> list[str]:
         return choices_in_object(cell)
     if isinstance(cell, list):
         return [choice for part in cell for choice in choices(part)]
-    if isinstance(cell, str) and cell.startswith(("[", "{")):
-        as_json = cell if '"' in cell else cell.replace("'", '"')
-        with contextlib.suppress(ValueError):  # a plain label may start with a bracket too
-            return choices(json.loads(as_json))
+    if isinstance(cell, str) and not isinstance(value := parsed(cell), str):
+        return choices(value)
     text = str(cell).strip()
     return [text] if text else []
 
@@ -134,20 +186,12 @@ def forbid_other_classes(cells: pd.Series, is_other: pd.Series, classes: Sequenc
 def check_labels_are_classes(
     cells: pd.Series, keys: pd.Series, used: set[str], is_numeric: bool, notes: list[str]
 ) -> None:
-    """Refuse a label that may mean no answer, or several. Each `used` key becomes a class."""
+    """Refuse a label that may mean no answer. Each `used` key becomes a class."""
     doubtful = BLANKS if is_numeric else {"-1"}
     remedy = "leave the cell empty for no answer, or give the class another name"
     forbid(cells, keys.isin(used & doubtful), f"could be a class or no answer; {remedy}")
     for key in sorted(used & BLANKS):
         notes.append(f"{key!r} is read as a class; an empty cell means no answer")
-
-    def is_joined(cell: str) -> bool:  # such as "oak|elm", beside "oak" and "elm"
-        lines = "".join(choices(cell)).split("\n")
-        # Folding comes first, since it makes one number of "1,0".
-        parts = re.split(r"\s*[|;,#]\s*", "|".join(map(fold, lines)))
-        return len(parts) > 1 and set(parts) <= used
-
-    forbid(cells, each(cells, is_joined), SEVERAL_CHOICES)
 
 
 def commonest_spellings(keys: list[str], texts: pd.Series) -> list[str]:

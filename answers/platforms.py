@@ -1,19 +1,54 @@
 """What labelling platforms add to a table: void rows, control tasks, and a column per option."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from answers.cells import each, fold, named
+from answers.cells import each, fold, named, parsed
 from answers.items import NO_ITEM, Finder
+from data import InputError
 
 VOID_STATUSES = ["rejected", "expired", "cancelled", "canceled", "skipped"]
 VOID_FLAGS = "was_cancelled|reject"
 PRODIGY_VERDICTS = ["accept", "reject", "ignore"]
+_PRODIGY_FIELDS = ("_view_id", "_input_hash", "_task_hash", "_session_id", "_annotator_id")
 UNSET_FLAGS = ["", "false", "0", "no"]
 CONTROL_ANSWER = r"golden_\w+|\w+_gold"  # Toloka's GOLDEN:x and CrowdFlower's x_gold
+
+
+def prodigys_answers(
+    rows: pd.DataFrame, columns: Sequence[str], classes: Sequence[str], path: Path
+) -> pd.DataFrame:
+    """Prodigy's numbered options as their texts, and its yes-or-no verdicts as the answers."""
+    if "answer" not in rows or not rows["answer"].isin(PRODIGY_VERDICTS).all():
+        return rows
+    if {"accept", "options"} <= set(rows.columns):
+        pairs = zip(rows["accept"], rows["options"], strict=True)
+        chosen = [_option_texts(accepted, options, classes) for accepted, options in pairs]
+        return rows.assign(accept=chosen).drop(columns="options")
+    if "accept" in rows or not set(_PRODIGY_FIELDS) & set(rows.columns):
+        return rows
+
+    if "label" in rows and "label" not in columns:  # which is the question
+        flags = [f"--where {shlex.quote(f'label={one}')}" for one in rows["label"].unique()]
+        if len(flags) > 1:
+            raise InputError(f"{path} asks several questions; give {' or '.join(flags)}")
+        rows = rows.drop(columns="label")
+    return rows.assign(answer=rows["answer"].replace("ignore", ""))
+
+
+def _option_texts(accepted: str, options: str, classes: Sequence[str]) -> str:
+    """An id that is a word, or one of the `classes`, stays."""
+    if not (isinstance(parsed(accepted), list) and isinstance(parsed(options), list)):
+        return accepted
+    texts = {}
+    for option in parsed(options):
+        if isinstance(option.get("id"), int) and str(option["id"]) not in classes:
+            texts[option["id"]] = option.get("text", option["id"])
+    return json.dumps([texts.get(one, one) for one in parsed(accepted)], ensure_ascii=False)
 
 
 def drop_cancelled(

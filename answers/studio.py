@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
@@ -11,20 +11,28 @@ from data import InputError
 
 NEXT_VALUE = re.compile(r"\S")
 QUESTION = "choice:"  # starts the name of a question's column, if there are several
+KEYED = ("key", "value")
 ANNOTATION_FIELDS = ("completed_by", "was_cancelled", "created_at", "updated_at")
 
 Record = dict[str, Any]
 
 
-def read_json(text: str) -> pd.DataFrame:
+def read_json(text: str, find: Callable[[str], int] = lambda _: -1) -> pd.DataFrame:
     """Label Studio's JSON or JSON-MIN, or flat records: in a list, or one to a line.
 
+    One object of anything else gives the columns KEYED. `find` is as in items.py.
     A task's place in the file, from 1, stands for its row number.
     """
     tasks = tasks_in(text)
     is_one_object = len(tasks) == 1 and text.lstrip().startswith("{")
-    if is_one_object and not annotations_of(tasks[0]) and not is_flat(tasks[0]):
-        raise InputError("it is not a list of tasks or records; save a record for each row")
+    if is_one_object and not annotations_of(tasks[0]):
+        (whole,) = tasks
+        is_nested = all(isinstance(value, dict | list) for value in whole.values())
+        if whole and (is_nested or all(find(key) >= 0 for key in whole)):
+            rows = [(key.strip(), _as_text(value)) for key, value in whole.items()]
+            return pd.DataFrame(rows, range(1, len(rows) + 1), list(KEYED))
+        if not is_flat(whole):
+            raise InputError("it is not a list of tasks or records; save a record for each row")
     return tabulate(enumerate(tasks, start=1))
 
 
@@ -71,7 +79,7 @@ def annotations_of(task: Record) -> tuple[Record, list[Record]] | None:
         return task["task"]["data"], [task]
     for key in ("annotations", "completions"):  # the second is the older name
         if key in task and "data" in task:
-            return task["data"], task[key]
+            return task["data"], task[key] or []
     return None
 
 
@@ -86,7 +94,7 @@ def records_of(task: Record) -> list[Record]:
     for annotation in annotations:
         record = {f"input_{key}": value for key, value in data.items()}
         record |= {field: annotation.get(field) for field in ANNOTATION_FIELDS}
-        for result in annotation["result"]:
+        for result in annotation["result"] or []:
             value = result.get("value", {})
             question = result.get("from_name", "choice")
             choices = value.get("choices", [value] if "taxonomy" in value else [])
@@ -102,6 +110,12 @@ def as_cell(value: Any) -> str:
     """A JSON value as text. An object with an id, such as a user, becomes that id."""
     if isinstance(value, dict):
         value = value.get("id", value)
+    return _as_text(value)
+
+
+def _as_text(value: Any) -> str:
+    if value is None:
+        return ""
     if isinstance(value, str):
         return value.strip()
     return json.dumps(value, ensure_ascii=False)

@@ -209,12 +209,7 @@ def test_what_is_skipped_is_counted(form, note):
             WIDE.replace("r2\n", "r2,seen\n").replace("oak,elm", "oak,elm,in June"),
             "'seen' shares few labels",
         ),
-        (
-            "image,a,b,age\nt1.jpg,1,2,2\nt2.jpg,0,0,41\nt 3.JPG,2,1,35\nt1.jpg,1,1,60\n",
-            "'age' shares few labels",
-        ),
-        (long("item,person_id,label"), r"names the annotator .* \['person_id', 'label'\]"),
-        (long("item,label", "{0},{2}"), "names the annotator"),
+        (long("item,person_id,label"), "names the annotator, give --columns item,person_id,label"),
         (WIDE.replace("r1", "Judge"), r"holds the label among \['r2', 'Judge'\]"),
         (
             long("image,annotator,tree,label", "{},{},{},oak"),

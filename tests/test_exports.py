@@ -287,7 +287,7 @@ TWO_TASKS = as_csv(
 )
 
 
-def follow(path, ids, left_out=""):
+def follow(path, ids):
     """Read a file, run the recipe that the error names, and read what that writes."""
     with pytest.raises(ValueError) as error:
         read_answers([Path(path)], ids)
@@ -296,7 +296,7 @@ def follow(path, ids, left_out=""):
     start = PAGE.split("## Recipes")[1]
     own = PAGE.split(f"### {title}\n")[1]
     blocks = [re.search(r"```python\n(.*?)```", text, re.DOTALL)[1] for text in (start, own)]
-    exec("\n".join(blocks).replace(left_out, ""), {})
+    exec("\n".join(blocks), {})
     return read_answers([Path("answers.csv")], ids).answers.tolist()
 
 
@@ -307,6 +307,8 @@ def follow(path, ids, left_out=""):
         ("export.tsv", "".join("{}\t{}\t{}\n".format(*row) for row in EXPECTED), NUMBERED),
         ("export.txt", "1 0\n0 0\n-1 1\n", NUMBERED),
         ("export.txt", "1\t0\n0\t0\n-1\t1\n", NUMBERED),
+        ("export.txt", "1\t0\n0\t0\n\t1\n", NUMBERED),
+        ("export.txt", "1,0\n0,0\n,1\n", NUMBERED),
         ("export.csv", TWO_TO_A_ROW, IDS),
         ("export.csv", RAW_ZOONIVERSE, IDS),
         ("export.csv", TWO_TASKS, IDS),
@@ -317,7 +319,7 @@ def follow(path, ids, left_out=""):
             NUMBERED,
         ),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_the_recipe_that_an_error_names_reads_every_answer(path, text, ids):
     Path(path).write_text(text)
@@ -326,9 +328,8 @@ def test_the_recipe_that_an_error_names_reads_every_answer(path, text, ids):
 
 @pytest.mark.parametrize("text", ["1,0\n0,0\n-1,1\n0,\n", "oak,elm\nelm,elm\n,oak\nelm,\n"])
 def test_the_recipe_for_a_matrix_with_a_header(text):
-    Path("export.txt").write_text("r1,r2\n" + text)
-    left_out = 'sep=r"\\s+", header=None, '
-    assert follow("export.txt", [*NUMBERED, "3"], left_out) == [*EXPECTED, [3, 0, 0]]
+    Path("export.csv").write_text("r1,r2\n" + text)
+    assert follow("export.csv", [*NUMBERED, "3"]) == [*EXPECTED, [3, 0, 0]]
 
 
 def test_the_recipe_for_several_sheets():
