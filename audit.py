@@ -20,7 +20,7 @@ import engine
 import selection
 import verdict
 from audit_tables import Audit as Audit
-from data import Dataset
+from data import Dataset, InputError
 from engine import Inputs, Learner
 from models import Network
 from presets import EPOCHS_TIMES_ROOT_ITEMS, Settings, deals_for, method_of
@@ -117,6 +117,7 @@ def audit_blind(
     blind: Tensor, answers: Tensor, even: bool = False, trusted: Tensor | None = None
 ) -> Audit:
     """A run's audit. It learns from the answers how far to trust the `blind` probabilities."""
+    _check_rows(answers, *blind.shape)
     item, _, label = answers.unbind(1)
     weigh = partial(crossfit.weigh, blind, answers, even=even, rounds=ROUNDS, trusted=trusted)
     posterior = weigh()
@@ -124,6 +125,19 @@ def audit_blind(
     accuracy = _annotator_accuracy(answers, votes, posterior, weigh(independent=True), trusted)
     posterior = doubt_overruling(posterior, votes, trusted)
     return Audit(posterior, p_correct=posterior[item, label], accuracy=accuracy)
+
+
+def _check_rows(answers: Tensor, items: int, classes: int) -> None:
+    """Refuse what cannot be rows of (item, annotator, class), such as three annotators' columns."""
+    are_rows = answers.shape[1:] == (3,) and len(answers) > 0 and not answers.is_floating_point()
+    if are_rows:
+        item, _, label = answers.unbind(1)
+        are_rows = bool(answers.min() >= 0 and item.max() < items and label.max() < classes)
+    if are_rows and len(answers) == items and answers.max() < classes:
+        are_rows = len(answers[:, :2].unique(dim=0)) == items
+    if not are_rows:
+        expected = f"rows of (item, annotator, class), for {items} items of {classes} classes"
+        raise InputError(f"answers must be {expected}; for a column each, give data.to_answers(it)")
 
 
 def _annotator_accuracy(
@@ -175,6 +189,7 @@ def audit(
     The arguments are those of `crossfit.weigh`, and answers count as independent. Unless they are,
     and `probs` are blind, the result is overconfident.
     """
+    _check_rows(answers, *probs.shape)
     item, _, label = answers.unbind(1)
     posterior = crossfit.weigh(
         probs, answers, trust=trust, prior=prior, rounds=rounds, independent=True

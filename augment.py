@@ -73,7 +73,10 @@ SMALLEST_PASS_BATCH = 8  # items, however large each is
 
 
 def statistics(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and deviation of each feature or colour channel. A constant one gets deviation 1."""
+    """The mean and deviation of each feature or colour channel.
+
+    A constant feature gets an infinite deviation, so that no later value of it has any effect.
+    """
     if x.ndim == 4:
         stride = math.ceil(x.numel() / STATISTICS_SAMPLE)
         sample = x[::stride].float()
@@ -81,7 +84,7 @@ def statistics(x: Tensor) -> tuple[Tensor, Tensor]:
     else:
         deviation, mean = torch.std_mean(x, 0, keepdim=True)  # (1, D)
     varies = deviation > 1e-7 * mean.abs()  # by more than float32's rounding
-    return mean, deviation.where(varies, 1.0)
+    return mean, deviation.where(varies, 1.0 if x.ndim == 4 else math.inf)
 
 
 class Inputs:

@@ -1,5 +1,6 @@
 """A run's pictures: curves.png, confusions.png and review.png."""
 
+import functools
 import io
 import math
 import warnings
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -178,7 +180,7 @@ def confusions(path: Path, dataset: Dataset, result: Audit) -> None:
         counts = torch.zeros(len(dataset.classes), len(dataset.classes))
         counts = counts.index_add_(0, label, result.posterior[item]).T  # [likely class, answer]
         plot_confusion(plot, counts, dataset.classes)
-        name = shorten(dataset.annotators[number])
+        name = _legible(dataset.annotators, CAPTION_WIDTH)[number]
         title = f"{name}\n{result.accuracy[number]:.0%} right, of {len(item):,} answers"
         plot.set_title(title, fontsize=10, parse_math=False)
     save(figure, path)
@@ -198,7 +200,8 @@ def plot_confusion(plot: Axes, counts: Tensor, classes: list[str]) -> None:
         colour = "white" if shares[row, column] > 0.6 else "black"
         text = str(int(whole[row, column]))
         plot.text(column, row, text, ha="center", va="center", fontsize=7, color=colour)
-    names = [shorten(classes[number], NAME_WIDTH) for number in shown.tolist()]
+    legible = _legible(classes, NAME_WIDTH)
+    names = [legible[number] for number in shown.tolist()]
     plot.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)
     plot.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
     part = "" if len(shown) == len(classes) else f" (the {len(shown)} most confused classes)"
@@ -218,9 +221,10 @@ def review(path: Path, dataset: Dataset, result: Audit, count: int = 24) -> None
     figure = Figure(figsize=(13, 3 * rows + 0.3), layout=ConstrainedLayoutEngine(h_pad=0.12))
     figure.suptitle("The most suspect answers: suggested label above, answers below")
 
+    classes = _legible(dataset.classes, NAME_WIDTH)
     for place, item in enumerate(suspects.tolist()):
         confidence, suggested = result.posterior[item].max(0)
-        title = shorten(f"{dataset.classes[suggested]} ({confidence:.0%})")
+        title = f"{classes[suggested]} ({confidence:.0%})"
         plot = figure.add_subplot(rows, REVIEW_COLUMNS, place + 1, xticks=[], yticks=[])
         plot.imshow(images[place].permute(1, 2, 0).numpy())
         # Without parse_math=False, a name with dollar signs would be read as a formula.
@@ -243,13 +247,57 @@ def caption(dataset: Dataset, item: int) -> str:
     """An item's commonest answers with their counts, and then its name."""
     about, _, label = dataset.answers.unbind(1)
     votes = Counter(label[about == item].tolist())
+    classes = _legible(dataset.classes, NAME_WIDTH)
     lines = []
     for given, count in votes.most_common(CAPTION_LABELS):
-        lines.append(shorten(f"{dataset.classes[given]}: {count}"))
+        lines.append(f"{classes[given]}: {count}")
     if len(votes) > CAPTION_LABELS:
         lines.append(f"and {len(votes) - CAPTION_LABELS} more")
-    lines.append(shorten(dataset.train.ids[item]))
+    name = dataset.train.ids[item]
+    lines.append(shorten(name) if _has_letters(name) else _number(item))
     return "\n".join(lines)
+
+
+# ---- Names that fit, and that the font can show
+
+
+@functools.cache
+def _letters() -> set[str]:
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return {chr(code) for code in font.get_charmap()}
+
+
+def _has_letters(name: str) -> bool:
+    return set(name) <= _letters()
+
+
+def _number(place: int) -> str:
+    return f"#{place + 1}"
+
+
+def _legible(names: list[str], width: int) -> list[str]:
+    """Each name, cut in the middle if it is long. A number stands for one that would be unclear."""
+    half = width // 2
+    cut = [name if len(name) <= width else f"{name[:half]}…{name[1 - half :]}" for name in names]
+    uses = Counter(cut)
+    is_clear = [uses[name] == 1 and _has_letters(name) for name in cut]
+    return [name if is_clear[place] else _number(place) for place, name in enumerate(cut)]
+
+
+def key(dataset: Dataset) -> list[tuple[str, str, str]]:
+    """(kind, number, name) for each name that the pictures give as a number."""
+    rows = []
+    for kind, names, width in [
+        ("class", dataset.classes, NAME_WIDTH),
+        ("annotator", dataset.annotators, CAPTION_WIDTH),
+    ]:
+        for place, shown in enumerate(_legible(names, width)):
+            if shown == _number(place) != names[place]:
+                rows.append((kind, shown, names[place]))
+    if dataset.train.is_image:
+        ids = enumerate(dataset.train.ids)
+        rows += [("item", _number(place), name) for place, name in ids if not _has_letters(name)]
+    return rows
 
 
 def shorten(text: str, width: int = CAPTION_WIDTH) -> str:

@@ -20,7 +20,7 @@ import selection
 import verdict
 from answers import spot_check
 from data import Dataset
-from files import replace_file, write_json
+from files import replace_file, write_csv, write_json
 from models import Network
 from overview import listing, true_noise
 from presets import Settings
@@ -30,7 +30,6 @@ from verdict import percent
 NOTABLE_RATIO = 1.2  # of the largest class's share of the answers to the smallest's
 LOWEST_RECALLS = 3  # that are printed
 _FEWEST_TO_BLAME = 10  # answers
-_TABLES = ("labels.csv", "answers.csv", "annotators.csv")
 
 # ---- Before training
 
@@ -211,7 +210,7 @@ def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict
     shown = spot_check.as_verified(dataset, result.checked)
     earlier = run.summary()  # if a spot check has come to a finished run
     written = earlier.get("tables", {})
-    present = _fingerprints_of_tables(run)
+    present = run.fingerprints_of_tables()
     unedited = [name for name in present if present[name] == written.get(name)]
     if result.spot_check:
         run.keep_calibration(result.preprocessing["calibration"])
@@ -223,6 +222,10 @@ def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict
         figures.confusions(run.folder / "confusions.png", dataset, result.audit)
     if dataset.train.is_image:
         figures.review(run.folder / "review.png", shown, result.audit)
+    if key := figures.key(dataset):
+        write_csv(run.folder / "picture_key.csv", ["kind", "number", "name"], key)
+        examples = listing([f"{number} is {name}" for _, number, name in key])
+        print(f"note: the pictures number some names, as picture_key.csv lists: {examples}")
 
     summary = {
         "test_accuracy": run.history[-1]["test_accuracy"],
@@ -233,7 +236,7 @@ def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict
         "classes": len(dataset.classes),
         "noise_rates": true_noise(dataset),
         "seconds": earlier.get("seconds", run.seconds()),
-        "tables": _fingerprints_of_tables(run),
+        "tables": run.fingerprints_of_tables(),
     }
     if dataset.trusted is not None:
         summary["trusted"] = int((dataset.trusted >= 0).sum())
@@ -255,11 +258,6 @@ def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict
     write_json(run.folder / "summary.json", summary)  # last, since it marks a finished run
     print_end(summary, run)
     return summary
-
-
-def _fingerprints_of_tables(run: Run) -> dict[str, str]:
-    paths = [run.folder / name for name in _TABLES]
-    return {path.name: runs.fingerprint([path]) for path in paths if path.exists()}
 
 
 def _offer_sample(run: Run, dataset: Dataset) -> None:

@@ -150,7 +150,7 @@ def load(run: str | os.PathLike) -> "classifier.Classifier":
 
 _ABOUT_FILES = (
     "dataset data_dir labels columns trusted noise annotators test_labels holdout limit variant "
-    "variant_seed out resume spot_check"
+    "variant_seed out resume spot_check where classes skip_several"
 )
 
 
@@ -205,6 +205,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)  # so that a fit which fails leaves nothing of an earlier one
         settings = self._settings()
+        y = frames.in_order_of(X, y)
         items = self._items(X, reset=True)
         crowd = frames.read_crowd(y, frames.item_names(X, y, len(items)), settings.counts)
         dataset = crowd.as_dataset(items)
@@ -289,6 +290,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the answers `y` that are predicted: for one label each, the accuracy."""
+        y = frames.in_order_of(X, y)
         predicted = self.predict(X)
         items = frames.item_names(X, y, len(predicted))
         counts = bool(self.settings_["counts"])

@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import math
+import os
 import pickle
 import re
 import signal
@@ -18,6 +19,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeGuard
 
+import filelock
 import numpy as np
 import torch
 from torch import Tensor
@@ -43,10 +45,12 @@ FILES = [
     "curves.png",
     "confusions.png",
     "review.png",
+    "picture_key.csv",
     "labels.csv",
     "answers.csv",
     "annotators.csv",
 ]
+_TABLES = ("labels.csv", "answers.csv", "annotators.csv")
 RESULTS = Path("results")
 LIBRARIES = ("torch", "torchvision", "numpy", "scikit-learn")
 UNKNOWN_CODE = {"fingerprint": "unknown", "commit": None}
@@ -55,6 +59,7 @@ HISTOGRAM_BINS = 40
 
 # What a resumed run may change: where its files lie, and what it runs on.
 PLACES = {"dataset", "labels", "trusted", "test_labels", "columns", "counts", "data_dir"}
+PLACES |= {"where", "classes", "skip_several"}  # the fingerprints catch another reading
 PLACES |= {"spot_check"}  # which nothing learns from, so it may hold other labels too
 SPEED = {"precision", "compile"}
 MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions", "code", "files"}
@@ -410,7 +415,7 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
         raise InputError(f"{problem}; upgrade RETINA")
 
     checkpoint["preprocessing"].setdefault("crop", False)  # a run that lacks it has squeezed
-    numbers = [checkpoint["preprocessing"]["mean"], checkpoint["preprocessing"]["deviation"]]
+    numbers = [checkpoint["preprocessing"]["mean"], 1 / checkpoint["preprocessing"]["deviation"]]
     for learner in checkpoint["learners"]:
         numbers.extend(learner["net"].values())
     if not all_finite(numbers):
@@ -477,8 +482,29 @@ class Run(Log):
         super().__init__()
         self._config = config
         self._has_begun = False
+        self._lock: filelock.BaseFileLock | None = None
+        if config["out"] and config["out"].is_dir():  # now, and not after encoding the images
+            self._take_lock(config["out"])
         if not wait:
             self.begin()
+
+    def _take_lock(self, folder: Path) -> None:
+        """The system frees the lock when its process ends, however it does."""
+        if self._lock or not os.access(folder, os.W_OK):
+            return
+        lock = filelock.FileLock(folder.resolve() / ".lock", timeout=0, is_singleton=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            remedy = "wait for it or end it, or choose another --out"
+            raise InputError(f"another run is writing to {folder}; {remedy}") from None
+        self._lock = lock
+
+    def close(self) -> None:
+        """Let another process write to the folder."""
+        if self._lock:
+            self._lock.release()
+            self._lock = None
 
     def begin(self, answers: Tensor | None = None) -> None:
         """Make the folder, or read it. It keeps the `answers`, if they are synthetic."""
@@ -491,6 +517,8 @@ class Run(Log):
     def _open(self, config: dict[str, Any]) -> None:
         self.folder = config["out"] or default_folder(config)
         self.epochs = config["epochs"]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._take_lock(self.folder)
         check_free(self.folder, config["resume"])
         self._write_or_check(config)
         for leftover in self.folder.glob(".*.partial"):
@@ -499,6 +527,9 @@ class Run(Log):
         self.saved = {}  # the checkpoint that the folder held
         if (self.folder / "checkpoint.pt").exists():
             self.saved = load_checkpoint(self.folder)
+        elif self.is_finished():
+            problem = f"{self.folder} has finished, but its checkpoint.pt is gone"
+            raise InputError(f"{problem}; restore it, or delete summary.json to train again")
         self.history = self.saved.get("history", [])
         self.histogram = self.saved.get("histogram", {})
         seconds_so_far = self.history[-1]["seconds"] if self.history else 0
@@ -516,7 +547,6 @@ class Run(Log):
             origin = {"format": FORMAT, "versions": {name: version(name) for name in LIBRARIES}}
             origin["code"] = with_this_code([])
             origin["files"] = files_fingerprint(config)
-            self.folder.mkdir(parents=True, exist_ok=True)
             files.write_json(self.folder / "config.json", config | origin)
             return
         check_unchanged(self.folder, config)
@@ -527,6 +557,19 @@ class Run(Log):
 
     def is_finished(self) -> bool:
         return bool(read_summary(self.folder))
+
+    def is_whole(self) -> bool:
+        """Whether it has finished, and still holds its last epoch and its tables."""
+        if not (self._config["out"] and read_summary(self._config["out"])):
+            return False
+        self.begin()
+        tables = self.summary().get("tables", _TABLES)
+        has_files = all((self.folder / name).exists() for name in [*tables, "metrics.jsonl"])
+        return has_files and len(self.history) == self.epochs
+
+    def fingerprints_of_tables(self) -> dict[str, str]:
+        paths = [self.folder / name for name in _TABLES]
+        return {path.name: fingerprint([path]) for path in paths if path.exists()}
 
     def summary(self) -> dict[str, Any]:
         return read_summary(self.folder)

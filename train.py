@@ -9,6 +9,7 @@ if __name__ == "__main__":  # the imports take seconds, in which someone may pre
 
     console.guard_imports()
 
+import contextlib
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -256,16 +257,14 @@ def train(args: Namespace) -> dict[str, Any]:
     report.header(settings, dataset, device)
 
     config = vars(settings) | {"data": marks}
-    folder = settings.out
-    is_finished = folder and runs.read_config(folder) and runs.read_summary(folder)
-    if is_finished and "spot_check" not in given:
-        return report.print_again(runs.Run(config), everything)
-    checked = prepare.read_spot_check(settings, everything)
-    note_dark_images(everything.train)
-    run = runs.Run(config, wait=True)
-    result = fit(settings, everything, run, verbose=True, cache=True)
-    result = result.spot_checked(everything, checked)
-    return report.write(run, everything, result, report.rules(config, len(dataset.classes)))
+    with contextlib.closing(runs.Run(config, wait=True)) as run:
+        if "spot_check" not in given and run.is_whole():
+            return report.print_again(run, everything)
+        checked = prepare.read_spot_check(settings, everything)
+        note_dark_images(everything.train)
+        result = fit(settings, everything, run, verbose=True, cache=True)
+        result = result.spot_checked(everything, checked)
+        return report.write(run, everything, result, report.rules(config, len(dataset.classes)))
 
 
 def _read(settings: Settings) -> tuple[Settings, Dataset]:
