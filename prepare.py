@@ -299,6 +299,8 @@ def hold_out_test(
     if len(dataset.test):
         raise InputError("the data set has its own test set; drop --test-labels")
     table = read_answers([path], dataset.train.ids, dataset.classes, are_people=False)
+    if table.is_anonymous:
+        raise InputError(f"{path} has several labels for many items; keep one row for each")
     if len(table.annotators) > 1:
         remedy = "--test-labels takes two columns, item and label"
         raise InputError(f"{path} holds several annotators; {remedy}")

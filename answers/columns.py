@@ -56,6 +56,7 @@ OTHER = (
     r"(\w+_)?(id|at|time|date|timestamp|notes?|comments?|remarks?|confidence|status)"
     r"|(input|golden|hint)_\w+|assignment\w+|hitid|approve|reject|was_cancelled|agreement"
     r"|no|batch|split|fold|width|height|votes|p_correct|suggested"
+    r"|sum|mean|avg|average|median|std"
 )
 
 COLUMNS = (  # the remedy for any doubt
@@ -67,6 +68,8 @@ ITEM_RIVAL_RATIO = 0.5  # a column that names items this often, beside the best 
 MOST_OPTIONS = 100  # a column with more values in the sample is hardly a question
 MAX_REPEATED_ITEMS = repeats.MANY  # as a share of a wide table's rows
 _LISTED_FLAGS = 6  # in an error message
+_LONGEST_USUAL_LABEL = 20  # characters
+_DISTINCT_LIKE_IDS = 0.9  # of the filled cells
 _FEWEST_TO_JUDGE = 3  # filled cells
 MIN_SHARED_ANSWERS = 1 / 3  # the share of an annotator's answers whose label others use too
 
@@ -95,6 +98,7 @@ def choose_columns(
     never_labels = named(f"{TRUTH}|{COUNTER}|{OTHER}|{ITEM}|{ANNOTATOR}", names)
     if is_long:
         forbid_several_questions(rows, items[0], annotators[0], label_like, path)
+    if is_long or "_unit_state" in names:
         never_labels += [name for name in names if name.startswith("_")]  # CrowdFlower's own
     unclaimed = without(names, items + annotators + never_labels)
     if not label_like:
@@ -114,7 +118,9 @@ def choose_columns(
         return chosen
 
     check_wide_table(rows, items, labels, spare, path)
-    remedy = f"remove it, or give {flag(items[0], '', *_largest_group(rows, labels))}"
+    group = _largest_group(rows, labels)
+    groups = [group, *([name] for name in without(labels, group)[:_LISTED_FLAGS])]
+    remedy = f"remove it, or give {' or '.join(flag(items[0], '', *one) for one in groups)}"
     check_labels_are_shared(rows, labels, path, remedy)
     check_one_kind_of_column(rows, labels, path)
     note_ignored(rows, items + labels, path, notes)
@@ -289,11 +295,13 @@ def _could_be_labels(
         # What describes an item stands in each of its rows, and counts once.
         cells = sample.drop_duplicates([item, name])[name]
         filled = cells[cells != ""]
-        is_varied = len(filled) >= _FEWEST_TO_JUDGE and filled.nunique() > len(filled) / 2
+        is_long = filled.str.len().mean() > _LONGEST_USUAL_LABEL
+        most_distinct = len(filled) * (1 / 2 if is_long else _DISTINCT_LIKE_IDS)
+        is_varied = len(filled) >= _FEWEST_TO_JUDGE and filled.nunique() > most_distinct
         return is_varied and (bool(annotator) or shared[name] < MIN_SHARED_ANSWERS)
 
     def is_answer(name: str) -> bool:
-        return not any(_is_fixed_by(sample, key, name) for key in [item, *annotator])
+        return not any(is_fixed_by(sample, key, name) for key in [item, *annotator])
 
     if len(names) < 2:
         return names
@@ -301,12 +309,12 @@ def _could_be_labels(
         names = [name for name in names if values_in(rows, [name])]
         names = [name for name in names if is_answer(name)] or names
     elif repeats.are_many(rows, [item]):  # it may be a long table: see `check_wide_table`
-        names = [name for name in names if not _is_fixed_by(sample, item, name)] or names
+        names = [name for name in names if not is_fixed_by(sample, item, name)] or names
     names = without(names, tallies(sample))
     return [name for name in names if not is_free(name)] or names
 
 
-def _is_fixed_by(rows: pd.DataFrame, key: str, name: str) -> bool:
+def is_fixed_by(rows: pd.DataFrame, key: str, name: str) -> bool:
     return not rows[key].is_unique and rows.groupby(key)[name].nunique().max() == 1
 
 
@@ -388,18 +396,18 @@ def check_other_questions(
     assert annotator
     sample = rows.head(SAMPLE_ROWS)
 
-    def is_fixed_by(key: str, name: str) -> bool:
+    def never_differs(key: str, name: str) -> bool:
         return sample.groupby(key)[name].nunique().max() == 1
 
     def is_question(name: str) -> bool:
         is_text = not is_numeric(sample[name]) and sample[name].nunique() <= MOST_OPTIONS
-        describes_people = not sample[annotator].is_unique and is_fixed_by(annotator, name)
-        return is_text and not is_fixed_by(item, name) and not describes_people
+        describes_people = is_fixed_by(sample, annotator, name)
+        return is_text and not never_differs(item, name) and not describes_people
 
     # "choice" is only Label Studio's default for a question's name. A column on which an item's
     # annotators never differ describes the item, as a category in the uploaded data does.
     questions = [name for name in spare if is_question(name)]
-    if questions and (plain(label) == "choice" or is_fixed_by(item, label)):
+    if questions and (plain(label) == "choice" or never_differs(item, label)):
         raise several_questions(item, annotator, [label, *questions], path)
     ignored = [name for name in spare if values_in(sample, [name])]
     if ignored:

@@ -98,12 +98,12 @@ def _look_up(names: Any, items: pd.Index) -> np.ndarray:
 def _forbid_ids_among_features(x: pd.DataFrame, y: pd.DataFrame) -> None:
     """Long answers name items by x's index, so a column of those names has been left in x."""
     tasks = {name: y[name].unique() for name in columns_like(ITEM, y)}
-    for name in columns_like(f"{ITEM}|{ANY_ID}", x):
+    for name in columns_like(rf"{ITEM}|{ANY_ID}|{COUNTER}|\w*id|key|name", x):
         if x[name].is_unique and not pd.Index(x[name]).equals(x.index):
             ids = pd.Index(x[name])
             if name in tasks or any((_look_up(one, ids) >= 0).all() for one in tasks.values()):
-                problem = f"x has the items' names in its column {name!r}"
-                raise InputError(f"{problem}; give x.set_index({name!r})")
+                problem = f"the column {name!r} of x seems to hold the items' names"
+                raise InputError(f"{problem}; give x.set_index({name!r}), or else rename it")
 
 
 def item_names(x: Any, y: Any, count: int) -> pd.Index:

@@ -11,7 +11,7 @@ from answers.cells import each, fold, named, parsed
 from answers.items import NO_ITEM, Finder
 from data import InputError
 
-VOID_STATUSES = ["rejected", "expired", "cancelled", "canceled", "skipped"]
+VOID_STATUSES = ["rejected", "expired", "cancelled", "canceled", "skipped", "discarded"]
 VOID_FLAGS = "was_cancelled|reject"
 PRODIGY_VERDICTS = ["accept", "reject", "ignore"]
 _PRODIGY_FIELDS = ("_view_id", "_input_hash", "_task_hash", "_session_id", "_annotator_id")
@@ -25,17 +25,26 @@ def prodigys_answers(
     """Prodigy's numbered options as their texts, and its yes-or-no verdicts as the answers."""
     if "answer" not in rows or not rows["answer"].isin(PRODIGY_VERDICTS).all():
         return rows
+    if "_session_id" in rows and "_annotator_id" not in rows and rows["_session_id"].nunique() > 1:
+        rows = rows.assign(_annotator_id=rows["_session_id"])
     if {"accept", "options"} <= set(rows.columns):
         pairs = zip(rows["accept"], rows["options"], strict=True)
         chosen = [_option_texts(accepted, options, classes) for accepted, options in pairs]
         return rows.assign(accept=chosen).drop(columns="options")
-    if "accept" in rows or not set(_PRODIGY_FIELDS) & set(rows.columns):
+    if (
+        "accept" in rows
+        or (rows["answer"] == "accept").all()
+        or not set(_PRODIGY_FIELDS) & set(rows.columns)
+    ):
         return rows
 
     if "label" in rows and "label" not in columns:  # which is the question
         flags = [f"--where {shlex.quote(f'label={one}')}" for one in rows["label"].unique()]
         if len(flags) > 1:
-            raise InputError(f"{path} asks several questions; give {' or '.join(flags)}")
+            remedy = (
+                f"give {' or '.join(flags)}; if label is the answer, give --where answer=accept"
+            )
+            raise InputError(f"{path} seems to ask several questions; {remedy}")
         rows = rows.drop(columns="label")
     return rows.assign(answer=rows["answer"].replace("ignore", ""))
 
@@ -46,9 +55,11 @@ def _option_texts(accepted: str, options: str, classes: Sequence[str]) -> str:
         return accepted
     texts = {}
     for option in parsed(options):
-        if isinstance(option.get("id"), int) and str(option["id"]) not in classes:
+        is_numbered = isinstance(option, dict) and isinstance(option.get("id"), int)
+        if is_numbered and str(option["id"]) not in classes:
             texts[option["id"]] = option.get("text", option["id"])
-    return json.dumps([texts.get(one, one) for one in parsed(accepted)], ensure_ascii=False)
+    chosen = [texts.get(one, one) if isinstance(one, int) else one for one in parsed(accepted)]
+    return json.dumps(chosen, ensure_ascii=False)
 
 
 def drop_cancelled(

@@ -24,7 +24,7 @@ MANY = 0.25  # of the answers
 # These differ between a person's repeated answers, and so say nothing by doing so.
 _INCIDENTAL = (
     rf"{'|'.join(TIMES)}|\w*(_at|time|timestamp|date|day|seconds|duration|confidence|notes?|comments?)"
-    r"|(assignment|annotation|classification|session|hit)_?\w*|p_correct"
+    r"|\w*_(ms|secs?)|elapsed\w*|assignment\w*|(annotation|classification|session|hit)_?id|p_correct"
 )
 _QUESTION = r"(workflow|question)(_?(name|text|id))?"
 
@@ -55,13 +55,14 @@ def question_column(
     """One of the `others` that shows several questions. The first of the `keys` is the item.
 
     It tells many repeats apart. Or it is named like a question, and asks about one item in several
-    ways, or with labels that have nothing in common.
+    ways, or is a workflow with labels of its own.
     """
+    others = [name for name in others if not rows[name].is_unique]
     others = [name for name in others if not _is_renaming(rows, label, name)]
     for name in sorted(named(_QUESTION, others), key=lambda name: name.lower().endswith("id")):
         asks_twice = rows.groupby(keys[0])[name].nunique().max() > 1
         has_own_labels = rows.groupby(label)[name].nunique().max() == 1 < rows[name].nunique()
-        if asks_twice or has_own_labels:
+        if asks_twice or (has_own_labels and named(r"workflow\w*", [name])):
             return name
     if not are_many(rows, keys):
         return None

@@ -4,6 +4,7 @@ They may be folded into lists, joined cells, objects, numbered slots or a tick f
 Each function below returns None for a table that is not of its kind.
 """
 
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -12,8 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 
 import data
+import selection
 from answers import columns
 from answers.cells import each, fold, forbid, named, parsed, recipe
 from answers.columns import ANNOTATOR, ITEM, LABEL, OTHER, SAMPLE_ROWS, TALLY, TRUTH, without
@@ -27,6 +30,10 @@ _LABELS = rf"(\w+_)?({LABEL}|vote|rating|score|judge?ment)s?(_list)?"
 _VOTES = rf"(\w+_)?votes|{TALLY}|\w*counter"
 _INNER_KEY = "inner_key"
 _NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
+_ROWS_TO_JUDGE = 20
+_COLUMNS_TO_JUDGE = 10
+_LEAST_KAPPA = 0.05  # below this, agreement is as by chance
+_NEARLY_ALL = 0.9
 _LEAST_SINGLE_TICKS = 3 / 4  # of the rows; two yes-or-no questions would have about half
 
 
@@ -54,9 +61,23 @@ def unfold(source: Source) -> Unfolded:
         return Unfolded(source.rows)
     source = source._replace(rows=_spread_records(source))
     for way in (_records_in_cell, _side_by_side, _slots, _object_in_cell, _list_in_cell, _ticks):
-        if unfolded := way(source):
+        unfolded = way(source)
+        if unfolded and (source.wanted or not _has_other_labels(unfolded)):
             return unfolded
     return Unfolded(source.rows)
+
+
+def _has_other_labels(unfolded: Unfolded) -> bool:
+    """Whether a plain column `label` holds other answers than those that were unfolded."""
+    rows, label, _, _ = unfolded
+    if not label:
+        return False
+    found = columns.values_in(rows, [label])
+    for name in without(named(LABEL, rows.columns), [label]):
+        own = columns.values_in(rows, [name])
+        if _sizes(rows[name]).max() == 1 and len(own & found) <= len(own) / 2:
+            return True
+    return False
 
 
 # ---- What they share
@@ -93,6 +114,17 @@ def _names_people(source: Source) -> bool:
     if source.wanted:
         return source.wanted[1] in source.rows and source.wanted[1] not in KEYED
     return bool(named(ANNOTATOR, source.rows.columns))
+
+
+def _seem_counts(table: pd.DataFrame) -> bool:
+    """Whether columns of numbers are classes. People would agree more than by chance."""
+    if data.look_like_counts(table.to_numpy(float)):
+        return True
+    if len(table) < _ROWS_TO_JUDGE or table.isna().any(axis=None):
+        return False
+    labels = torch.tensor(pd.factorize(table.to_numpy().ravel())[0]).view(table.shape)
+    kappa, _ = selection.kappas(labels[:, :_COLUMNS_TO_JUDGE], int(labels.max()) + 1)
+    return float(kappa.sum()) < _LEAST_KAPPA * len(kappa) * (len(kappa) - 1)
 
 
 def _exploded(rows: pd.DataFrame, lists: dict[str, list[list[Any]]]) -> pd.DataFrame:
@@ -143,6 +175,9 @@ def _records_in_cell(source: Source) -> Unfolded | None:
 
     def records_in(cell: str) -> list[dict[str, Any]]:
         value = parsed(cell)
+        if isinstance(value, dict) and all(isinstance(one, list) for one in value.values()):
+            entries = itertools.zip_longest(*value.values())  # an object of lists, one per field
+            value = [dict(zip(value, entry, strict=True)) for entry in entries]
         return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
 
     for name in rows.columns:
@@ -151,7 +186,8 @@ def _records_in_cell(source: Source) -> Unfolded | None:
         if _asked_for(source, 1, fields, named(ANNOTATOR, fields)):
             outer = _exploded(rows, {name: [records_in(cell) for cell in rows[name]]})
             inner = _as_table(outer.pop(name).tolist(), outer.index)
-            outer = outer[without(outer.columns, list(inner.columns))]
+            outer = outer.drop(columns=named(LABEL, outer.columns))  # which is a summary
+            inner = inner[without(inner.columns, list(outer.columns))]  # such as a record's own id
             return Unfolded(pd.concat([outer, inner], axis=1))
     return None
 
@@ -194,14 +230,15 @@ def _slots(source: Source) -> Unfolded | None:
     def differs_within_rows(stem: str) -> bool:  # as people do, and their answers do not
         sample = rows[list(families[stem].values())].head(SAMPLE_ROWS)
         distinct = sample.where(sample != "").nunique(axis=1)
-        return (distinct == (sample != "").sum(axis=1)).mean() > 0.9
+        return (distinct == (sample != "").sum(axis=1)).mean() > _NEARLY_ALL
 
     people = [stem for stem in named(_SLOT_PERSON, stems) if differs_within_rows(stem)]
     for who in _asked_for(source, 1, stems, named(ANNOTATOR, people) or people):
         beside = [
             one for one in without(stems, people) if families[one].keys() == families[who].keys()
         ]
-        usual = named(_LABELS, beside) or without(beside, named(OTHER, beside))
+        agreeing = [one for one in beside if not differs_within_rows(one)]
+        usual = named(_LABELS, beside) or without(agreeing, named(OTHER, agreeing))
         if labels := _asked_for(source, 2, stems, usual):
             label = _only(source, who, labels)
             slots = sorted(families[who].keys() & families[label].keys())
@@ -223,8 +260,8 @@ def _object_in_cell(source: Source) -> Unfolded | None:
         value = parsed(cell)
         if not isinstance(value, dict) or named(f"{_LABELS}|comments?", value):
             return {}
-        is_flat = not any(isinstance(one, bool | dict | list) for one in value.values())
-        return {key: one for key, one in value.items() if one is not None} if is_flat else {}
+        filled = {key: one for key, one in value.items() if one is not None}
+        return filled if all(map(_may_be_a_label, filled.values())) else {}
 
     names = [*_label_columns(source), *([] if source.wanted else named(_VOTES, rows.columns))]
     for name in names:
@@ -247,6 +284,10 @@ def _object_in_cell(source: Source) -> Unfolded | None:
     return None
 
 
+def _may_be_a_label(value: Any) -> bool:
+    return value.is_integer() if isinstance(value, float) else type(value) in (str, int)
+
+
 def _are_votes(source: Source, name: str, sample: list[dict[str, Any]]) -> bool:
     values = [value for one in sample for value in one.values()]
     are_counts = all(isinstance(one, int) and 0 <= one <= data.MAX_ANNOTATORS for one in values)
@@ -256,7 +297,7 @@ def _are_votes(source: Source, name: str, sample: list[dict[str, Any]]) -> bool:
     class_keys = {fold(one) for one in source.classes if not one.isdigit()}
     if named(TALLY, [name]) or {fold(key) for key in table.columns} <= class_keys:
         return True
-    looks_like_counts = data.look_like_counts(table.to_numpy(float))
+    looks_like_counts = _seem_counts(table)
     if looks_like_counts and named(_VOTES, [name]):
         return True
     if looks_like_counts or named(_VOTES, [name]):
@@ -289,24 +330,39 @@ def _list_in_cell(source: Source) -> Unfolded | None:
         return None
     (name,) = names
     lists = [[part for part in _parts(cell) if part] for cell in rows[name]]
-    are_joined = not rows[name].str.startswith("[").any()
-    if are_joined and columns.is_numeric(rows[name]):  # decimal commas
-        return None
-
-    has_repeats = any(len(set(map(fold, one))) < len(one) for one in lists)
-    if not (has_repeats or source.counts):
+    repeating = [len(set(map(fold, one))) < len(one) for one in set(map(tuple, lists))]
+    if not rows[name].str.startswith("[").any():  # a separator may be a part of a class's name
+        is_plural = bool(named(f"({_LABELS})(?<=s)", [name]))
+        mostly_repeat = sum(repeating) > max(1, len(repeating) / 2)
+        are_votes = source.counts or mostly_repeat or (is_plural and any(repeating))
+        if not are_votes or source.counts is False or columns.is_numeric(rows[name]):
+            return None
+    elif not (any(repeating) or source.counts):
         is_usual = np.mean([len(one) > 1 for one in lists]) > 1 / 2
-        if are_joined or not is_usual or source.counts is False:
+        if not is_usual or source.counts is False or _has_plain_labels(rows, name):
             return None
         problem = f"{name!r} may list several people's answers, or one person's several choices"
         remedy = "give --counts for the first, or --no-counts --skip-several"
         raise InputError(f"{source.path}: {problem}; {remedy}")
 
-    matrix = pd.DataFrame(lists[:SAMPLE_ROWS]).apply(pd.to_numeric, errors="coerce")
-    if matrix.notna().all(axis=None) and data.look_like_counts(matrix.to_numpy(float)):
+    if source.counts is not False and _list_counts(lists[:SAMPLE_ROWS]):
+        if _has_plain_labels(rows, name):
+            return None
         problem = f"{name!r} seems to list a number for each class"
-        raise InputError(f"{source.path}: {problem}; {recipe('A list of counts')}")
+        remedy = f"{recipe('A list of counts')}, or give --no-counts if each is a person's answer"
+        raise InputError(f"{source.path}: {problem}; {remedy}")
     return Unfolded(_exploded(rows, {name: lists}), name)
+
+
+def _list_counts(lists: list[list[str]]) -> bool:
+    if len({len(one) for one in lists}) > 1:
+        return False
+    matrix = pd.DataFrame(lists).apply(pd.to_numeric, errors="coerce")
+    return bool(matrix.notna().all(axis=None)) and _seem_counts(matrix)
+
+
+def _has_plain_labels(rows: pd.DataFrame, beside: str) -> bool:
+    return bool(without(named(LABEL, rows.columns), [beside]))
 
 
 def _ticks(source: Source) -> Unfolded | None:
@@ -319,7 +375,8 @@ def _ticks(source: Source) -> Unfolded | None:
     names = without(rows.columns, others)
     names = [name for name in names if columns.values_in(rows, [name]) <= {"0", "1"}]
     names = [name for name in names if each(rows[name], fold).nunique() > 1]
-    if len(names) < 2:
+    rest = without(rows.columns, others + names + named(f"{OTHER}|{TRUTH}", rows.columns))
+    if len(names) < 2 or any(_may_hold_answers(source, name) for name in rest):
         return None
     is_ticked = np.column_stack([each(rows[name], fold) == "1" for name in names])
     if (is_ticked.sum(1) == 1).mean() < _LEAST_SINGLE_TICKS:
@@ -327,3 +384,13 @@ def _ticks(source: Source) -> Unfolded | None:
     chosen = [np.array(names)[ticks].tolist() for ticks in is_ticked]
     labels = [json.dumps(one, ensure_ascii=False) if one else "" for one in chosen]
     return Unfolded(rows.drop(columns=names).assign(label=labels))
+
+
+def _may_hold_answers(source: Source, name: str) -> bool:
+    """Whether a column has a few values, beyond true and false, which an item does not fix."""
+    rows = source.rows.head(SAMPLE_ROWS)
+    values = columns.values_in(rows, [name]) - {"true", "false"}
+    keys = [one for one in rows.columns if source.find(rows[one].iloc[0]) >= 0]
+    item, *_ = named(f"{ITEM}|{columns.ANY_ID}", keys) or keys or rows.columns
+    is_about_item = name == item or columns.is_fixed_by(rows, item, name)
+    return 1 < len(values) <= len(rows) / 2 and not is_about_item

@@ -90,6 +90,7 @@ def test_the_optimiser_holds_every_annotator_parameter_and_changes_it(method):
         assert not torch.equal(value, before[name]), name
 
 
+@pytest.mark.slow
 def test_a_crowd_layer_holds_on_with_many_classes():
     blobs(n=1500, classes=40)
     command = "--dataset blobs.npz --method crowdar --epochs 6"

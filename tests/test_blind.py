@@ -75,6 +75,7 @@ def on_meaningless_inputs(flags, copies):
     return found["blind_agreement"], 100 * kept, 100 * confidence
 
 
+@pytest.mark.slow
 @pytest.mark.audits
 @pytest.mark.parametrize("flags", ["crossfit", "majority --epochs 1", "crossfit --holdout 0.3"])
 def test_copies_do_not_vouch_for_each_other(flags):
@@ -171,9 +172,13 @@ def test_a_released_run_resumes_with_the_folds_of_its_seed(monkeypatch):
 
 # ---- Trusted labels
 
+BY_DEFAULT = pytest.param("", marks=pytest.mark.slow)
+
 
 @pytest.mark.audits
-@pytest.mark.parametrize("flags", ["", "--method crossfit", "--method crossfit --guessers keep"])
+@pytest.mark.parametrize(
+    "flags", ["--method crossfit", "--method crossfit --guessers keep", BY_DEFAULT]
+)
 @pytest.mark.parametrize("count", [20, 100])
 def test_one_good_annotator_beats_three_who_invert_the_classes(flags, count):
     y = blobs(classes=2, noise=(0.05, 0.8, 0.8, 0.8))["y_train"]

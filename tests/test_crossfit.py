@@ -124,6 +124,7 @@ def test_fewer_items_than_folds(items, method):
     assert all(math.isfinite(float(row["confidence"])) for row in table("run/labels.csv"))
 
 
+@pytest.mark.slow
 @pytest.mark.audits
 def test_a_memorising_classifier_does_not_make_the_audit_sure():
     """One annotator, a third of whose answers are wrong. `majority` learns them by heart."""
@@ -135,6 +136,7 @@ def test_a_memorising_classifier_does_not_make_the_audit_sure():
     assert right > 0.9 and confidence < right + 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.audits
 def test_published_does_not_even_out_the_corrected_labels():
     y = blobs(n=300, classes=2, noise=(0.2, 0.2, 0.2), shares=[0.9, 0.1])["y_train"]
@@ -150,6 +152,7 @@ def test_a_few_answered_items_among_many_set_the_trust(monkeypatch):
     assert (crossfit.weigh(blind, sparse).argmax(1) == y).float().mean() > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.audits
 def test_an_inherited_uniform_prior_does_not_even_out_the_corrected_labels():
     y = blobs(n=300, classes=2, noise=(0.2, 0.2, 0.2), shares=[0.7, 0.3])["y_train"]

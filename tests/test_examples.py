@@ -120,6 +120,7 @@ def test_the_first_cell_finds_the_clone(folder):
     assert Path(printed(notebook).strip()) == ROOT
 
 
+@pytest.mark.slow
 def test_mixed_columns():
     names = runpy.run_path(str(ROOT / "examples/mixed_columns.py"))
     pipeline = names["pipeline"]

@@ -421,6 +421,7 @@ def test_a_class_with_two_columns_of_counts_is_refused(capsys):
     assert "a class has two of the columns" in refusal(capsys, command)
 
 
+@pytest.mark.slow
 @pytest.mark.draws
 @pytest.mark.parametrize("method", ["retina", "crossfit", "crowdlayer"])
 def test_a_run_on_counts_learns_and_ranks_nobody(capsys, method):

@@ -111,6 +111,9 @@ LAYOUTS = {
     "records in a cell": lines(
         lambda said: {"votes": [{"worker": who, "label": it} for who, it in said.items()]}
     ),
+    "an object of lists": lines(
+        lambda said: {"annotators": {"label": list(said.values()), "annotator_id": list(said)}}
+    ),
     "an object in a cell": lines(lambda said: {"labels": said, "gold": "oak"}),
     "by item": json.dumps(BY_ITEM),
     "by annotator": json.dumps({who: of(who) for who in PEOPLE}),
@@ -142,6 +145,9 @@ LAYOUTS = {
     ),
     "prodigy's numbered options": prodigy(
         lambda label: {"options": OPTIONS, "accept": [TREES.index(label) - 1], "answer": "accept"}
+    ),
+    "prodigy's plain options": prodigy(
+        lambda label: {"options": TREES, "accept": [label], "answer": "accept"}
     ),
     "a cancelled answer with no result": json.dumps(
         [
@@ -204,7 +210,7 @@ def test_numbered_annotators_beside_their_confidence_are_no_slots():
     )
     found = read(text, "--columns item,,annotator1,annotator2,annotator3")
     assert [label for *_, label in found] == [label for *_, label in NAMED]
-    with pytest.raises(ValueError, match=r"--columns item,,annotator1,annotator2,annotator3$"):
+    with pytest.raises(ValueError, match=r"--columns item,,annotator1,annotator2,annotator3 or"):
         read(text)
 
 
@@ -212,6 +218,56 @@ def test_one_persons_file_keeps_its_later_answer():
     rows = [*of("kim").items(), ("t0.jpg", "oak")]
     expected = sorted((item, "export", label) for item, label in dict(rows).items())
     assert read(as_csv(["item", "label"], rows)) == expected
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"soft_label": {"oak": 0.7, "elm": 0.3}},
+        {"scores": [0.7, 0.2, 0.1]},
+        {"token_labels": ["O", "O", "B"]},
+        {"free_responses": "no, no, not sure"},
+        {"name1": "a", "name2": "b", "city1": "Bern", "city2": "Bern"},
+    ],
+    ids=str,
+)
+def test_a_plain_label_outranks_what_could_be_unfolded_beside_it(beside):
+    text = "\n".join(json.dumps({"item": it, "label": at} | beside) for it, at in of("kim").items())
+    assert read(text) == [(item, "export", label) for item, label in of("kim").items()]
+
+
+def test_a_class_name_with_a_repeated_part_stays_whole():
+    rows = [("t0.jpg", "bovidae;bison;bison"), ("t1.jpg", "canidae;canis;lupus")]
+    assert read(as_csv(["item", "label"], rows)) == [(it, "export", at) for it, at in rows]
+
+
+def test_a_records_own_id_and_a_majority_do_not_replace_the_item_and_the_answers():
+    def record(item, said):
+        rated = [{"id": IDS[0], "rater": who, "rating": at} for who, at in said.items()]
+        return json.dumps({"id": item, "label": "oak", "ratings": rated})
+
+    assert read("\n".join(record(*entry) for entry in BY_ITEM.items())) == NAMED
+
+
+def test_a_persons_traits_are_no_ticks():
+    text = per_answer(
+        "item,worker,tree,novice,expert",
+        lambda it, who, at: [it, who, at, +(who < "l"), +(who > "l")],
+    )
+    assert read(text) == NAMED
+
+
+def test_a_question_id_in_every_row_is_a_row_id():
+    rows = [(row, *answer) for row, answer in enumerate(NAMED)]
+    assert read(as_csv(["question_id", "item", "worker", "label"], rows)) == NAMED
+
+
+def test_uneven_counts_in_a_list_are_not_taken_for_answers():
+    rng = np.random.default_rng(0)
+    ids = [f"t{number}" for number in range(60)]
+    rows = [(it, rng.multinomial(rng.integers(3, 60), [0.5, 0.3, 0.2]).tolist()) for it in ids]
+    with pytest.raises(ValueError, match="a number for each class"):
+        read(as_csv(["item", "labels"], rows), ids=ids)
 
 
 def test_a_name_with_a_comma_is_one_person():
@@ -249,7 +305,9 @@ def with_rows(text, rows):
 PLAIN = per_answer("item,annotator,label", lambda *answer: answer)
 NEEDS_A_FLAG = {
     "two questions": with_rows(
-        per_answer("item,annotator,asked,label", lambda it, who, at: [it, who, "a tree?", at]),
+        per_answer(
+            "item,annotator,annotation_type,label", lambda it, who, at: [it, who, "a tree?", at]
+        ),
         [[item, who, "dark?", "no"] for item, who, _ in NAMED],
     ),
     "two workflows": with_rows(
@@ -282,7 +340,7 @@ def test_an_errors_first_flag_gives_the_right_answers(name):
 
 
 def test_naming_the_columns_does_not_merge_two_questions():
-    with pytest.raises(ValueError, match=r"'asked' tells apart"):
+    with pytest.raises(ValueError, match=r"'annotation_type' tells apart"):
         read(NEEDS_A_FLAG["two questions"], "--columns item,annotator,label")
 
 
@@ -375,6 +433,7 @@ AWKWARD = ["[10, 20]", "[2]", "2", "{}", "a", "A", "a|A", "-1", "=1", "+x", "Non
 AWKWARD += ['"', "猫", "item", "label", "1.0", "01", "a/", "x\ny", " b "]
 
 
+@pytest.mark.audits
 @given(
     *[st.lists(st.sampled_from(AWKWARD), min_size=2, max_size=8, unique=True)] * 2, st.booleans()
 )
@@ -411,7 +470,7 @@ def test_a_frames_time_column_decides_as_a_files_does(as_time):
 
 
 @pytest.mark.parametrize(
-    ("name", "column"), [("two questions", "asked"), ("two workflows", "work")]
+    ("name", "column"), [("two questions", "annotation"), ("two workflows", "work")]
 )
 def test_a_frame_does_not_merge_two_questions(name, column):
     Path("export.csv").write_text(NEEDS_A_FLAG[name])

@@ -333,6 +333,7 @@ for name in ("features", "images"):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_dinov2_is_part_of_the_module_and_the_estimator_keeps_no_cache(monkeypatch, capfd):
     pytest.importorskip("transformers", reason="DINOv2 needs the dino extra")
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))

@@ -102,6 +102,7 @@ def test_resume_prefers_the_run_that_this_command_began():
     assert finished("--epochs 2") == ["-2", "d0"]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_settings_when_defaults_move(monkeypatch, capsys):
     photos()
     command = f"--dataset photos --labels export.csv {SMALL} --base promix --epochs 4 --seed 3"
@@ -131,6 +132,7 @@ def test_a_resume_says_what_it_inherits_and_records_what_it_changes(capsys):
     assert "keeps its own settings: selection biased" in output and "in bfloat16" in output
 
 
+@pytest.mark.slow
 @pytest.mark.audits
 def test_a_run_keeps_its_synthetic_answers_on_another_processor(monkeypatch, capsys):
     def rounds_otherwise(*args, generate=data.instance_dependent_noise):

@@ -53,7 +53,7 @@ def test_a_default_index_goes_by_position(named):
     assert quick().fit(x, y).score(x, y) > 0.95
 
 
-@pytest.mark.parametrize("column", ["task", "id"])
+@pytest.mark.parametrize("column", ["task", "id", "uid"])
 def test_ids_left_in_a_column_of_x_are_pointed_out(column):
     ids = np.random.default_rng(0).permutation(240)
     x, y = frames_named(None, ids)

@@ -98,6 +98,7 @@ def test_the_printed_flags_measure_and_recalibrate_with_no_training(method, caps
     assert torch.allclose(retina.load("run")(saved["x_test"]), probs, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.audits
 def test_more_labels_replace_the_earlier_check_and_edits_are_kept(capsys):
     y = misled()["y_train"]
@@ -126,6 +127,7 @@ def test_a_stopped_run_remembers_its_spot_check():
     assert run("--resume")["spot_check"]["checked"] == 30
 
 
+@pytest.mark.slow
 @pytest.mark.audits
 @pytest.mark.parametrize("method", ["crossfit", "dividemix"])
 def test_a_released_run_takes_a_spot_check(method):
@@ -266,6 +268,8 @@ def test_recalibration_keeps_every_first_choice(power, flat, classes, seed):
     assert torch.allclose(after.sum(1), torch.ones(20))
 
 
+@pytest.mark.slow
+@pytest.mark.audits
 def test_the_benchmark_sees_the_error_fall(monkeypatch, capsys):
     labels = misled()["labels"]
     files.write_csv(

@@ -49,6 +49,7 @@ def test_trusted_labels_cure_a_mistake_that_the_whole_crowd_shares():
     assert all("as 1" in row["confusion"] for row in table("after/annotators.csv"))
 
 
+@pytest.mark.slow
 @pytest.mark.audits
 @pytest.mark.parametrize("networks", ["", "--models 2"])
 @pytest.mark.parametrize("method", ["retina", "crossfit", "ensemble", "majority", "crowdlayer"])
@@ -69,6 +70,7 @@ def test_every_method_learns_them_and_the_tables_keep_them(method, networks):
             assert float(row["p_correct"]) == (int(row["label"]) == shifted[int(row["item"])])
 
 
+@pytest.mark.slow
 @pytest.mark.audits
 @pytest.mark.parametrize("delimiter", [",", ";"])
 @pytest.mark.parametrize("keeps_apostrophes", [True, False])
