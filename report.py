@@ -224,7 +224,7 @@ def write(run: Run, dataset: Dataset, result: Result, rules: str | None) -> dict
         figures.review(run.folder / "review.png", shown, result.audit)
     if key := figures.key(dataset):
         write_csv(run.folder / "picture_key.csv", ["kind", "number", "name"], key)
-        examples = listing([f"{number} is {name}" for _, number, name in key])
+        examples = listing([f"{kind} {number} is {name}" for kind, number, name in key])
         print(f"note: the pictures number some names, as picture_key.csv lists: {examples}")
 
     summary = {

@@ -175,4 +175,4 @@ def test_names_that_a_picture_cannot_show_apart_are_numbered(monkeypatch, capsys
     shown = [text.get_text() for text in drawn["confusions.png"].axes[0].get_yticklabels()]
     assert shown == ["#1", "#2", "#3", "#4", "Northern…warbler", "Southern…warbler"]
     assert [row["name"] for row in table("run/picture_key.csv")] == names[:4]
-    assert "#1 is 猫, #2 is 犬" in capsys.readouterr().out
+    assert "class #1 is 猫, class #2 is 犬" in capsys.readouterr().out
