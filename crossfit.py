@@ -116,13 +116,14 @@ def fit(
 # ---- Folds
 
 MOST_TURNS = 10  # or many items with few distinct inputs would leave an epoch too few steps
+COMMON_SHARE = 0.1  # of the items
 UNSEEN_ODDS = 0.99  # of a class that a network never saw, against its first choice
 
 
 def group_copies(x: Tensor) -> Tensor:
     """A number for each item (N,), from 0 up, which those with identical inputs share.
 
-    Inputs that are too common to fit in a fold are no copies, and stay apart.
+    Inputs that many items have are a common value, which every network must see. They stay apart.
     """
     rows = x.detach().cpu()
     if rows.is_floating_point():
@@ -130,7 +131,8 @@ def group_copies(x: Tensor) -> Tensor:
     seen: dict[int, int] = {}
     keys = (hash(row.tobytes()) for row in rows.numpy())
     first = torch.tensor([seen.setdefault(key, number) for number, key in enumerate(keys)])
-    is_common = first.bincount()[first] > len(x) / FOLDS
+    most_copies = min(len(x) / FOLDS, max(MOST_TURNS, COMMON_SHARE * len(x)))
+    is_common = first.bincount()[first] > most_copies
     _, group = torch.where(is_common, torch.arange(len(x)), first).unique(return_inverse=True)
     return group
 

@@ -92,7 +92,7 @@ def choose_columns(
     is_long = bool(annotators)
     label_like = named_like_labels(names)
 
-    candidates = without(names, annotators + label_like)
+    candidates = without(names, [*annotators, *label_like, "suggested"])  # of our answers.csv
     items = find_item_columns(rows, candidates, find, is_long, path)
 
     never_labels = named(f"{TRUTH}|{COUNTER}|{OTHER}|{ITEM}|{ANNOTATOR}", names)

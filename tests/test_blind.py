@@ -37,7 +37,7 @@ def test_copies_share_a_fold_and_each_class_is_spread(rows):
     fold = is_blind[:3].long().argmax(0)
     for value in inputs.unique():
         is_copy = inputs == value
-        assert len(fold[is_copy].unique()) == 1 or 3 * is_copy.sum() > len(rows)
+        assert len(fold[is_copy].unique()) == 1 or is_copy.sum() > min(10, len(rows) / 3)
     if len(group.unique()) == len(rows):
         for label in labels.unique():
             sizes = fold[labels == label].bincount(minlength=3)
