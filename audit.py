@@ -168,9 +168,9 @@ def doubt_overruling(posterior: Tensor, votes: Tensor, trusted: Tensor | None) -
 
     Such an item is unusual, and networks are often sure and wrong about those.
     """
-    most, said = votes.max(1)  # (N,) each
+    said, is_unanimous = verdict.unanimous_votes(votes)
     suggested = posterior.argmax(1)
-    overrules = (most > 1) & (most == votes.sum(1)) & (suggested != said)
+    overrules = is_unanimous & (suggested != said)
     if trusted is not None:
         overrules &= trusted < 0
     rows = overrules.nonzero()[:, 0]

@@ -292,7 +292,7 @@ def key(dataset: Dataset) -> list[tuple[str, str, str]]:
         ("annotator", dataset.annotators, CAPTION_WIDTH),
     ]:
         for place, shown in enumerate(_legible(names, width)):
-            if shown == _number(place) != names[place]:
+            if shown != names[place] and shown == _number(place):
                 rows.append((kind, shown, names[place]))
     if dataset.train.is_image:
         ids = enumerate(dataset.train.ids)

@@ -134,10 +134,21 @@ def warn_of_underfitting(classifier_agreement: float, blind_agreement: float) ->
     )
 
 
+def _winners(votes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each item's commonest answer, and whether no other ties with it. (N,) each."""
+    top, winner = votes.max(1)
+    return winner, (votes == top[:, None]).sum(1) == 1
+
+
+def unanimous_votes(votes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each item's commonest answer, and whether it has several that all say so. (N,) each."""
+    top, winner = votes.max(1)
+    return winner, (top > 1) & (top == votes.sum(1))
+
+
 def warn_of_lost_classes(votes: Tensor, predictions: list[Tensor], names: list[str]) -> str | None:
     """If a class wins the vote on many items, and any of `predictions` almost never gives it."""
-    top, winner = votes.max(1)
-    has_one_winner = (votes == top[:, None]).sum(1) == 1
+    winner, has_one_winner = _winners(votes)
     voted = winner[has_one_winner].bincount(minlength=len(names))  # (C,)
     counts = [classes.bincount(minlength=len(names)) for classes in predictions]
     fewest = torch.stack(counts).amin(0)
@@ -150,8 +161,7 @@ def warn_of_lost_classes(votes: Tensor, predictions: list[Tensor], names: list[s
 
 def _warn_of_rare_classes(votes: Tensor, blind: Tensor, names: list[str]) -> str | None:
     """If a class is rare, and blind predictions find it far less often than they do the others."""
-    top, winner = votes.max(1)
-    has_one_winner = (votes == top[:, None]).sum(1) == 1
+    winner, has_one_winner = _winners(votes)
     winner = winner[has_one_winner]
     is_found = (blind[has_one_winner] == winner).float()
     voted = winner.bincount(minlength=len(names))  # (C,)
@@ -169,8 +179,7 @@ def _warn_of_rare_classes(votes: Tensor, blind: Tensor, names: list[str]) -> str
 
 def warn_of_overruling(votes: Tensor, corrected: Tensor) -> str | None:
     """If the corrected labels go against many items on which two or more answers all agree."""
-    top, winner = votes.max(1)
-    is_unanimous = (top > 1) & (top == votes.sum(1))
+    winner, is_unanimous = unanimous_votes(votes)
     unanimous = int(is_unanimous.sum())
     overruled = int((is_unanimous & (corrected != winner)).sum())
     if overruled < FEWEST_ITEMS or overruled <= MOST_OVERRULED * unanimous:

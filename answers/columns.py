@@ -118,10 +118,7 @@ def choose_columns(
         return chosen
 
     check_wide_table(rows, items, labels, spare, path)
-    group = _largest_group(rows, labels)
-    groups = [group, *([name] for name in without(labels, group)[:_LISTED_FLAGS])]
-    remedy = f"remove it, or give {' or '.join(flag(items[0], '', *one) for one in groups)}"
-    check_labels_are_shared(rows, labels, path, remedy)
+    check_labels_are_shared(rows, labels, path, items[0])
     check_one_kind_of_column(rows, labels, path)
     note_ignored(rows, items + labels, path, notes)
     return Columns(items[0], None, labels)
@@ -447,7 +444,7 @@ def _shared_answers(rows: pd.DataFrame, names: list[str]) -> dict[str, float]:
 
 
 def check_labels_are_shared(
-    rows: pd.DataFrame, labels: list[str], path: Path, remedy: str = COLUMNS
+    rows: pd.DataFrame, labels: list[str], path: Path, item: str = "ITEM"
 ) -> None:
     """Refuse a wide table's column whose labels few others use: it is hardly an annotator."""
     filled = [name for name in labels if (rows[name] != "").any()]
@@ -455,7 +452,10 @@ def check_labels_are_shared(
     for name in reversed(shares):  # remarks tend to stand last
         if len(shares) > 1 and shares[name] < MIN_SHARED_ANSWERS:
             problem = f"column {name!r} shares few labels or none with the others"
-            raise InputError(f"{path}: {problem}; {remedy}")
+            group = _largest_group(rows, labels)
+            flags = [flag(item, "", *group)]
+            flags += [flag(item, "", other) for other in without(labels, group)[:_LISTED_FLAGS]]
+            raise InputError(f"{path}: {problem}; remove it, or give {' or '.join(flags)}")
 
 
 def check_one_kind_of_column(rows: pd.DataFrame, labels: list[str], path: Path) -> None:

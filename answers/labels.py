@@ -35,9 +35,8 @@ def read_labels(
     """
     as_written = {name: number for number, name in enumerate(classes)}
     # Our own tables may have added an apostrophe, and reading has stripped the cell.
-    exact = {str(as_text(name)).strip(): name for name in classes} | {
-        name: name for name in classes
-    }
+    exact = {str(as_text(name)).strip(): name for name in classes}
+    exact |= {name: name for name in classes}
     chosen = each(cells, lambda cell: [exact[cell]] if cell in exact else choices(cell))
     texts = chosen.str.join("")
     if classes:

@@ -57,14 +57,18 @@ def question_column(
     It tells many repeats apart. Or it is named like a question, and asks about one item in several
     ways, or is a workflow with labels of its own.
     """
+    has_many_repeats = are_many(rows, keys)
+    if not has_many_repeats:  # the usual case, in which only a name can give a question away
+        others = named(_QUESTION, others)
     others = [name for name in others if not rows[name].is_unique]
     others = [name for name in others if not _is_renaming(rows, label, name)]
     for name in sorted(named(_QUESTION, others), key=lambda name: name.lower().endswith("id")):
         asks_twice = rows.groupby(keys[0])[name].nunique().max() > 1
-        has_own_labels = rows.groupby(label)[name].nunique().max() == 1 < rows[name].nunique()
+        shares_no_label = rows.groupby(label)[name].nunique().max() == 1
+        has_own_labels = shares_no_label and rows[name].nunique() > 1
         if asks_twice or (has_own_labels and named(r"workflow\w*", [name])):
             return name
-    if not are_many(rows, keys):
+    if not has_many_repeats:
         return None
     return next(iter(telling_apart(rows, keys, others)), None)
 

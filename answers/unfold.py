@@ -23,6 +23,7 @@ from answers.columns import ANNOTATOR, ITEM, LABEL, OTHER, SAMPLE_ROWS, TALLY, T
 from answers.items import Finder
 from answers.studio import KEYED, as_cell
 from data import InputError
+from overview import LEAST_KAPPA
 
 _PEOPLE = rf"({ANNOTATOR})s"
 _SLOT_PERSON = rf"{ANNOTATOR}|\w*(turk|turker|person|name|id)"
@@ -32,7 +33,6 @@ _INNER_KEY = "inner_key"
 _NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
 _ROWS_TO_JUDGE = 20
 _COLUMNS_TO_JUDGE = 10
-_LEAST_KAPPA = 0.05  # below this, agreement is as by chance
 _NEARLY_ALL = 0.9
 _LEAST_SINGLE_TICKS = 3 / 4  # of the rows; two yes-or-no questions would have about half
 
@@ -124,7 +124,7 @@ def _seem_counts(table: pd.DataFrame) -> bool:
         return False
     labels = torch.tensor(pd.factorize(table.to_numpy().ravel())[0]).view(table.shape)
     kappa, _ = selection.kappas(labels[:, :_COLUMNS_TO_JUDGE], int(labels.max()) + 1)
-    return float(kappa.sum()) < _LEAST_KAPPA * len(kappa) * (len(kappa) - 1)
+    return float(kappa.sum()) < LEAST_KAPPA * len(kappa) * (len(kappa) - 1)
 
 
 def _exploded(rows: pd.DataFrame, lists: dict[str, list[list[Any]]]) -> pd.DataFrame:

@@ -240,6 +240,12 @@ def test_ambiguity_is_refused_with_its_cause(text, message):
     assert "\n" not in str(refusal.value)
 
 
+def test_a_column_of_unlike_numbers_is_no_annotator():
+    table = read("image,a,b,age\nt1.jpg,1,2,2\nt2.jpg,0,0,41\nt 3.JPG,2,1,35\nt1.jpg,1,1,60\n")
+    assert table.annotators == ["a", "b"] and table.classes == ["0", "1", "2"]
+    assert "ignored the columns age" in table.notes[0]
+
+
 def test_columns_can_be_named():
     assert read(long("Bild,Wer,Art"), columns=["bild", "Wer", "Art"]).answers.tolist() == EXPECTED
     wide = WIDE.replace("r2", "label")
