@@ -16,6 +16,7 @@ from data import Dataset
 from files import csv_bytes, replace_file, replace_keeping_edits
 
 DECIMALS = 4
+_OUR_HEADINGS = ("item", "label", "confidence", "votes", "trusted", "annotator", "suggested")
 
 Columns = dict[str, list]  # a table, by its columns' names
 
@@ -65,7 +66,17 @@ def label_table(dataset: Dataset, result: Audit) -> Columns:
     }
     if dataset.trusted is not None:
         columns["trusted"] = is_trusted[order].tolist()
-    return columns
+    return columns | texts(dataset, order)
+
+
+def texts(dataset: Dataset, rows: Tensor) -> Columns:
+    """These items' texts, for someone to judge. Those that name the items are shown already."""
+    shown = {}
+    for name, _, cells in dataset.train.texts:
+        if cells != dataset.train.ids:
+            heading = f"input_{name}" if name.lower() in _OUR_HEADINGS else name
+            shown[heading] = look_up(cells, rows)
+    return shown
 
 
 def answer_table(dataset: Dataset, result: Audit) -> Columns:

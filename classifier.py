@@ -1,15 +1,19 @@
 """A checkpoint's networks and preprocessing as one torch module, for use in other programs."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+import console
+import encode
+from answers import frames
 from data import InputError
 from encode import takes_images, to_square
-from models import BACKBONES, DinoV2, Network
+from models import BACKBONES, DinoV2, ImageEncoder, Network, TextEncoder
 
 Calibration = dict[str, float]  # "power" and "flat", from a spot check
 _TINY = 1e-12
@@ -25,7 +29,7 @@ def recalibrated(probs: Tensor, calibration: Calibration | None) -> Tensor:
 
 def networks(checkpoint: dict[str, Any]) -> list[Network]:
     backbone = checkpoint["preprocessing"]["backbone"]
-    if backbone == "dinov2":  # it is frozen, and what was trained is the mlp on its features
+    if encode.is_frozen(backbone):
         backbone = "mlp"
     if backbone not in BACKBONES:
         raise InputError(f"the run has the backbone {backbone}; add it to models.BACKBONES again")
@@ -46,8 +50,8 @@ def is_channels_first(shape: Sequence[int]) -> bool:
 class Classifier(nn.Module):
     """Raw inputs -> probabilities (N, C), whose columns are named by `classes`.
 
-    The inputs are features (N, D), or uint8 images of any size: (N, H, W, 3) or (N, 3, H, W).
-    It starts in eval mode, with its weights frozen.
+    The inputs are features (N, D), texts, a DataFrame, or uint8 images of any size: (N, H, W, 3) or
+    (N, 3, H, W). It starts in eval mode, with its weights frozen.
     """
 
     mean: Tensor
@@ -57,18 +61,24 @@ class Classifier(nn.Module):
         super().__init__()
         preprocessing = checkpoint["preprocessing"]
         self.classes: list[str] = checkpoint["classes"]
-        self.takes_images = takes_images(preprocessing["backbone"])
+        self._columns = preprocessing.get("columns")
+        self.takes_images = takes_images(preprocessing["backbone"]) and not self._columns
         self.size = preprocessing["size"]
         self.crop = preprocessing["crop"]
         self.calibration = preprocessing.get("calibration")
-        self.encoder = DinoV2() if preprocessing["backbone"] == "dinov2" else nn.Identity()
+        self.encoder: Any = DinoV2() if preprocessing["backbone"] == "dinov2" else nn.Identity()
+        if preprocessing["backbone"].startswith(encode.HUB_PREFIX):
+            kind: Any = TextEncoder if self._columns else ImageEncoder
+            self.encoder = encode.load(kind, preprocessing["encoder"])
         self.register_buffer("mean", preprocessing["mean"])
         self.register_buffer("deviation", preprocessing["deviation"])
         self.nets = nn.ModuleList(networks(checkpoint))
         self.requires_grad_(False)
         self.eval()
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Any) -> Tensor:
+        if self._columns:
+            x = self._table_features(x).to(self.mean.device)
         if not isinstance(x, Tensor):
             array = np.array(x, None if self.takes_images else np.float32)
             x = torch.from_numpy(array).to(self.mean.device)
@@ -84,10 +94,17 @@ class Classifier(nn.Module):
         probs = [net.head(net.backbone(x)).softmax(1) for net in nets]
         return recalibrated(torch.stack(probs).mean(0), self.calibration)
 
+    def _table_features(self, table: Any) -> Tensor:
+        items = frames.read_table(table, self._columns)
+        embed = partial(encode.embed_texts, self.encoder)
+        return encode.table_features(items, self._columns, embed, console.keep_quiet)
+
     def _square(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.dtype != torch.uint8 or 3 not in images.shape[1::2]:
             given = f"{images.dtype} {tuple(images.shape)}"
             raise ValueError(f"expected uint8 images, N x H x W x 3 or N x 3 x H x W, not {given}")
         if not is_channels_first(images.shape):
             images = images.permute(0, 3, 1, 2)
+        if self.size is None:  # the encoder has its own preprocessing
+            return images
         return to_square(images.contiguous(), self.size, self.crop)

@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn.datasets
@@ -136,14 +136,23 @@ class InputError(ValueError):
     """A mistake in a user's flags or files, and not in code. A command says it in one line."""
 
 
+class Column(NamedTuple):
+    """One input in a table of items."""
+
+    name: str
+    kind: str  # "text", "number" or "category"
+    cells: list[str]
+
+
 @dataclass
 class Items:
-    """Inputs with their names and true classes. Image `files` stand in for `x` until read."""
+    """Inputs with their names and true classes. Image `files` or `columns` may stand in for `x`."""
 
-    x: Tensor  # float32 features (N, D), or uint8 images (N, 3, H, W); beside files, (N, 0)
+    x: Tensor  # float32 features (N, D), or uint8 images (N, 3, H, W); else (N, 0)
     y: Tensor  # (N,), NO_LABEL where unknown
     ids: list[str]
     files: list[Path] = field(default_factory=list)
+    columns: list[Column] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -152,12 +161,17 @@ class Items:
     def is_image(self) -> bool:
         return bool(self.files) or self.x.ndim == 4
 
+    @property
+    def texts(self) -> list[Column]:
+        return [column for column in self.columns if column.kind == "text"]
+
     def __getitem__(self, index: Tensor) -> "Items":
         """The items at these row numbers, or under this boolean mask."""
         rows = torch.arange(len(self))[index].tolist()
         ids = [self.ids[row] for row in rows]
         files = [self.files[row] for row in rows] if self.files else []
-        return Items(self.x[index], self.y[index], ids, files)
+        columns = [one._replace(cells=[one.cells[row] for row in rows]) for one in self.columns]
+        return Items(self.x[index], self.y[index], ids, files, columns)
 
 
 @dataclass
@@ -250,6 +264,10 @@ def from_files(root: Path, names: Sequence[str], y: Sequence[int]) -> Items:
         ids=list(names),
         files=[root / name for name in names],
     )
+
+
+def from_columns(columns: list[Column], ids: list[str]) -> Items:
+    return Items(torch.zeros(len(ids), 0), torch.full((len(ids),), NO_LABEL), ids, columns=columns)
 
 
 # ---- Named data sets
@@ -566,18 +584,20 @@ def read_images(files: Sequence[Path], size: int, crop: bool = False) -> Tensor:
 
 
 def read_image(path: Path, size: int, crop: bool = False) -> np.ndarray:
-    """One file as upright RGB, size x size x 3: squeezed, or with `crop` its central square.
+    """One file, size x size x 3: squeezed, or with `crop` its central square."""
+    image = open_image(path, 2 * size)
+    if crop:
+        image = image.crop(central_square(*image.size))
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
 
-    Transparent parts become white.
-    """
+
+def open_image(path: Path, least_size: int = MAX_IMAGE_SIZE) -> Image.Image:
+    """One file as upright RGB. Transparent parts become white."""
     try:
         with Image.open(path) as file:
-            file.draft("RGB", (2 * size, 2 * size))  # lets JPEG skip detail that resizing drops
+            file.draft("RGB", (least_size, least_size))  # lets JPEG skip detail that resizing drops
             upright = ImageOps.exif_transpose(file)
-        image = to_rgb(upright, file.format)
-        if crop:
-            image = image.crop(central_square(*image.size))
-        return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+        return to_rgb(upright, file.format)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         remedy = "convert it to PNG or remove it"
         if lacks_a_reader(path):
@@ -656,7 +676,7 @@ def load_npz(path: Path, counts: bool | None = None) -> Dataset:
 def read_npz(path: Path) -> dict[str, np.ndarray]:
     """Those of NPZ_ARRAYS that the file holds. Nothing is unpickled."""
     if not zipfile.is_zipfile(path):
-        remedy = "write one with numpy.savez"
+        remedy = "write one with numpy.savez, or give a table as .csv, .tsv, .jsonl or .xlsx"
         raise InputError(f"{path} is not an .npz file or a folder of images; {remedy}")
     try:
         with np.load(path, allow_pickle=False) as file:

@@ -60,7 +60,7 @@ class Group:
 _FLAGS = {field.name: field for field in dataclasses.fields(Settings) if field.name not in MEASURED}
 # The setting with which each part of --help begins, and the part's title.
 _PARTS = {
-    "dataset": "data",
+    "dataset": "data (names: {datasets})",
     "method": "method",
     "lambda_u": "base learners (unset: from the preset and the noise estimate)",
     "backbone": "training (unset: from the preset)",
@@ -87,10 +87,11 @@ def _add_flag(add: Group, name: str) -> None:
     flag = spelled({name})
     kind = _type_of(name)
     text = facts.get("text", "").replace("%", "%%")  # which argparse would take for a format
-    text = text.replace("{datasets}", ", ".join(LOADERS)).replace("{noises}", ", ".join(NOISES))
+    text = text.replace("{noises}", ", ".join(NOISES))
 
     if "choices" in facts:
-        add.choice(flag, list(facts["choices"]()), text, default)
+        choices = facts["choices"]()
+        add.choice(flag, choices if isinstance(choices, list) else list(choices), text, default)
     elif kind is bool:
         is_negatable = default is not False or "negatable" in facts
         action = argparse.BooleanOptionalAction if is_negatable else "store_true"
@@ -122,7 +123,7 @@ def make_parser() -> Parser:
         add_help=False,  # it would take a section of its own
     )
     for first, title in _PARTS.items():
-        group = Group(parser, title)
+        group = Group(parser, title.format(datasets=", ".join(LOADERS)))
         _add_part(first, group)
     group.group.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
     return parser

@@ -100,6 +100,12 @@ def choose_precision(name: str, device: torch.device) -> str:
         return name
     if device.type != "cuda":
         return "float32"
+    return "bfloat16" if has_bfloat16(device) else "float16"  # a T4 or a V100 lacks it
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type != "cuda":
+        return torch.cpu._is_avx512_bf16_supported()  # as a processor with AMX has too
     with torch.cuda.device(device):  # torch answers for the current card
-        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if has_bfloat16 else "float16"  # a T4 or a V100 lacks it
+        return torch.cuda.is_bf16_supported(including_emulation=False)

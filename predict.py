@@ -21,6 +21,7 @@ import files
 import flags
 import hardware
 import runs
+from answers import item_table
 from data import InputError
 from encode import encode, note_dark_images, takes_images
 from models import Network
@@ -32,7 +33,7 @@ DECIMALS = 4
 def read_items(path: Path, split: str | None) -> data.Items:
     """An image, those of a folder, or an .npz file's x_test if it has one and else its x_train."""
     if not path.exists():
-        raise InputError(f"{path} does not exist; give an image, a folder or an .npz file")
+        raise InputError(f"{path} does not exist; give a table, an image, a folder or an .npz file")
     if is_image_file(path):
         return image_files([path])
     if path.is_dir():
@@ -50,6 +51,13 @@ def read_items(path: Path, split: str | None) -> data.Items:
     if not has_own_ids(arrays, split):
         return data.numbered(x, y)
     return data.Items(x, y, data.to_names(arrays["ids"], f"{path}: ids", len(x)))
+
+
+def _read_table(path: Path, run: Path) -> data.Items:
+    columns = runs.load_checkpoint(run)["preprocessing"].get("columns")
+    if not columns:
+        raise InputError(f"{run} was not trained on a table; give it images or an .npz file")
+    return item_table.read_new_items(path, columns)
 
 
 def is_image_file(path: Path) -> bool:
@@ -106,7 +114,7 @@ def prediction_table(
 def probabilities(
     checkpoint: dict[str, Any], items: data.Items, device: torch.device, cache: bool = True
 ) -> torch.Tensor:
-    """The mean of the networks' probabilities, (N, C). `cache` is for DINOv2's features."""
+    """The mean of the networks' probabilities, (N, C). `cache` is for a frozen backbone."""
     nets = classifier.networks(checkpoint)
     return apply(nets, checkpoint["preprocessing"], items, device, cache)
 
@@ -122,7 +130,13 @@ def apply(
     """The same, from networks and their preprocessing. It moves the networks to the device."""
     check_same_kind(items, how)
     note_dark_images(items)
-    x = encode(items, how["backbone"], how["size"], device, how["crop"], cache, verbose)
+    encoder = how.get("encoder")
+    if encoder and not hardware.has_bfloat16(device):  # emulating it would be slow
+        encoder = encoder | {"precision": "float32"}
+    columns = how.get("columns", ())
+    x = encode(
+        items, how["backbone"], how["size"], device, how["crop"], cache, verbose, encoder, columns
+    )
     inputs = engine.Inputs(x, how["mean"], how["deviation"], device)
     probs = engine.predict([engine.place(net, device) for net in nets], inputs)
 
@@ -134,9 +148,13 @@ def apply(
 
 
 def check_same_kind(items: data.Items, preprocessing: dict[str, Any]) -> None:
-    """Refuse features for a run on images, images for one on features, or another width."""
+    """Refuse another kind of input than the run's, or features of another width."""
     given = "images" if items.is_image else f"{items.x.shape[1]} features"
-    if takes_images(preprocessing["backbone"]):
+    if items.columns:
+        given = "a table or texts"
+    if preprocessing.get("columns"):
+        expected = "a table or texts"
+    elif takes_images(preprocessing["backbone"]):
         expected = "images"
     else:
         expected = f"{preprocessing['mean'].shape[1]} features"
@@ -149,7 +167,7 @@ def check_same_kind(items: data.Items, preprocessing: dict[str, Any]) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = flags.Parser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run folder")
-    parser.add_argument("input", type=Path, help="an image, a folder of images or an .npz file")
+    parser.add_argument("input", type=Path, help="a table, an image, a folder of them or an .npz")
     parser.add_argument("more", type=Path, nargs="*", default=[], help="more images")
     parser.add_argument("--probabilities", action="store_true", help="add a column for each class")
     parser.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
@@ -164,6 +182,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise InputError(f"--out {args.out} already exists or has no folder; choose another")
         if args.more:
             items = image_files([args.input, *args.more])
+        elif item_table.is_table(args.input):
+            items = _read_table(args.input, args.run)
         else:
             items = read_items(args.input, args.split)
         device = hardware.choose_device(args.device)

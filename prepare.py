@@ -13,7 +13,7 @@ import data
 import overview
 import presets
 import selection
-from answers import read_answers, read_counts, spot_check
+from answers import item_table, read_answers, read_counts, spot_check
 from answers.verified import read_trusted
 from console import Say
 from data import Dataset, InputError
@@ -58,7 +58,13 @@ def read(settings: Settings, say: Say = print) -> tuple[Settings, Dataset]:
     # dopanim's authors fix which answers are kept, so --seed must not choose them.
     seed = settings.variant_seed if settings.dataset == "dopanim" else settings.seed
     counts = False if settings.labels else settings.counts  # of the data set's own answers
-    dataset = load(settings.dataset, settings.data_dir, annotators, settings.variant, seed, counts)
+    if item_table.is_table(Path(settings.dataset)):
+        dataset = _load_table(settings, say)
+    elif settings.inputs:
+        raise InputError("--inputs names columns of a table; give one as --dataset")
+    else:
+        name = settings.dataset
+        dataset = load(name, settings.data_dir, annotators, settings.variant, seed, counts)
 
     if settings.labels:
         dataset = read_tables(
@@ -70,6 +76,11 @@ def read(settings: Settings, say: Say = print) -> tuple[Settings, Dataset]:
             settings.where or (),
             settings.skip_several,
         )
+    if dataset.train.columns:
+        if not settings.inputs:
+            item_table.forbid_telling_inputs(dataset, Path(settings.dataset))
+        chosen = [f"{column.name}:{column.kind}" for column in dataset.train.columns]
+        settings = presets.changed(settings, inputs=chosen)
     if rates:
         dataset = synthesise(dataset, rates, settings.seed, kinds)
     elif annotators and settings.dataset in ("dopanim", "flickr_ldl") and not settings.labels:
@@ -111,11 +122,22 @@ def load(
 
     path = Path(name)
     if not path.exists():
-        remedy = f"give an .npz file, a folder, or one of {', '.join(LOADERS)}"
+        remedy = f"give a table, an .npz file, a folder, or one of {', '.join(LOADERS)}"
         raise InputError(f"--dataset {name} does not exist; {remedy}")
     if path.is_dir():
         return data.load_folder(path)
     return data.load_npz(path, counts)
+
+
+def _load_table(settings: Settings, say: Say) -> Dataset:
+    path = Path(settings.dataset)
+    if not settings.labels:
+        raise InputError(f"a table needs --labels; if it holds the answers too, give {path} again")
+    has_answers = path.resolve() in [one.resolve() for one in settings.labels]
+    items = item_table.read_items(
+        path, settings.inputs or (), settings.columns or (), has_answers, say
+    )
+    return Dataset(items, test=items[torch.arange(0)], classes=[])
 
 
 def _in_our_layout(items: data.Items, name: str) -> data.Items:
@@ -231,7 +253,7 @@ def read_tables(
     """Replace the answers by those in label tables. `counts` is as in `data.load_npz`."""
     ids = nameable_items(dataset)
     if counts:
-        table = read_counts(paths, ids, dataset.classes, columns, where=where)
+        table = read_counts(paths, ids, dataset.classes, columns, where=where, items=dataset.train)
     else:
         table = read_answers(
             paths,
@@ -241,6 +263,7 @@ def read_tables(
             may_be_counts=counts is None,
             where=where,
             skip_several=skip_several,
+            items=dataset.train,
         )
     for note in table.notes:
         say(f"note: {note}")
@@ -267,7 +290,7 @@ def add_trusted(
     is_test = torch.tensor([name in test_names for name in ids])
     is_test[len(dataset.train) :] = True
     notes: list[str] = []
-    trusted = read_trusted(paths, ids, dataset.classes, is_test, notes)
+    trusted = read_trusted(paths, ids, dataset.classes, is_test, notes, items=dataset.train)
     for note in notes:
         say(f"note: {note}")
     return replace(dataset, trusted=trusted[: len(dataset.train)])
@@ -280,7 +303,9 @@ def read_spot_check(settings: Settings, dataset: Dataset, say: Say = print) -> T
     ids = dataset.train.ids
     none_is_test = torch.zeros(len(ids), dtype=torch.bool)
     notes: list[str] = []
-    checked = read_trusted(settings.spot_check, ids, dataset.classes, none_is_test, notes, "sample")
+    checked = read_trusted(
+        settings.spot_check, ids, dataset.classes, none_is_test, notes, "sample", dataset.train
+    )
     for note in notes:
         say(f"note: {note}")
     return spot_check.usable(dataset, checked, say)
@@ -298,7 +323,9 @@ def hold_out_test(
     """
     if len(dataset.test):
         raise InputError("the data set has its own test set; drop --test-labels")
-    table = read_answers([path], dataset.train.ids, dataset.classes, are_people=False)
+    table = read_answers(
+        [path], dataset.train.ids, dataset.classes, are_people=False, items=dataset.train
+    )
     if table.is_anonymous:
         raise InputError(f"{path} has several labels for many items; keep one row for each")
     if len(table.annotators) > 1:

@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 import baselines
+import console
 import crossfit
 import losses
 import selection
 from data import MAX_ANNOTATORS, MAX_IMAGE_SIZE, Dataset, InputError, Items
-from encode import DEFAULT_IMAGE_SIZE, takes_images
+from encode import DEFAULT_IMAGE_SIZE, HUB_PREFIX, TEXT_BACKBONE, is_frozen, pin, takes_images
 from engine import LR_FLOOR, Learner, Recipe
-from hardware import PRECISIONS
+from hardware import PRECISIONS, choose_device
 from models import BACKBONES, Network
 from selection import GAMMA_E, MOST_NEIGHBOURS, SAMPLERS
 
@@ -35,6 +36,13 @@ def _flag(default: Any, text: str, **limits: Any) -> Any:
     return field(default=default, metadata={"text": text} | limits)
 
 
+class _Backbones(list[str]):
+    """Choices, whose last one stands for any model."""
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or str(name).startswith(HUB_PREFIX)
+
+
 def _choice(default: Any, text: str, choices: Callable[[], Any]) -> Any:
     """`choices` is called when it is needed, so it finds what a fork has added to a table."""
     return _flag(default, text, choices=choices)
@@ -45,7 +53,8 @@ class Settings(Namespace):
     """A line here makes a flag, an option of the estimator and an entry in config.json."""
 
     # The data
-    dataset: str = _flag("digits", "{datasets}, an .npz or a folder")
+    dataset: str = _flag("digits", "a table of items, a folder of images, an .npz, or a name")
+    inputs: list[str] | None = _flag(None, "COLUMN,... of that table: texts, numbers or categories")
     data_dir: Path = _flag(Path("datasets"), "where the named data sets live")
     labels: list[Path] | None = _flag(None, "tables of real answers")
     columns: list[str] | None = _flag(None, "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... if wide")
@@ -101,7 +110,9 @@ class Settings(Namespace):
     k_min: int = _flag(PRESET, "ANNE: fewest neighbours to vote", low=1, high=MOST_NEIGHBOURS // 2)
 
     # Training
-    backbone: str = _choice(PRESET, "the network", lambda: [*BACKBONES, "dinov2"])
+    backbone: str = _choice(
+        PRESET, "the network", lambda: _Backbones([*BACKBONES, "dinov2", "hf:NAME"])
+    )
     epochs: int = _flag(PRESET, "in all; given alone, it scales the warm-up too", low=1)
     warmup: int = _flag(PRESET, "epochs of plain cross-entropy", low=0)
     batch_size: int = _flag(PRESET, "items per step", low=2)
@@ -115,14 +126,15 @@ class Settings(Namespace):
     out: Path | None = _flag(None, "the run folder (default: a new one under results/)")
     resume: bool = _flag(False, "continue a run; it keeps every setting that no flag gives")
 
-    # No flags: `resolved` measures these on the answers.
+    # No flags: `resolved` finds these out.
     left_out: list[int] = PRESET  # the annotators whom no network learns from
     noise_estimate: list[float] | None = PRESET  # for each annotator, or one for a whole crowd
     even_classes: bool = PRESET  # for crossfit and the audit
     deals: int | None = PRESET  # of crossfit's folds
+    encoder: dict[str, str] | None = PRESET  # a frozen backbone's name, revision and precision
 
 
-MEASURED = ("left_out", "noise_estimate", "even_classes", "deals")
+MEASURED = ("left_out", "noise_estimate", "even_classes", "deals", "encoder")
 
 
 def changed(settings: Namespace, **values: Any) -> Settings:
@@ -234,7 +246,7 @@ def preset(dataset: str, backbone: str, base: str | None, items: int) -> Schedul
 
 
 def learns_from_features(backbone: str) -> bool:
-    return backbone == "dinov2" or not takes_images(backbone)
+    return is_frozen(backbone) or not takes_images(backbone)
 
 
 # ---- The base learners. Each has a split, an objective and defaults; BASES ties them together.
@@ -458,6 +470,7 @@ def resolved(settings: Settings, dataset: Dataset) -> Settings:
     check_choices(settings)
     check_size(settings.method, len(dataset.annotators), classes)
     settings = _with_backbone(settings, dataset.train)
+    settings = _with_encoder(settings)
     settings = _with_plenty(settings, len(dataset.train), classes)
     settings = _with_schedule(settings, len(dataset.train))
     settings = _with_networks(settings, dataset)
@@ -484,6 +497,17 @@ def check_size(method: str, annotators: int, classes: int) -> None:
 
 
 def _with_backbone(settings: Settings, items: Items) -> Settings:
+    if items.texts:
+        settings = filled(settings, backbone=TEXT_BACKBONE)
+        if not settings.backbone.startswith(HUB_PREFIX):
+            raise InputError("the data set holds texts; give --backbone hf:NAME, or none")
+    if (items.texts or items.is_image) and (settings.backbone or "").startswith(HUB_PREFIX):
+        if settings.image_size or settings.framing:
+            raise InputError(
+                "such a model has its own preprocessing; drop --image-size and --framing"
+            )
+        return settings
+
     if not items.is_image:
         settings = filled(settings, backbone="mlp", framing="squeeze")
         if takes_images(settings.backbone) or settings.image_size:
@@ -503,6 +527,14 @@ def _with_backbone(settings: Settings, items: Items) -> Settings:
     else:
         size = max(items.x.shape[2:])
     return filled(settings, framing=framing, image_size=size)
+
+
+def _with_encoder(settings: Settings) -> Settings:
+    if settings.encoder or not is_frozen(settings.backbone):
+        return settings
+    precision = "float32" if settings.dataset in DATASETS else settings.precision
+    device = choose_device(settings.device, console.keep_quiet)
+    return changed(settings, encoder=pin(settings.backbone, precision, device))
 
 
 def _kind_of(backbone: str) -> str:

@@ -1,9 +1,10 @@
-"""RETINA from Python: a scikit-learn estimator, and a trained run as a torch module.
+"""RETINA from Python: a scikit-learn estimator, a trained run as a torch module, and an audit.
 
     model = retina.RetinaClassifier(method="crossfit").fit(x, answers)
     net = retina.load("results/photos")
+    labels, answers, annotators = retina.audit_labels(answers, probs)
 
-Both go through the code of the command line. docs/python.md is the manual.
+All go through the code of the command line. docs/python.md is the manual.
 """
 
 import builtins
@@ -13,13 +14,15 @@ import importlib.util
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
@@ -70,10 +73,12 @@ def _import(
 
 
 if TYPE_CHECKING:
+    import audit
     import audit_tables
     import classifier
     import console
     import data
+    import encode
     import flags
     import hardware
     import models as models  # for your own backbone: see docs/python.md
@@ -85,12 +90,15 @@ if TYPE_CHECKING:
     import runs
     import train
     from answers import frames
+    from answers import probabilities as _probabilities
     from answers import spot_check as _spot_check
 else:
+    audit = _load("audit")
     audit_tables = _load("audit_tables")
     classifier = _load("classifier")
     console = _load("console")
     data = _load("data")
+    encode = _load("encode")
     flags = _load("flags")
     hardware = _load("hardware")
     models = _load("models")
@@ -102,10 +110,9 @@ else:
     runs = _load("runs")
     train = _load("train")
     frames = _load("answers.frames")
+    _probabilities = _load("answers.probabilities")
     _spot_check = _load("answers.spot_check")
     # Kept for programs written against a release
-    audit = _load("audit")
-    encode = _load("encode")
     engine = _load("engine")
     progress = _load("progress")
 
@@ -146,11 +153,74 @@ def load(run: str | os.PathLike) -> "classifier.Classifier":
         return classifier.Classifier(runs.load_checkpoint(Path(run)))
 
 
+# ---- An audit of any model. Ours, not the paper's.
+
+
+class Tables(NamedTuple):
+    """A run's three tables, each with its most doubtful row first."""
+
+    labels: pd.DataFrame
+    answers: pd.DataFrame
+    annotators: pd.DataFrame
+
+
+def audit_labels(
+    answers: Any,
+    probs: Any = None,
+    trusted: Any = None,
+    spot_check: Any = None,
+    *,
+    counts: bool | None = None,
+    class_prior: str | None = None,
+) -> Tables:
+    """A run's audit, with no training. `probs` (N, C) must be out-of-sample, from any classifier.
+
+    Without them the answers are weighed alone. `answers`, `trusted` and `spot_check` are as in
+    `RetinaClassifier.fit`, and the keywords are the flags of those names. A spot check's figures
+    are in `labels.attrs["spot_check"]`.
+    """
+    values = {"dataset": "arrays", "method": "crossfit", "class_prior": class_prior}
+    settings = flags.from_values(values)
+    with _as_a_command(_CPU):
+        crowd, blind = _probabilities.read(answers, probs, counts)
+        items = data.numbered(blind, torch.full((len(blind),), data.NO_LABEL))
+        dataset, checked = _with_checks(crowd, items, trusted, spot_check, console.keep_quiet)
+        prepare.check_trainable(dataset)
+        even = presets.resolved(settings, dataset).even_classes
+        found = audit.audit_blind(blind, dataset.answers, even, dataset.trusted)
+        if checked is None:
+            return _tables(crowd, dataset, found)
+        outcome = _spot_check.apply(dataset, checked, found, blind, blind)
+    for warning in outcome.warnings:
+        warnings.warn(warning, stacklevel=2)
+    tables = _tables(crowd, _spot_check.as_verified(dataset, checked), outcome.audit)
+    tables.labels.attrs["spot_check"] = outcome.figures
+    return tables
+
+
+def _with_checks(
+    crowd: "frames.Crowd", items: "data.Items", trusted: Any, spot_check: Any, say: "console.Say"
+) -> tuple["data.Dataset", torch.Tensor | None]:
+    """The data set with any trusted labels, and the labels of any spot check."""
+    dataset = crowd.as_dataset(items)
+    if trusted is not None:
+        dataset = replace(dataset, trusted=frames.read_trusted(trusted, crowd))
+    if spot_check is None:
+        return dataset, None
+    checked = frames.read_trusted(spot_check, crowd, "spot_check")
+    return dataset, _spot_check.usable(dataset, checked, say)
+
+
+def _tables(crowd: "frames.Crowd", dataset: "data.Dataset", found: "audit.Audit") -> Tables:
+    tables = audit_tables.tables(dataset, found)
+    return Tables(**{name: crowd.in_own_names(columns) for name, columns in tables.items()})
+
+
 # ---- The estimator
 
 _ABOUT_FILES = (
-    "dataset data_dir labels columns trusted noise annotators test_labels holdout limit variant "
-    "variant_seed out resume spot_check where classes skip_several"
+    "dataset inputs data_dir labels columns trusted noise annotators test_labels holdout limit "
+    "variant variant_seed out resume spot_check where classes skip_several"
 )
 
 
@@ -196,7 +266,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any, trusted: Any = None, spot_check: Any = None
     ) -> "RetinaClassifier":
-        """Train on features (N, D) or uint8 images (N, H, W, 3), and their answers `y`.
+        """Train on features (N, D), texts, a DataFrame or uint8 images, and their answers `y`.
 
         `y` is N x M with gaps, a long frame of task, worker and label, or one label per item.
         `trusted` has N labels with gaps, or maps items to labels, or is some rows of `labels_`.
@@ -208,15 +278,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         y = frames.in_order_of(X, y)
         items = self._items(X, reset=True)
         crowd = frames.read_crowd(y, frames.item_names(X, y, len(items)), settings.counts)
-        dataset = crowd.as_dataset(items)
-        if trusted is not None:
-            dataset = replace(dataset, trusted=frames.read_trusted(trusted, crowd))
-
         say = print if self.verbose else console.keep_quiet
-        checked = None
-        if spot_check is not None:
-            checked = frames.read_trusted(spot_check, crowd, "spot_check")
-            checked = _spot_check.usable(dataset, checked, say)
+        dataset, checked = _with_checks(crowd, items, trusted, spot_check, say)
         device = hardware.choose_device(settings.device, say)
         with _as_a_command(device):
             dataset = prepare.tidy(dataset, say)
@@ -233,13 +296,11 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         if self.verbose and result.spot_check:
             report.print_spot_check(result.spot_check)
 
-        tables = audit_tables.tables(_spot_check.as_verified(dataset, checked), result.audit)
+        verified = _spot_check.as_verified(dataset, checked)
+        self.labels_, self.answers_, self.annotators_ = _tables(crowd, verified, result.audit)
         sample = _spot_check.sample_table(dataset, settings.seed)
-        self.sample_ = crowd.in_own_names({"item": sample["item"]}).assign(label=None)
+        self.sample_ = crowd.in_own_names(sample).assign(label=None)
         self.spot_check_ = result.spot_check
-        self.labels_ = crowd.in_own_names(tables["labels"])
-        self.answers_ = crowd.in_own_names(tables["answers"])
-        self.annotators_ = crowd.in_own_names(tables["annotators"])
         # scikit-learn wants its classes sorted by value. The command line ignores letter case.
         self.classes_, self._columns = np.unique(crowd.classes, return_index=True)
         self.verdict_ = result.verdict
@@ -278,7 +339,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         name = self.device or (self.settings_["device"] if torch.cuda.is_available() else "cpu")
         device = hardware.choose_device(str(name))
         how = self._state["preprocessing"]
-        apart = _as_a_command if how["backbone"] == "dinov2" else _plain_modes  # which is made anew
+        apart = _as_a_command if encode.is_frozen(how["backbone"]) else _plain_modes  # made anew
         with apart(device):
             nets = copy.deepcopy(self._nets)  # ours stay on the CPU
             probs = predict.apply(nets, how, items, device, cache=False, verbose=self.verbose)
@@ -323,6 +384,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         return settings
 
     def _items(self, X: Any, reset: bool) -> "data.Items":
+        learnt = () if reset else self._state["preprocessing"].get("columns")
+        if learnt or (reset and frames.is_table(X)):
+            return frames.read_table(X, learnt)
         if isinstance(X, torch.Tensor):
             X = frames.to_numpy(X)
         if isinstance(X, list | tuple):

@@ -29,7 +29,7 @@ import flags
 import prepare
 import presets
 from console import handling, keep_quiet
-from data import Dataset, InputError
+from data import Dataset, InputError, Items
 from engine import Learner, Lesson, all_finite
 from presets import Settings
 from selection import ScoredSplit, Split, label_loss
@@ -59,7 +59,7 @@ HISTOGRAM_BINS = 40
 
 # What a resumed run may change: where its files lie, and what it runs on.
 PLACES = {"dataset", "labels", "trusted", "test_labels", "columns", "counts", "data_dir"}
-PLACES |= {"where", "classes", "skip_several"}  # the fingerprints catch another reading
+PLACES |= {"where", "classes", "skip_several", "inputs"}  # the fingerprints catch another reading
 PLACES |= {"spot_check"}  # which nothing learns from, so it may hold other labels too
 SPEED = {"precision", "compile"}
 MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions", "code", "files"}
@@ -68,7 +68,7 @@ HOME = Path(__file__).resolve().parent
 # The files that decide what a run learns from its data.
 TRAINING_CODE = (
     "aggregation augment baselines crossfit crowd_models data encode engine folds losses models "
-    "prepare presets selection train"
+    "prepare presets selection train answers/inputs"
 )
 
 
@@ -95,6 +95,7 @@ def read_config(folder: Path) -> dict[str, Any]:
         "precision": "auto",
         "compile": False,
         "deals": None,
+        "encoder": None,
     }
     return implied | config
 
@@ -126,19 +127,23 @@ def fingerprints(dataset: Dataset) -> dict[str, str]:
     train = dataset.train
     test = dataset.test
     marks = {
-        "training items": fingerprint(train.x, train.files, train.ids),
+        "training items": fingerprint(train.x, train.files, train.ids, *_cells(train)),
         "answers": fingerprint(dataset.answers, dataset.annotators),
         "classes": fingerprint(dataset.classes),
         "true labels": fingerprint(train.y),
-        "test items": fingerprint(test.x, test.files, test.y),
+        "test items": fingerprint(test.x, test.files, test.y, *_cells(test)),
     }
     if dataset.trusted is not None:
         marks["trusted labels"] = fingerprint(dataset.trusted)
     return marks
 
 
+def _cells(items: Items) -> list[list[str]]:
+    return [[column.kind, *column.cells] for column in items.columns]
+
+
 def files_fingerprint(config: dict[str, Any]) -> str | None:
-    """Of the .npz file and the tables that these settings name; None if none of them is here."""
+    """Of the data files that these settings name; None if none of them is here."""
     tables = [*(config.get("labels") or []), *(config.get("trusted") or [])]
     names = [config.get("dataset"), *tables, config.get("test_labels")]
     paths = [Path(name) for name in names if name]

@@ -34,8 +34,9 @@ import presets
 import report
 import runs
 import selection
+from answers.inputs import learn
 from data import Dataset, InputError, Items
-from encode import encode, note_dark_images
+from encode import encode, is_frozen, note_dark_images
 from engine import Inputs, Learner, Lesson
 from engine import Labels as Labels
 from engine import Loop as Loop
@@ -103,7 +104,7 @@ def build(
     """Line 6: the learners of RETINA or of another method, and the loop that trains them."""
     settings = presets.filled(args, left_out=[], ties="random")  # a program's may lack these
     classes = len(dataset.classes)
-    backbone = "mlp" if settings.backbone == "dinov2" else settings.backbone  # DINOv2 has run
+    backbone = "mlp" if is_frozen(settings.backbone) else settings.backbone  # which has run
     network = partial(Network, backbone, classes, inputs.x.shape[1])
     recipe = presets.recipe(settings)
     torch.backends.cudnn.benchmark = presets.has_steady_batches(settings)
@@ -156,21 +157,25 @@ def fit(
     """Train and audit, under settings from `presets.resolved`.
 
     A `runs.Run` as the `log` keeps each epoch in its folder, and goes on from what that holds.
-    `verbose` shows progress bars, and `cache` keeps DINOv2's features on disk.
+    `verbose` shows progress bars, and `cache` keeps a frozen backbone's features on disk.
     """
     log = log or runs.Log()
     device = hardware.choose_device(settings.device, console.keep_quiet)
     is_held_out, dataset = prepare.set_aside(settings, everything, console.keep_quiet)
 
+    columns = [learn(column) for column in dataset.train.columns]  # of a table
+    recorded: dict[str, Any] = {"encoder": settings.encoder, "columns": columns}
+
     def encoded(items: Items) -> Tensor:
+        size = settings.image_size
         crop = settings.framing == "crop"
-        return encode(items, settings.backbone, settings.image_size, device, crop, cache, verbose)
+        return encode(items, settings.backbone, size, device, crop, cache, verbose, **recorded)
 
     # The networks' inputs.
     x = encoded(everything.train)
     x_train = x[~is_held_out] if settings.holdout else x
     mean, deviation = engine.statistics(x_train)
-    how = preprocessing(settings, mean, deviation)
+    how = preprocessing(settings, mean, deviation) | recorded
     inputs = Inputs(x_train, mean, deviation, device)
     test = Inputs(encoded(dataset.test), mean, deviation, device) if len(dataset.test) else None
 

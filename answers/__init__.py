@@ -3,7 +3,8 @@
 A file goes through `formats` (its cells; `studio` if it is JSON), `unfold` (a row per answer),
 `platforms` (which rows count), `columns` (what each column holds) and `items` (which item a row is
 about). Then `labels` numbers the classes of all files together, and `repeats` keeps one answer for
-each item and annotator. `counts` and `verified` read the two other kinds of table.
+each item and annotator. `counts` and `verified` read two other kinds of table. `item_table` reads
+the items themselves, and `inputs` turns its columns into features.
 
 Where a file could mean two things, InputError names the place and the remedy. Whatever is skipped
 gets a note. docs/label-tables.md states the rules.
@@ -18,7 +19,7 @@ from typing import NamedTuple
 import pandas as pd
 import torch
 
-from answers import counts, platforms, repeats
+from answers import counts, item_table, platforms, repeats
 from answers.cells import each, fold, forbid, named, numbers, recipe
 from answers.columns import (
     ANNOTATOR,
@@ -42,7 +43,7 @@ from answers.items import Finder, item_finder, read_items
 from answers.labels import BLANKS, NO_ANSWER, read_labels
 from answers.studio import read_json
 from answers.unfold import Source, unfold
-from data import MAX_ANNOTATORS, InputError, counts_to_answers
+from data import MAX_ANNOTATORS, InputError, Items, counts_to_answers
 
 # A file with one of these words in its name, or its column's, is no annotator's.
 SURELY_TRUTH = r"truth|groundtruth|gt|gold|golden|goldstandard|true|consensus|majority"
@@ -84,14 +85,17 @@ def read_answers(
     where: Sequence[str] = (),
     skip_several: bool = False,
     are_people: bool = True,
+    items: Items | None = None,
 ) -> Table:
     """Read tables about the items named `ids`.
 
     If `classes` are given, any other label is an error. `columns`, `where` and `skip_several` are
     the flags of those names. Unless `may_be_counts` is off, a table that looks like counts of votes
-    is an error. Unless the annotators `are_people`, their names get no notes.
+    is an error. Unless the annotators `are_people`, their names get no notes. Columns that
+    repeat the inputs of the `items` are no answers.
     """
-    sources = _sources(paths, ids, classes, columns, None if may_be_counts else False, where)
+    is_counts = None if may_be_counts else False
+    sources = _sources(paths, ids, classes, columns, is_counts, where, items)
     return _read(sources, where, skip_several, are_people)
 
 
@@ -102,9 +106,10 @@ def read_counts(
     columns: Sequence[str] = (),
     *,
     where: Sequence[str] = (),
+    items: Items | None = None,
 ) -> Table:
     """As `read_answers`, for votes: in a column for each class, in a list, or in a row each."""
-    sources = _sources(paths, ids, classes, columns, True, where)
+    sources = _sources(paths, ids, classes, columns, True, where, items)
     if not all(counts.has_class_columns(source.rows, classes, columns) for source, _ in sources):
         return _read(sources, where)
     notes: list[str] = []
@@ -124,13 +129,15 @@ def _sources(
     columns: Sequence[str],
     counts: bool | None,
     where: Sequence[str],
+    items: Items | None,
 ) -> _Sources:
     find = item_finder(ids)
     exports = read_exports(paths, find, len(ids))
     sources = []
     for path, rows, heading in exports:
         rows = _selected(rows, where, path)
-        source = Source(rows, path, find, columns, classes, counts, is_alone=len(exports) == 1)
+        rows, repeated = item_table.split_off_inputs(rows, items, find)
+        source = Source(rows, path, find, columns, classes, counts, len(exports) == 1, repeated)
         sources.append((source, heading))
     return sources
 
@@ -205,7 +212,7 @@ def _read_one(
     source: Source, heading: set[str], where: Sequence[str], notes: list[str]
 ) -> pd.DataFrame:
     """Columns item (a number), annotator ("" if it names nobody), label, time and is_unnamed."""
-    rows, path, find, columns, classes, is_counts, is_alone = source
+    rows, path, find, columns, classes, is_counts, is_alone, repeated = source
     # A column "image" may stand beside a file image.png.
     heading = heading - set(named(f"{ITEM}|{ANNOTATOR}|{LABEL}", heading))
     forbid_items_in_heading(heading, find, path)
@@ -247,6 +254,7 @@ def _read_one(
     rows = platforms.drop_foreign_controls(rows[is_answered], chosen.item, find, path, notes)
 
     items = read_items(rows[chosen.item], find, path)
+    item_table.check_same_texts(repeated, items, path)
     if chosen.annotator:
         is_unsigned = rows[chosen.annotator] == ""
         forbid(rows[chosen.item], is_unsigned, "has an answer but no annotator; fill it in", path)

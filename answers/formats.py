@@ -23,8 +23,10 @@ JSON_START = re.compile(r"\s*[\[{]\s*[{\"\]]")  # a bracket alone may start a CS
 PARSING_ERRORS = (ValueError, EOFError, SyntaxError, RecursionError, csv.Error, zipfile.BadZipFile)
 WORKBOOKS = (".xlsx", ".xlsm")
 SEPARATORS = "\t;,|"  # the earlier one wins a tie
+_NO_SEPARATOR = "\x1f"
 SEPARATOR_SAMPLE_LINES = 50
 HEADER_SEARCH_ROWS = 20
+_USUAL_HEADINGS = ("id", "item", "image", "text")
 
 
 class Export(NamedTuple):
@@ -95,8 +97,13 @@ def stored_task(path: Path) -> studio.Record | None:
     return task if studio.annotations_of(task) and not others else None
 
 
-def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.DataFrame, set[str]]:
-    """A file's rows under distinct column names, and the cells in and above its header."""
+def read_cells(
+    path: Path, find: Finder, items: int | None = None, lone: str = ""
+) -> tuple[pd.DataFrame, set[str]]:
+    """A file's rows under distinct column names, and the cells in and above its header.
+
+    A table has two columns or more, unless its header is the `lone` name, folded.
+    """
     suffix = path.suffix.lower()
     heading: set[str] = set()
     if suffix == ".npy":
@@ -105,13 +112,15 @@ def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.D
             remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('A bare matrix')}"
             raise InputError(f"its rows have numbers, but the items have names; {remedy}")
     elif suffix in WORKBOOKS:
-        rows, heading = split_at_header(read_workbook(path, find), find)
+        rows, heading = split_at_header(read_workbook(path, find), find, lone)
     else:
         text = path.read_text("utf-8-sig")
         if not text.strip():
             raise InputError("it is empty")
         if JSON_START.match(text) or suffix in (".json", ".jsonl"):
             rows = studio.read_json(text, find)
+        elif lone and fold(text.lstrip().partition("\n")[0].strip('"')) == lone:
+            rows, heading = split_at_header(read_grid(text, _NO_SEPARATOR, 1), find, lone)
         else:
             rows, heading = read_csv(text, find)
 
@@ -169,7 +178,9 @@ def read_csv(text: str, find: Finder) -> tuple[pd.DataFrame, set[str]]:
     """The rows under the header, by row number, and the cells of the header and any title."""
     lines = text.rstrip("\n").split("\n")
     separator = choose_separator(lines)
-    width = max(line.count(separator) for line in lines) + 1
+    quoted_cell = rf'(?m)(?<![^\n{separator}]) *"[^"]*(?:""[^"]*)*"'  # a text may have many commas
+    bare_lines = re.sub(quoted_cell, "", text).split("\n") if '"' in text else lines
+    width = max(line.count(separator) for line in bare_lines) + 1
     grid = read_grid(text, separator, width)
     if len(grid) < len(lines):  # some cell spans lines
         forbid_runaway_quotes(grid, separator, find)
@@ -177,15 +188,15 @@ def read_csv(text: str, find: Finder) -> tuple[pd.DataFrame, set[str]]:
 
 
 def choose_separator(lines: list[str]) -> str:
-    """The separator that splits the most lines, and among those the most evenly."""
+    """The separator that splits the largest share of the rows, and among those the most evenly."""
     filled_lines = (line for line in lines if line.strip(SEPARATORS + '" '))
     sample = list(itertools.islice(filled_lines, SEPARATOR_SAMPLE_LINES))
 
-    def merit(separator: str) -> tuple[int, int]:
-        rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+    def merit(separator: str) -> tuple[float, int]:
+        rows = list(csv.reader(sample, delimiter=separator, skipinitialspace=True))
         widths = [len(row) for row in rows if len(row) > 1]
         distinct_widths = len(set(widths))
-        return len(widths), -distinct_widths
+        return len(widths) / max(1, len(rows)), -distinct_widths
 
     return max(SEPARATORS, key=merit)
 
@@ -214,27 +225,37 @@ def as_grid(grid: pd.DataFrame) -> pd.DataFrame:
 def forbid_runaway_quotes(grid: pd.DataFrame, separator: str, find: Finder) -> None:
     """A cell may span lines, but between two stray quotes it swallows whole rows.
 
-    Such a cell names an item, and holds a row's worth of separators.
+    Its row then falls into lines that each have an id in the same place: an item, or a name that
+    differs from the others only in its digits.
     """
-    cells = grid.stack()
-    spanning_cells = cells[cells.str.contains("\n")]
-    for (row, _), cell in spanning_cells.items():
-        parts = re.split(f"[\n{separator}]", cell)
-        holds_an_item = any(find(part.strip()) != NO_ITEM for part in parts)
-        filled_cells = (grid.loc[row] != "").sum()
-        if find(cell) < 0 and holds_an_item and cell.count(separator) >= filled_cells - 1:
+
+    def are_ids(parts: Sequence[str]) -> bool:
+        shapes = {re.sub(r"\d+", "0", part) for part in parts}
+        are_alike = len(shapes) == 1 and "0" in shapes.pop()
+        return are_alike or all(find(part) != NO_ITEM for part in parts)
+
+    spans_lines = grid.apply(lambda column: column.str.contains("\n")).any(axis=1)
+    for row, *cells in grid[spans_lines].itertuples():
+        cells = [cell if "\n" in cell else cell.replace(separator, " ") for cell in cells]
+        lines = [line for line in separator.join(cells).split("\n") if line.strip(separator + " ")]
+        parts = [[part.strip() for part in line.split(separator)] for line in lines]
+        filled_cells = sum(cell != "" for cell in cells)
+        are_rows = len(parts) > 1 and min(map(len, parts)) >= filled_cells
+        if are_rows and any(map(are_ids, zip(*parts, strict=False))):
             raise InputError(f"a quote in row {row} runs on into the next rows; close or remove it")
 
 
 # ---- The header
 
 
-def split_at_header(grid: pd.DataFrame, find: Finder) -> tuple[pd.DataFrame, set[str]]:
+def split_at_header(
+    grid: pd.DataFrame, find: Finder, lone: str = ""
+) -> tuple[pd.DataFrame, set[str]]:
     """The rows under the header, by row number, and the cells of the header and any title."""
     is_filled = (grid != "").any(axis=1)
     grid = grid[is_filled]
-    if len(grid) < 2 or len(grid.columns) < 2:
-        expected = "expected a header and rows of answers, separated by commas, semicolons or tabs"
+    if len(grid) < 2 or (len(grid.columns) < 2 and fold(grid.iloc[0, 0]) != lone):
+        expected = "expected a header and rows, separated by commas, semicolons or tabs"
         raise InputError(f"{expected}; for bare numbers, {recipe('A bare matrix')}")
     header_row = find_header_row(grid)
     header = grid.loc[header_row]
@@ -265,11 +286,16 @@ def forbid_missing_header(header: pd.Series, rows: pd.DataFrame, find: Finder) -
 
 
 def find_header_row(grid: pd.DataFrame) -> int:
-    """The first of the fullest rows near the top. A title is emptier."""
+    """The first of the fullest rows near the top. A title is emptier.
+
+    But a text with bare commas makes a row fuller, so an earlier one with the usual names wins.
+    """
     top = grid.head(HEADER_SEARCH_ROWS)
-    top = top.iloc[:, 1:]  # a header may leave the first column unnamed, as pandas does
-    filled_cells = (top != "").sum(axis=1)
-    return filled_cells.idxmax()
+    filled_cells = (top.iloc[:, 1:] != "").sum(axis=1)  # pandas leaves the first column unnamed
+    fullest = filled_cells.idxmax()
+    above = top[filled_cells > 0].loc[:fullest]
+    named_rows = above.index[above.map(fold).isin(_USUAL_HEADINGS).any(axis=1)]
+    return named_rows[-1] if len(named_rows) else fullest
 
 
 def name_columns(rows: pd.DataFrame, header: pd.Series) -> pd.DataFrame:
@@ -279,6 +305,7 @@ def name_columns(rows: pd.DataFrame, header: pd.Series) -> pd.DataFrame:
     for column in rows.columns[1:]:
         if has_values[column] and not has_name[column]:
             row = (rows[column] != "").idxmax()
-            raise InputError(f"column {column + 1} has no name, but row {row} has a value there")
+            problem = f"column {column + 1} has no name, but row {row} has a value there"
+            raise InputError(f"{problem}; name it, or put quotes around a text that has commas")
     is_kept = has_name.values | has_values.values
     return rows.set_axis(header, axis=1).loc[:, is_kept]

@@ -1,10 +1,10 @@
-"""Answers that are already in memory: arrays and DataFrames, as retina.py is given them.
+"""Answers and tables that are already in memory: arrays and DataFrames, as retina.py is given them.
 
 Unlike a file's cells, their values are not text, and they come back as they were given.
 There are N items and M annotators.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import torch
 from pandas.api.types import is_hashable, is_numeric_dtype
 
 import data
-from answers import repeats
+from answers import inputs, repeats
 from answers.cells import fold, in_class_order, named
 from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, TRUTH
 from data import InputError
@@ -58,8 +58,44 @@ class Crowd(NamedTuple):
         return table
 
 
+def is_table(x: Any) -> bool:
+    """Whether `x` is texts, or a DataFrame with more than numbers."""
+    if isinstance(x, pd.DataFrame):
+        return not all(map(is_numeric_dtype, x.infer_objects().dtypes))
+    is_flat = isinstance(x, list | tuple) or getattr(x, "ndim", None) == 1
+    return is_flat and any(isinstance(entry, str) for entry in x)
+
+
+def read_table(x: Any, learnt: Sequence[inputs.Learnt] = ()) -> data.Items:
+    """Every column is an input, or else those that were `learnt`. Texts alone need no name."""
+    kinds = {one["name"]: one["kind"] for one in learnt}
+    if not isinstance(x, pd.DataFrame):
+        if isinstance(x, str) or np.ndim(np.array(x, object)) != 1 or len(kinds) > 1:
+            raise InputError(
+                f"expected {f'the columns {list(kinds)}' if len(kinds) > 1 else 'a list of texts'}"
+            )
+        kinds = kinds or {"text": "text"}
+        x = pd.DataFrame({name: list(x) for name in kinds})
+    table = x.rename(columns=str)
+    if table.empty or not table.columns.is_unique:
+        raise InputError("x is empty, or has two columns of one name")
+
+    columns = []
+    for name in kinds or table.columns:
+        if name not in table:
+            raise InputError(f"x has no column {name!r}; it has {list(table.columns)}")
+        cells = table[name].astype(str).where(table[name].notna(), "").str.strip()
+        is_categorical = isinstance(table[name].dtype, pd.CategoricalDtype)
+        kind = kinds.get(name) or ("category" if is_categorical else inputs.kind_of(cells))
+        for cell in cells[inputs.are_bad_numbers(cells)] if kind == "number" else ():
+            raise InputError(f"{cell!r} in the column {name!r} of x is no plain number")
+        columns.append(data.Column(name, kind, cells.tolist()))
+    return data.from_columns(columns, [str(row) for row in range(len(table))])
+
+
 def in_order_of(x: Any, y: Any) -> Any:
     """`y`, with its rows in the order of x's, if both name them. Unnamed rows go by position."""
+    x = x.to_frame() if isinstance(x, pd.Series) else x
     if not (isinstance(x, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)):
         return y
     if is_long(y):
@@ -109,7 +145,7 @@ def _forbid_ids_among_features(x: pd.DataFrame, y: pd.DataFrame) -> None:
 def item_names(x: Any, y: Any, count: int) -> pd.Index:
     """The index of x; else that of y, if it has a row for each item; else the row numbers."""
     has_row_names = isinstance(y, pd.Series | pd.DataFrame) and not is_long(y) and len(y) == count
-    if not isinstance(x, pd.DataFrame):
+    if not isinstance(x, pd.Series | pd.DataFrame):
         return y.index if has_row_names else pd.RangeIndex(count)
     if has_row_names and not x.index.equals(y.index):
         ours = _keys(x.index).to_numpy(str)

@@ -52,7 +52,8 @@ def sample_table(dataset: Dataset, seed: int) -> Columns:
     generator = torch.Generator().manual_seed(seed + 2)  # a draw apart from --limit and --holdout
     order = torch.randperm(len(dataset.train), generator=generator)
     rows = order[_is_open(dataset)[order]][:_SAMPLE_SIZE]
-    return {"item": audit_tables.look_up(dataset.train.ids, rows), "label": [None] * len(rows)}
+    ids = audit_tables.look_up(dataset.train.ids, rows)
+    return {"item": ids, "label": [None] * len(rows), **audit_tables.texts(dataset, rows)}
 
 
 def usable(dataset: Dataset, checked: Tensor, say: Say = print) -> Tensor:

@@ -6,13 +6,13 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from answers import columns
+from answers import columns, item_table
 from answers.cells import forbid, named
 from answers.formats import read_exports
 from answers.items import Finder, item_finder, read_items
 from answers.labels import NO_ANSWER, read_labels
 from answers.platforms import drop_cancelled
-from data import NO_LABEL, InputError
+from data import NO_LABEL, InputError, Items
 
 
 def read_trusted(
@@ -22,15 +22,18 @@ def read_trusted(
     is_test: torch.Tensor,
     notes: list[str],
     kind: str = "trusted",
+    items: Items | None = None,
 ) -> torch.Tensor:
     """The class of each item (N,), or NO_LABEL. No item under `is_test` (N,) may have one.
 
-    `kind` is what messages call these labels.
+    `kind` is what messages call these labels. A table may show the inputs of the `items`.
     """
     find = item_finder(ids)
     frames = {}
     for path, rows, _ in read_exports(paths, find, len(ids)):
+        rows, repeated = item_table.split_off_inputs(rows, items, find)
         frames[str(path)] = read_pairs(rows, find, path, notes)
+        item_table.check_same_texts(repeated, frames[str(path)]["item"], path)
     rows = pd.concat(frames)  # indexed by (file, row)
 
     labels, _ = read_labels(rows["label"], classes, notes)

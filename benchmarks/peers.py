@@ -27,6 +27,7 @@ import baselines
 import console
 import flags
 import prepare
+import retina
 import selection
 from benchmarks.calibration import CALIBRATION_BINS as CALIBRATION_BINS
 from benchmarks.calibration import calibration_error as calibration_error
@@ -98,6 +99,20 @@ def read_audit(folder: Path, dataset: Dataset) -> Verdict:
         confidence=corrected.confidence.astype(float).to_numpy(),
         p_correct=p_correct.astype(float).to_numpy(),
         quality=quality.astype(float).to_numpy(),
+    )
+
+
+def audit_of(dataset: Dataset, probs: np.ndarray | None) -> Verdict:
+    """`retina.audit_labels`, which trains nothing."""
+    crowd = crowd_table(dataset)
+    labels, answers, annotators = retina.audit_labels(crowd, probs)
+    labels = labels.sort_values("item")
+    pairs = pd.MultiIndex.from_frame(crowd[["task", "worker"]])
+    return Verdict(
+        labels=labels["label"].to_numpy(),
+        confidence=labels["confidence"].to_numpy(),
+        p_correct=answers.set_index(["item", "annotator"])["p_correct"][pairs].to_numpy(),
+        quality=annotators.sort_values("annotator")["accuracy"].to_numpy(),
     )
 
 
@@ -208,6 +223,8 @@ def compare(folder: Path) -> tuple[list[list[str]], list[str]]:
         [name, "Vote", *score(plain_vote(dataset), dataset)],
         [name, "Dawid-Skene", *score(crowdkit, dataset)],
         [name, "CROWDLAB", *score(cleanlab, dataset)],
+        [name, "Our audit of CROWDLAB's probs", *score(audit_of(dataset, probs), dataset)],
+        [name, "Our audit of the answers alone", *score(audit_of(dataset, None), dataset)],
     ]
 
     truth = dataset.train.y.numpy()

@@ -199,3 +199,64 @@ def same_weights(a, b):
 def metrics(folder="run"):
     with open(f"{folder}/metrics.jsonl") as file:
         return [json.loads(line) for line in file]
+
+
+TOPICS = {"food": "bread soup rice", "sport": "goal race team", "tech": "chip code disk"}
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    """A folder of untrained Hugging Face models, which need no download."""
+    hf = pytest.importorskip("transformers", reason="needs the dino extra")
+    root = tmp_path_factory.mktemp("models")
+    words = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        "the",
+        *" ".join(TOPICS.values()).split(),
+    ]
+    (root / "vocab.txt").write_text("\n".join(words))
+    size = {"hidden_size": 16, "intermediate_size": 16}
+    size |= {"num_hidden_layers": 1, "num_attention_heads": 1}
+    text = size | {"vocab_size": len(words), "max_position_embeddings": 16}
+    image = size | {"image_size": 16, "patch_size": 8}
+    t5 = {"vocab_size": len(words), "d_model": 16, "d_kv": 4, "d_ff": 8, "num_layers": 1}
+    torch.manual_seed(0)
+    made = {
+        "bert": hf.BertModel(hf.BertConfig(**text)),
+        "t5": hf.T5Model(hf.T5Config(**t5)),
+        "vit": hf.ViTForImageClassification(hf.ViTConfig(**image)),  # which has no pooler
+        "resnet": hf.ResNetModel(hf.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1])),
+        "clip": hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=image)),
+    }
+    for name, model in made.items():
+        model.save_pretrained(root / name)
+        hf.BertTokenizer.from_pretrained(root, model_max_length=16).save_pretrained(root / name)
+        hf.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(root / name)
+    return root
+
+
+def write_rows(path, header, rows, **dialect):
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        csv.writer(file, **dialect).writerows([header.split(","), *rows])
+
+
+def messages(count=90):
+    """items.csv with made-up texts, and export.csv, where a third of the answers are wrong."""
+    rng = np.random.default_rng(0)
+    names = list(TOPICS)
+    truth = {f"m{i}": names[i % 3] for i in range(count)}
+    texts = {}
+    for item, topic in truth.items():
+        texts[item] = "the " + " ".join(rng.choice(TOPICS[topic].split(), rng.integers(3, 9)))
+    write_rows("items.csv", "id,text", texts.items())
+    rows = [
+        (item, f"r{who}", topic if rng.random() < 0.5 else rng.choice(names))
+        for item, topic in truth.items()
+        for who in range(3)
+    ]
+    write_rows("export.csv", "item,annotator,label", rows)
+    return texts, truth

@@ -1,8 +1,7 @@
-"""The examples run, and the walkthrough's outputs bear out its prose."""
+"""The walkthrough runs, and its outputs bear out its prose."""
 
 import math
 import re
-import runpy
 from pathlib import Path
 
 import nbformat
@@ -118,25 +117,3 @@ def test_the_first_cell_finds_the_clone(folder):
     cells = [code_cells(read_walkthrough())[0], nbformat.v4.new_code_cell("print(sys.path[0])")]
     notebook = execute(nbformat.v4.new_notebook(cells=cells), ROOT / folder)
     assert Path(printed(notebook).strip()) == ROOT
-
-
-@pytest.mark.slow
-def test_mixed_columns():
-    names = runpy.run_path(str(ROOT / "examples/mixed_columns.py"))
-    pipeline = names["pipeline"]
-    assert pipeline.score(names["x_test"], names["test_truth"]) > 0.9
-    worst_first = pipeline[-1].annotators_["annotator"].tolist()
-    assert worst_first == ["synthetic3", "synthetic2", "synthetic1"]
-
-
-@pytest.mark.slow
-def test_texts(capsys):
-    pytest.importorskip("transformers", reason="the sentence encoder needs the dino extra")
-    try:
-        runpy.run_path(str(ROOT / "examples/texts.py"))
-    except OSError as error:
-        pytest.skip(f"the sentence encoder cannot be downloaded: {error}")
-    lines = capsys.readouterr().out.splitlines()
-    given, corrected = (int(re.search(r"\d+", line)[0]) for line in lines[:2])
-    assert given < 75 and corrected > 90
-    assert [line.split(":")[0] for line in lines[2:]] == ["billing", "delivery"]

@@ -1,0 +1,87 @@
+"""A column of a table as a network's input: its kind, and the features of numbers and categories.
+
+What is `learnt` about a column is a dict of plain values, which a checkpoint can hold.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from answers.cells import each, fold, named
+from answers.labels import BLANKS
+from console import Say
+from data import Column
+from overview import listing
+
+Learnt = dict[str, Any]
+
+KINDS = ("text", "number", "category")
+TEXT = r"(\w+_)?(text|sentence|content|body|message|review|tweet|comment|document)"  # as a name
+
+# With any currency or per cent sign, so that such a column is refused and is not taken for words.
+_SIGNS = "[-+\u2212$€£¥% \xa0]{0,3}"
+_LIKE_A_NUMBER = f"{_SIGNS}[.]?[0-9][0-9.,' \xa0]*([eE][+-]?[0-9]+)?{_SIGNS}"
+_MAY_BE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+_LARGEST = 1e18  # whose square still fits in float32
+_LONGEST_CATEGORY = 30  # characters, on average
+_CATEGORIES = (10, 200)  # so few values are always categories, and more than so many are never
+
+
+def kind_of(cells: pd.Series) -> str:
+    """A category is short, its values repeat, and its column is not named like a text."""
+    filled = cells[~_is_gap(cells)]
+    if filled.str.fullmatch(_LIKE_A_NUMBER).mean() > 1 / 2:
+        return "number"
+    values = filled.drop_duplicates()
+    is_long = values.str.len().mean() > _LONGEST_CATEGORY
+    is_varied = len(values) > np.clip(len(filled) / 2, *_CATEGORIES)
+    return "text" if is_long or is_varied or named(TEXT, [cells.name]) else "category"
+
+
+def _is_gap(cells: pd.Series) -> pd.Series:
+    return cells.str.lower().isin(["", *BLANKS])
+
+
+def _to_numbers(cells: pd.Series) -> pd.Series:
+    return pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
+
+
+def are_bad_numbers(cells: pd.Series) -> pd.Series:
+    """The cells that are neither a gap nor one sure number. In 1,234 the comma may mean either."""
+    is_bad = ~_is_gap(cells) & ~(_to_numbers(cells).abs() <= _LARGEST)
+    has_comma = cells.str.contains(",")
+    has_point = cells.str.contains(r"\.\d")
+    if has_point.any() or cells[has_comma].str.fullmatch(_MAY_BE_THOUSANDS).all():
+        return is_bad | has_comma
+    return is_bad
+
+
+def learn(column: Column) -> Learnt:
+    cells = pd.Series(column.cells, dtype=str)
+    learnt: Learnt = {"name": column.name, "kind": column.kind}
+    if column.kind == "number":
+        numbers = _to_numbers(cells).dropna()
+        learnt["median"] = float(numbers.median()) if len(numbers) else 0.0
+    if column.kind == "category":
+        learnt["values"] = sorted(set(each(cells, fold)) - {""})
+    return learnt
+
+
+def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
+    """A number and whether it is a gap (N, 2), or a 0 or 1 for each known category (N, values)."""
+    cells = pd.Series(column.cells, dtype=str)
+    if column.kind == "number":
+        numbers = _to_numbers(cells)
+        both = np.column_stack([numbers.fillna(learnt["median"]), numbers.isna()])
+        return torch.from_numpy(both).float()
+
+    keys = each(cells, fold)
+    place = pd.Index(learnt["values"]).get_indexer(keys)  # (N,), -1 for none
+    unseen = cells[(place < 0) & (keys != "")]
+    if len(unseen):
+        values = listing(unseen.unique().tolist())
+        say(f"note: {len(unseen):,} unseen values in {column.name!r} count as gaps: {values}")
+    return (torch.tensor(place)[:, None] == torch.arange(len(learnt["values"]))).float()

@@ -1,0 +1,303 @@
+"""A table of items as --dataset: which columns are inputs, and what becomes of their cells."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import flags
+import predict
+import prepare
+import retina
+from answers import inputs, item_table
+from console import keep_quiet
+from data import Column, InputError
+from tests.conftest import checkpoint, refusal, run, same_weights, stop_after, table, write_rows
+
+N = 24
+ROWS = np.arange(N)
+TEXTS = [f"Message number {row}, which says a thing or two" for row in ROWS]
+TRUTH = np.array(["oak", "elm"])[ROWS % 2]
+OTHER = np.array(["oak", "elm"])[(ROWS + (ROWS % 5 == 0)) % 2]
+AGES = 20 + ROWS % 7
+COLOURS = np.array(["red", "green", "blue"])[ROWS % 3]
+PEOPLE = {"r1": TRUTH, "r2": TRUTH, "r3": OTHER}
+WIDE = pd.DataFrame({"id": ROWS + 1} | PEOPLE)
+LONG = WIDE.melt("id", var_name="annotator", value_name="label")
+
+
+def read(items, words="", labels=LONG):
+    """The data set, for frames or files' texts. With no `labels`, one file holds both."""
+    for name, content in [("items.csv", items), ("export.csv", labels)]:
+        if content is not None:
+            text = content if isinstance(content, str) else content.to_csv(index=False)
+            Path(name).write_text(text, "utf-8")
+    source = "items.csv" if labels is None else "export.csv"
+    command = shlex.split(f"--dataset items.csv --labels {source} {words}")
+    return prepare.read(flags.parse(command), keep_quiet)[1]
+
+
+def frame(**columns):
+    return pd.DataFrame({"id": ROWS + 1} | columns)
+
+
+def kinds(dataset):
+    return " ".join(f"{name}:{kind}" for name, kind, _ in dataset.train.columns)
+
+
+def said(dataset):
+    """The answers, by the item's row and the annotator's name."""
+    rows = dataset.answers.tolist()
+    return {(item, dataset.annotators[who]): dataset.classes[label] for item, who, label in rows}
+
+
+EXPECTED = {(row, name): labels[row] for name, labels in PEOPLE.items() for row in ROWS}
+
+
+@pytest.mark.parametrize(
+    ("items", "words", "expected"),
+    [
+        (frame(text=TEXTS, split="train", truth=TRUTH, label=TRUTH), "", "text:text"),
+        (frame(text=TEXTS, source=COLOURS, species=TRUTH), "", "text:text"),
+        (frame(headline=TEXTS, url=[f"a.org/{row}" for row in ROWS]), "", "headline:text"),
+        (frame(response=TEXTS), "", "response:text"),
+        (frame(text=COLOURS), "", "text:text"),
+        (frame(premise=TEXTS, claim=TEXTS), "--inputs claim,PREMISE", "claim:text premise:text"),
+        (frame(age=AGES, colour=COLOURS, y=ROWS % 2), "", "age:number colour:category"),
+        (frame(width=AGES, userId=ROWS, fold=ROWS % 3, target=ROWS % 2), "", "width:number"),
+        (frame(age=AGES, text=TEXTS), "--inputs text,age:category", "text:text age:category"),
+        (frame(f1=AGES, f2=ROWS / 2, g=AGES), "--inputs f*", "f1:number f2:number"),
+        (frame(f1=AGES, label=TRUTH), "--inputs *", "f1:number"),
+        (frame(age=AGES).rename(columns={"id": "PassengerId"}), "", "age:number"),
+        (frame(age=AGES).rename(columns={"id": "key"}), "", "age:number"),
+        (frame(age=AGES).set_index(ROWS).to_csv(), "", "age:number"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_which_columns_are_inputs(items, words, expected):
+    dataset = read(items, words)
+    assert kinds(dataset) == expected
+    assert dataset.train.ids == [str(row + 1) for row in ROWS]
+    assert said(dataset) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("items", "words", "message"),
+    [
+        (frame(premise=TEXTS, claim=TEXTS), "", "among premise, claim; give --inputs"),
+        (frame(name=TEXTS, age=AGES), "", "among name, age; give --inputs"),
+        (frame(age=AGES, species=TRUTH), "", "species may hold .*--inputs age,"),
+        (frame(age=AGES, code=ROWS % 2), "", "code may hold answers or true labels"),
+        (frame(age=AGES, label=TRUTH), "--inputs age,label", "'label' seems to hold"),
+        (frame(age=AGES), "--inputs age,id", "'id' seems to hold ids"),
+        (frame(age=AGES), "--inputs weight", "no column 'weight'; it has id, age"),
+        (frame(age=AGES, text=""), "--inputs text", "'text' is empty"),
+        (frame(vector="[1, 2]"), "--inputs vector", "holds lists"),
+        (frame(age=[*AGES[1:], "old"]), "", "row 25: 'old' in 'age' is no plain number"),
+        (frame(age=[*AGES[1:], "inf"]), "", "'inf' in 'age' is no plain number"),
+        (frame(age=[*AGES[1:], "1,234"]), "", "'1,234' in 'age' is no plain number"),
+        (frame(price=[f"${age}" for age in AGES]), "", "row 2: .* is no plain number"),
+        (frame(text=TEXTS).assign(id=[*ROWS[1:], 3]), "", "row 25: '3' in 'id' has another 'text'"),
+        (frame(text=TEXTS).assign(id=[*ROWS[1:], ""]), "", "row 25: '' is where the row's id"),
+        ("id,text\n1,Fine\n2,Hello, world\n3,Fine\n", "", "row 3 has a value .* quotes"),
+        ('id\ttext\n1\t"Hello\n2\tA "b" c\n3\tFine\n', "", "quote in row 2 runs on"),
+        ("id,text\n", "", "expected a header and rows"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_doubt_is_refused_with_its_cause(items, words, message):
+    with pytest.raises(InputError, match=message):
+        read(items, words)
+
+
+def test_a_table_past_the_limit_is_refused_unread(capsys):
+    with open("items.csv", "wb") as file:
+        file.truncate(250 * 10**6 + 1)
+    assert "limit of 250 MB" in refusal(capsys, "--dataset items.csv --labels items.csv")
+    assert "needs --labels" in refusal(capsys, "--dataset items.csv")
+    assert "names columns of a table" in refusal(capsys, "--inputs text")
+
+
+TURK = {"id": "Input.id", "text": "Input.text", "annotator": "WorkerId", "label": "Answer.tree"}
+
+
+@pytest.mark.parametrize(
+    ("both", "words", "expected"),
+    [
+        (LONG.merge(frame(text=TEXTS, truth=TRUTH)), "", "text:text"),
+        (LONG.merge(frame(text=TEXTS)).drop(columns="id"), "", "text:text"),
+        (LONG.merge(frame(text=TEXTS)).assign(id=range(3 * N)), "", "text:text"),
+        (LONG.merge(frame(age=AGES, colour=COLOURS)), "", "age:number colour:category"),
+        (LONG.merge(frame(response=TEXTS)), "", "response:text"),
+        (LONG.merge(frame(text=TEXTS)).rename(columns=TURK), "", "Input.text:text"),
+        (WIDE.assign(text=TEXTS), "", "text:text"),
+        (
+            WIDE.assign(age=AGES, colour=COLOURS),
+            "--inputs age,colour",
+            "age:number colour:category",
+        ),
+        (WIDE.assign(age=AGES), "--columns id,,r1,r2,r3", "age:number"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_one_file_holds_items_and_answers(both, words, expected):
+    dataset = read(both, words, labels=None)
+    assert kinds(dataset) == expected and len(dataset.train) == N
+    assert said(dataset) == EXPECTED
+
+
+def test_annotators_columns_are_not_taken_for_features():
+    with pytest.raises(InputError, match="among r1, r2, r3, age; give --inputs"):
+        read(WIDE.assign(age=AGES), labels=None)
+
+
+@pytest.mark.parametrize("name", ["items.jsonl", "items.xlsx", "items.tsv"])
+def test_other_formats(name):
+    items = frame(text=TEXTS, age=AGES / 2)
+    items.to_json("items.jsonl", orient="records", lines=True)
+    items.to_excel("items.xlsx", index=False)
+    items.to_csv("items.tsv", sep="\t", index=False, decimal=",")
+    text, age = item_table.read_items(Path(name), ["text", "age"], (), False, keep_quiet).columns
+    assert text.cells == TEXTS
+    assert inputs.features(age, inputs.learn(age), print)[:, 0].tolist() == list(AGES / 2)
+
+
+def test_a_label_studio_export_holds_both():
+    def annotation(name, row):
+        return {"completed_by": name, "result": [{"value": {"choices": [PEOPLE[name][row]]}}]}
+
+    tasks = [
+        {"data": {"text": TEXTS[row]}, "annotations": [annotation(name, row) for name in PEOPLE]}
+        for row in ROWS
+    ]
+    Path("tasks.json").write_text(json.dumps(tasks))
+    _, dataset = prepare.read(flags.parse(["--dataset=tasks.json", "--labels=tasks.json"]))
+    assert dataset.train.columns[0].cells == TEXTS and said(dataset) == EXPECTED
+
+
+def test_an_export_without_ids_is_matched_by_its_texts():
+    export = LONG.merge(frame(text=TEXTS)).drop(columns="id").iloc[::-1]
+    dataset = read(frame(text=TEXTS), labels=export.rename(columns=TURK))
+    assert dataset.train.ids[0] == "1" and said(dataset) == EXPECTED
+
+
+def test_a_tools_own_ids_are_not_taken_for_ours():
+    export = LONG.merge(frame(text=TEXTS))
+    export["id"] = export["id"] % N + 1
+    with pytest.raises(InputError, match=r"another id in --dataset.*--columns text,"):
+        read(frame(text=TEXTS), labels=export)
+    dataset = read(frame(text=TEXTS), "--columns text,annotator,label", export)
+    assert dataset.train.ids == TEXTS and said(dataset) == EXPECTED
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    texts=st.lists(st.text("ab é\n,;|\t\"'=", max_size=30), min_size=2, max_size=6),
+    separator=st.sampled_from(",;\t"),
+)
+def test_any_text_comes_back_as_it_was_saved(texts, separator):
+    texts = [f"A{text}z 1,000" for text in texts]
+    write_rows("items.csv", "id,text", enumerate(texts), delimiter=separator)
+    items = item_table.read_items(Path("items.csv"), ["text"], (), False, keep_quiet)
+    assert items.columns == [Column("text", "text", texts)]
+
+
+def test_a_text_of_several_lines_may_mention_an_id():
+    texts = [f"{text}\nI paid 1,000, and got 2, or 3" for text in TEXTS]
+    dataset = read(LONG.merge(frame(text=texts)), labels=None)
+    assert dataset.train.columns[0].cells == texts and said(dataset) == EXPECTED
+
+
+def test_gaps_and_unseen_categories():
+    age = inputs.learn(Column("age", "number", ["1", "", "2", "NA", "9"]))
+    assert age["median"] == 2
+    found = inputs.features(Column("age", "number", ["1,5", "?", "-1e3"]), age, print)
+    assert found.tolist() == [[1.5, 0], [2, 1], [-1000, 0]]
+
+    notes = []
+    colour = inputs.learn(Column("colour", "category", ["Red", "blue", "", "red"]))
+    new = Column("colour", "category", ["RED", "pink", "", "blue"])
+    assert inputs.features(new, colour, notes.append).tolist() == [[0, 1], [0, 0], [0, 0], [1, 0]]
+    assert notes == ["note: 1 unseen values in 'colour' count as gaps: pink"]
+
+
+def orders(count, seed):
+    """Made-up orders, whose class needs a number and a category."""
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"kilograms": rng.uniform(0, 100, count).round(1)})
+    rows["kilometres"] = np.where(rng.random(count) < 0.2, np.nan, rng.uniform(0, 50, count))
+    rows["packing"] = rng.choice(["envelope", "box", "crate", "pallet"], count)
+    truth = np.where(rows["packing"] == "pallet", "lorry", np.where(rows.kilograms < 50, "a", "b"))
+    guesses = rng.choice(["a", "b", "lorry"], (count, 3))
+    return rows, truth, np.where(rng.random((count, 3)) < 0.3, guesses, truth[:, None])
+
+
+def test_a_run_on_features_predicts_by_column_name(capsys):
+    rows, _, answers = orders(300, seed=0)
+    rows.to_csv("items.csv", index_label="order_id")
+    pd.DataFrame(answers, columns=list(PEOPLE)).to_csv("export.csv", index_label="item")
+    command = "--dataset items.csv --labels export.csv --method crossfit --epochs 20"
+    run(command)
+    assert "kilograms (number), kilometres (number), packing (category)" in capsys.readouterr().out
+    assert checkpoint()["preprocessing"]["columns"][2]["values"][0] == "box"
+
+    new, truth, _ = orders(200, seed=1)
+    new.loc[0, "packing"] = "sack"
+    new.assign(remark="x").iloc[:, ::-1].to_csv("new.csv", index=False)
+    predict.main(["run", "new.csv", "--out", "found.csv"])
+    assert "unseen values in 'packing' count as gaps: sack" in capsys.readouterr().err
+    found = pd.read_csv("found.csv")
+    assert found["item"].tolist() == list(range(200)) and (found["label"] == truth).mean() > 0.85
+    assert np.allclose(retina.load("run")(new).amax(1), found["confidence"], atol=1e-3)
+    model = retina.RetinaClassifier(method="crossfit", epochs=20).fit(rows, answers)
+    assert np.allclose(model.predict_proba(new).max(1), found["confidence"], atol=1e-3)
+
+    new.drop(columns="packing").to_csv("new.csv")
+    assert "no column 'packing'" in refusal(capsys, "run new.csv", predict.main)
+    np.savez("new.npz", x_train=np.zeros((2, 8)))
+    assert "trained on a table" in refusal(capsys, "run new.npz", predict.main)
+    with pytest.raises(ValueError, match="no column 'packing'"):
+        model.predict(new.drop(columns="packing"))
+
+
+def test_a_run_on_a_table_resumes_only_with_its_inputs(capsys):
+    read(frame(age=AGES, colour=COLOURS))
+    command = "--dataset items.csv --labels export.csv --epochs 3 --inputs age:category"
+    run(command, "whole")
+    with stop_after(1):
+        run(command)
+    assert "training items differ" in refusal(capsys, "--out run --resume --inputs age")
+    run("--resume")
+    assert same_weights("run", "whole")
+    read(frame(age=AGES + 1, colour=COLOURS))
+    assert "training items differ" in refusal(capsys, "--out run --resume")
+
+
+def test_test_items_teach_the_columns_nothing():
+    read(frame(age=ROWS, colour=[*COLOURS[:-1], "pink"]))
+    frame(age=ROWS, truth=TRUTH).tail(11).to_csv("test.csv", index=False)
+    run("--dataset items.csv --labels export.csv --test-labels test.csv --epochs 1")
+    age, colour = checkpoint()["preprocessing"]["columns"]
+    assert age["median"] == 6 and colour["values"] == ["blue", "green", "red"]
+    assert [row for row in table("run/sample.csv") if int(row["item"]) > 13] == []
+    assert torch.isfinite(checkpoint()["preprocessing"]["mean"]).all()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text\n"a, b"\nc; d\nc; d\n',
+        "Text\na, b\nc; d\nc; d\n",
+        'n;text\n1.5;a, b\n2;"c; d"\n2;"c; d"',
+    ],
+)
+def test_new_texts_need_no_id_and_keep_their_rows(content):
+    Path("new.csv").write_text(content)
+    items = item_table.read_new_items(Path("new.csv"), [{"name": "Input.text", "kind": "text"}])
+    assert items.ids == items.columns[0].cells == ["a, b", "c; d", "c; d"]
