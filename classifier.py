@@ -1,14 +1,12 @@
 """A checkpoint's networks and preprocessing as one torch module, for use in other programs."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-import console
 import encode
 from answers import frames
 from data import InputError
@@ -96,8 +94,8 @@ class Classifier(nn.Module):
 
     def _table_features(self, table: Any) -> Tensor:
         items = frames.read_table(table, self._columns)
-        embed = partial(encode.embed_texts, self.encoder)
-        return encode.table_features(items, self._columns, embed, console.keep_quiet)
+        features = encode.Features(self.mean.device, {"precision": "float32"})
+        return features.of_table(items, self._columns, self.encoder)
 
     def _square(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.dtype != torch.uint8 or 3 not in images.shape[1::2]:

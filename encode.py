@@ -7,6 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,26 +64,17 @@ def encode(
     columns: Sequence[inputs.Learnt] = (),
 ) -> Tensor:
     """What the network is given: float32 features (N, D), or uint8 images (N, 3, H, W)."""
-    if backbone.startswith(HUB_PREFIX):
-        encoder = encoder or pin(backbone, "float32", device)
-    if items.columns:
-        embed = partial(_text_features, encoder or {}, device, cache, verbose)
-        return table_features(
-            items, columns, embed, console.warn if verbose else console.keep_quiet
-        )
-    if not is_frozen(backbone):
+    if not (items.columns or is_frozen(backbone)):
         return pixels(items, size, crop) if takes_images(backbone) else items.x
-
-    # Each image once: in another batch a copy's features could differ, and hide that it is one.
-    digests = [hashlib.sha256(content).hexdigest() for content in image_bytes(items)]
-    first: dict[str, int] = {}
-    originals = torch.tensor([first.setdefault(key, row) for row, key in enumerate(digests)])
-    rows, place = originals.unique(return_inverse=True)
-    if encoder and backbone != "dinov2":
-        return _image_features(encoder, device, cache, verbose, items[rows])[place]
-    precision = encoder["precision"] if encoder else "float32"
-    size = size or DEFAULT_IMAGE_SIZE
-    return dinov2_features(items[rows], size, device, crop, verbose, precision, cache)[place]
+    if is_frozen(backbone) and not encoder:
+        encoder = pin(backbone, "float32", device)
+    features = Features(device, encoder or {}, cache, verbose)
+    if items.columns:
+        model = load(models.TextEncoder, features.encoder, verbose) if items.texts else None
+        return features.of_table(items, columns, model)
+    if backbone == "dinov2":
+        return features.by_dinov2(items, size or DEFAULT_IMAGE_SIZE, crop)
+    return features.of_images(items)
 
 
 def is_frozen(backbone: str) -> bool:
@@ -95,30 +87,6 @@ def takes_images(backbone: str) -> bool:
     if backbone in models.BACKBONES:
         return models.BACKBONES[backbone].takes_images
     return True
-
-
-def table_features(
-    items: data.Items,
-    columns: Sequence[inputs.Learnt],
-    embed: Callable[[list[str]], Tensor],
-    say: console.Say,
-) -> Tensor:
-    """Each column's features, side by side. Those of an empty text are zeros."""
-    texts = list(dict.fromkeys(text for column in items.texts for text in column.cells if text))
-    row_of = {text: row for row, text in enumerate(texts)}
-    if items.texts:
-        vectors = embed(texts or ["."])  # any text shows how many zeros an empty one needs
-        vectors = torch.cat([vectors, torch.zeros_like(vectors[:1])])
-
-    blocks = []
-    for column, learnt in zip(items.columns, columns, strict=True):
-        if column.kind != "text":
-            blocks.append(inputs.features(column, learnt, say))
-            continue
-        blocks.append(vectors[[row_of.get(text, -1) for text in column.cells]])
-        if "" in column.cells:
-            say(f"note: {column.cells.count(''):,} items have no text in {column.name!r}")
-    return torch.cat(blocks, dim=1)
 
 
 def pixels(items: data.Items, size: int | None, crop: bool = False) -> Tensor:
@@ -162,89 +130,139 @@ def note_dark_images(items: data.Items) -> None:
 
 # ---- A frozen model's features, cached in a file per image or text
 
-
-def _features(
-    paths: Sequence[Path | None],
-    compute: Callable[[list[int]], Iterable[Tensor]],
-    width: int | None = None,
-) -> Tensor:
-    """A vector for each file of the cache. `compute` is given the rows that it lacks, in order."""
-    vectors = {row: read_cached(path, width) for row, path in enumerate(paths) if path}
-    found = {row: vector for row, vector in vectors.items() if vector is not None}
-    missing = [row for row in range(len(paths)) if row not in found]
-    for row, vector in zip(missing, compute(missing), strict=True):
-        found[row] = vector
-        if path := paths[row]:
-            buffer = io.BytesIO()
-            np.save(buffer, vector.numpy())
-            replace_file(path, buffer.getvalue())
-    if not found:
-        return torch.zeros(0, width or 0)
-    return torch.stack([found[row] for row in range(len(paths))])
+_Batches = Iterator[tuple[list[int], Tensor]]  # row numbers, and their features (rows, width)
 
 
-def _paths(recipe: str, contents: Iterable[bytes]) -> list[Path]:
-    cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    cache = Path(cache_home) / "retina"
-    cache.mkdir(parents=True, exist_ok=True)
-    keys = (hashlib.sha256(recipe.encode() + content).hexdigest() for content in contents)
-    return [cache / f"{key}.npy" for key in keys]
+@dataclass
+class Features:
+    """Runs a frozen backbone once on each distinct input that the cache lacks."""
+
+    device: torch.device
+    encoder: Encoder
+    cache: bool = False
+    verbose: bool = False
+
+    def of_table(self, items: data.Items, columns: Sequence[inputs.Learnt], model: Any) -> Tensor:
+        """Each column's features, side by side. Texts need a `models.TextEncoder`."""
+        blocks = []
+        for column, learnt in zip(items.columns, columns, strict=True):
+            if column.kind == "text":
+                blocks.append(self._of_texts(column, model.to(self.device)))
+            else:
+                blocks.append(inputs.features(column, learnt, self._say))
+        return torch.cat(blocks, dim=1)
+
+    def _of_texts(self, column: data.Column, model: models.TextEncoder) -> Tensor:
+        name, _, texts = column
+        lengths = [model.count_tokens(text) for text in texts]
+        if cut := sum(length > model.most_tokens for length in lengths):
+            limit = f"the model's {model.most_tokens:,} tokens"
+            self._say(f"note: {cut:,} of {len(texts):,} texts in {name!r} are cut to {limit}")
+        if empty := texts.count(""):
+            self._say(f"note: {empty:,} of {len(texts):,} texts in {name!r} are empty")
+
+        def batches(rows: list[int]) -> _Batches:
+            rows = sorted(rows, key=lambda row: lengths[row])  # so that little is padding
+            while rows:
+                longest = np.clip(lengths[rows[-1]], 1, model.most_tokens)
+                count = max(1, _BATCH_TOKENS[self.device.type] // longest)
+                batch = rows[-count:]
+                del rows[-count:]
+                yield batch, model([texts[row] for row in batch])
+
+        recipe = f"{self.encoder}, masked mean, text: "
+        keys = _keys(recipe, (text.encode() for text in texts))
+        return self._gather(keys, batches, "text")
+
+    def of_images(self, items: data.Items) -> Tensor:
+        """Through the model's own preprocessing."""
+
+        def batches(rows: list[int]) -> _Batches:
+            model = load(models.ImageEncoder, self.encoder, self.verbose).to(self.device)
+
+            def embed(some: data.Items) -> Tensor:
+                return model([data.open_image(path) for path in some.files] or some.x)
+
+            return self._image_batches(items, rows, embed)
+
+        recipe = f"{self.encoder}, upright, on white, pooled, {tuple(items.x.shape[1:])}"
+        return self._gather(_keys(recipe, image_bytes(items)), batches, "image")
+
+    def by_dinov2(self, items: data.Items, size: int, crop: bool) -> Tensor:
+        def batches(rows: list[int]) -> _Batches:
+            model = _load(partial(models.dinov2, self.device), models.DINOV2, self.verbose)
+            return self._image_batches(items, rows, lambda some: model(pixels(some, size, crop)))
+
+        keys = _dinov2_keys(items, size, crop, self.encoder["precision"])
+        return self._gather(keys, batches, "image", DINOV2_WIDTH)
+
+    def _image_batches(
+        self, items: data.Items, rows: list[int], embed: Callable[[data.Items], Tensor]
+    ) -> _Batches:
+        index = torch.tensor(rows)
+        for file in items[index].files:  # name a corrupt file before the slow part, not at its end
+            data.read_image(file, size=8)
+        batch_size = DINOV2_GPU_BATCH if self.device.type == "cuda" else DINOV2_CPU_BATCH
+        return ((batch.tolist(), embed(items[batch])) for batch in index.split(batch_size))
+
+    def _gather(
+        self,
+        keys: list[str],
+        batches: Callable[[list[int]], _Batches],
+        unit: str,
+        width: int | None = None,
+    ) -> Tensor:
+        """(N, width). Copies share a key: in another batch their features could differ."""
+        row_of = {key: row for row, key in enumerate(keys)}
+        found = {key: read_cached(_path(key), width) if self.cache else None for key in row_of}
+        vectors = {key: vector for key, vector in found.items() if vector is not None}
+        missing = [row for key, row in row_of.items() if key not in vectors]
+        work = batches(missing) if missing else ()  # which loads a model only if it is needed
+
+        precision = self.encoder["precision"]
+        is_lower = precision != "float32"
+        autocast = torch.autocast(self.device.type, hardware.PRECISIONS[precision], is_lower)
+        is_shown = self.verbose and missing
+        bar = tqdm(total=len(missing), desc=f"{unit} features", unit=unit, disable=not is_shown)
+        with torch.no_grad(), autocast, bar:
+            for rows, batch in work:
+                for row, vector in zip(rows, batch.float().cpu(), strict=True):
+                    if not vector.isfinite().all():
+                        raise InputError(f"the backbone's features are not finite in {precision}")
+                    vectors[keys[row]] = vector
+                    if self.cache:
+                        _write_cached(_path(keys[row]), vector)
+                bar.update(len(rows))
+        return torch.stack([vectors[key] for key in keys]) if keys else torch.zeros(0, width or 0)
+
+    def _say(self, note: str) -> None:
+        if self.verbose:
+            console.warn(note)
 
 
-def _run(
-    embed: Callable[[Any], Tensor],
-    batches: Iterable[Any],
-    device: torch.device,
-    precision: str,
-    bar: tqdm,
-) -> Iterator[Tensor]:
-    """Each input's features, one after another."""
-    dtype = hardware.PRECISIONS[precision]
-    with bar:
-        for batch in batches:
-            with torch.no_grad(), torch.autocast(device.type, dtype, precision != "float32"):
-                vectors = embed(batch).float().cpu()  # (batch, width)
-            if not vectors.isfinite().all():
-                raise InputError(f"the backbone's features are not finite in {precision}")
-            yield from vectors
-            bar.update(len(vectors))
+def _keys(recipe: str, contents: Iterable[bytes]) -> list[str]:
+    return [hashlib.sha256(recipe.encode() + content).hexdigest() for content in contents]
 
 
-def _image_batches(items: data.Items, rows: list[int], device: torch.device) -> list[data.Items]:
-    for row in rows if items.files else ():  # name a corrupt file now, and not after the slow part
-        data.read_image(items.files[row], size=8)
-    batch_size = DINOV2_GPU_BATCH if device.type == "cuda" else DINOV2_CPU_BATCH
-    return [items[batch] for batch in torch.tensor(rows).split(batch_size)]
-
-
-def dinov2_features(
-    items: data.Items,
-    size: int,
-    device: torch.device,
-    crop: bool = False,
-    verbose: bool = True,
-    precision: str = "float32",
-    cache: bool = True,
-) -> Tensor:
-    """N x 384. Only the images that the cache lacks go through DINOv2."""
-
-    def compute(rows: list[int]) -> Iterator[Tensor]:
-        return embed_each(items, rows, size, device, crop, verbose, precision)
-
-    paths = cache_paths(items, size, crop, precision) if cache else [None] * len(items)
-    return _features(paths, compute, DINOV2_WIDTH)
-
-
-def cache_paths(
-    items: data.Items, size: int, crop: bool = False, precision: str = "float32"
-) -> list[Path]:
-    """Each image's file in the cache, named by a hash of its bytes and of the preprocessing."""
+def _dinov2_keys(items: data.Items, size: int, crop: bool, precision: str) -> list[str]:
     recipe = f"{models.DINOV2}, {size}, {PREPROCESSING}, {tuple(items.x.shape[1:])}"
     if crop:
         recipe += ", central square"
     if precision != "float32":
         recipe += f", {precision}"
-    return _paths(recipe, image_bytes(items))
+    return _keys(recipe, image_bytes(items))
+
+
+def _path(key: str) -> Path:
+    cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(cache_home, "retina", f"{key}.npy")
+
+
+def _write_cached(path: Path, vector: Tensor) -> None:
+    buffer = io.BytesIO()
+    np.save(buffer, vector.numpy())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, buffer.getvalue())
 
 
 def image_bytes(items: data.Items) -> Iterator[bytes]:
@@ -260,89 +278,9 @@ def read_cached(path: Path, width: int | None = DINOV2_WIDTH) -> Tensor | None:
             vector = np.lib.format.read_array(file, allow_pickle=False)
     except (OSError, ValueError, EOFError):
         return None
-    is_whole = (
-        vector.shape == (width or vector.size,) and np.isfinite(vector).all() and vector.any()
-    )
+    has_shape = vector.shape == (width or vector.size,)
+    is_whole = has_shape and np.isfinite(vector).all() and vector.any()
     return torch.from_numpy(vector) if is_whole else None
-
-
-def embed_each(
-    items: data.Items,
-    rows: list[int],
-    size: int,
-    device: torch.device,
-    crop: bool,
-    verbose: bool = True,
-    precision: str = "float32",
-) -> Iterator[Tensor]:
-    """DINOv2's features (384,) of the items at these row numbers, one after another."""
-    if not rows:
-        return
-    batches = _image_batches(items, rows, device)
-    embed = _load(partial(models.dinov2, device), models.DINOV2, verbose)
-    bar = tqdm(total=len(rows), desc="DINOv2 features", unit="image", disable=not verbose)
-    yield from _run(embed, (pixels(one, size, crop) for one in batches), device, precision, bar)
-
-
-def _image_features(
-    encoder: Encoder, device: torch.device, cache: bool, verbose: bool, items: data.Items
-) -> Tensor:
-    def compute(rows: list[int]) -> Iterator[Tensor]:
-        if not rows:
-            return
-        batches = _image_batches(items, rows, device)
-        model = load(models.ImageEncoder, encoder, verbose).to(device)
-        images = ([data.open_image(path) for path in one.files] or one.x for one in batches)
-        bar = tqdm(total=len(rows), desc="image features", unit="image", disable=not verbose)
-        yield from _run(model, images, device, encoder["precision"], bar)
-
-    recipe = f"{_recipe(encoder)}, upright, on white, pooled, {tuple(items.x.shape[1:])}"
-    return _features(_paths(recipe, image_bytes(items)) if cache else [None] * len(items), compute)
-
-
-def _text_features(
-    encoder: Encoder, device: torch.device, cache: bool, verbose: bool, texts: list[str]
-) -> Tensor:
-    model = load(models.TextEncoder, encoder, verbose).to(device)
-    recipe = f"{_recipe(encoder)}, masked mean, text: " if cache else None
-    return embed_texts(model, texts, encoder["precision"], recipe, verbose)
-
-
-def embed_texts(
-    model: models.TextEncoder,
-    texts: list[str],
-    precision: str = "float32",
-    recipe: str | None = None,
-    verbose: bool = False,
-) -> Tensor:
-    """(N, width). The longest go first, in batches of like length, so that little is padding.
-
-    With a `recipe`, which is a part of the key, they are cached.
-    """
-    device = next(model.parameters()).device
-    lengths = torch.tensor([model.count_tokens(text) for text in texts])
-    cut = int((lengths > model.most_tokens).sum())
-    if cut and verbose:
-        limit = f"the model's {model.most_tokens:,} tokens"
-        console.warn(f"note: {cut:,} of {len(texts):,} distinct texts are cut to {limit}")
-    lengths, order = lengths.clamp(1, model.most_tokens).sort(descending=True, stable=True)
-    texts = [texts[row] for row in order.tolist()]
-
-    def batches(rows: list[int]) -> Iterator[list[str]]:
-        start = 0
-        while start < len(rows):
-            count = max(1, _BATCH_TOKENS[device.type] // int(lengths[rows[start]]))
-            yield [texts[row] for row in rows[start : start + count]]
-            start += count
-
-    def compute(rows: list[int]) -> Iterator[Tensor]:
-        bar = tqdm(
-            total=len(rows), desc="text features", unit="text", disable=not (verbose and rows)
-        )
-        return _run(model, batches(rows), device, precision, bar)
-
-    paths = _paths(recipe, (text.encode() for text in texts)) if recipe else [None] * len(texts)
-    return _features(paths, compute)[order.argsort()]
 
 
 # ---- Which model, exactly
@@ -379,10 +317,6 @@ def _folder_revision(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def _recipe(encoder: Encoder) -> str:
-    return f"{encoder['name']}, {encoder['revision']}, {encoder['precision']}"
-
-
 def load(kind: Callable[..., _Model], encoder: Encoder, verbose: bool = False) -> _Model:
     """The very model that was pinned, as a `models.TextEncoder` or `models.ImageEncoder`."""
     name = encoder["name"]
@@ -398,9 +332,7 @@ def _load(make: Callable[[], _Model], name: str, verbose: bool) -> _Model:
         if importlib.util.find_spec("transformers"):
             from transformers.utils import logging
 
-            remedy = (
-                "it must be a public model or a folder, in safetensors and with no code of its own"
-            )
+            remedy = "check its name and the network; it needs safetensors, and no code of its own"
             stack.callback(logging.set_verbosity, logging.get_verbosity())
             logging.set_verbosity_error()
             if not verbose and logging.is_progress_bar_enabled():
@@ -411,3 +343,23 @@ def _load(make: Callable[[], _Model], name: str, verbose: bool) -> _Model:
         except Exception as error:  # the hub, safetensors and each model have kinds of their own
             cause = str(error).strip().partition("\n")[0]
             raise InputError(f"cannot load the model {name} ({cause}); {remedy}") from None
+
+
+# ---- Kept for programs written against a release
+
+
+def dinov2_features(
+    items: data.Items, size: int, device: torch.device, crop: bool = False
+) -> Tensor:
+    return encode(items, "dinov2", size, device, crop)
+
+
+def cache_paths(items: data.Items, size: int, crop: bool = False) -> list[Path]:
+    return [_path(key) for key in _dinov2_keys(items, size, crop, "float32")]
+
+
+def embed_each(
+    items: data.Items, rows: list[int], size: int, device: torch.device, crop: bool
+) -> Iterator[Tensor]:
+    chosen = items[torch.tensor(rows, dtype=torch.long)]
+    yield from encode(chosen, "dinov2", size, device, crop, cache=False)

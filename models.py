@@ -244,8 +244,8 @@ class TextEncoder(nn.Module):
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         tokens = self.tokenizer(list(texts), truncation=True, max_length=self.most_tokens)
-        rows = [torch.tensor(row) for row in tokens["input_ids"]]
         padding = self.tokenizer.pad_token_id or 0
+        rows = [torch.tensor(row or [padding]) for row in tokens["input_ids"]]  # none is empty
         ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)  # (N, T)
         is_token = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
 

@@ -18,7 +18,7 @@ import data
 import flags
 import hardware
 from benchmarks.tables import markdown
-from encode import DEFAULT_IMAGE_SIZE, dinov2_features
+from encode import DEFAULT_IMAGE_SIZE, encode
 
 LEAST_ASPECT_RATIO = 1.2
 SPLITS = 30
@@ -44,7 +44,7 @@ def accuracies(photos: list[Path], crop: bool) -> np.ndarray:
     """Of a linear classifier on DINOv2's features, in per cent, for each split into halves."""
     classes = [str(path.parent) for path in photos]
     items = data.from_files(Path(), [str(path) for path in photos], [data.NO_LABEL] * len(photos))
-    features = dinov2_features(items, DEFAULT_IMAGE_SIZE, hardware.choose_device(None), crop)
+    features = encode(items, "dinov2", DEFAULT_IMAGE_SIZE, hardware.choose_device(None), crop)
     classifier = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     halves = StratifiedShuffleSplit(SPLITS, test_size=0.5, random_state=0)
     return 100 * cross_val_score(classifier, features.numpy(), classes, cv=halves)

@@ -55,6 +55,7 @@ def seeded_and_apart(request, tmp_path, monkeypatch):
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the tensors are tiny
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # on any machine
     if not request.node.get_closest_marker("deals"):
         monkeypatch.setattr(presets, "MOST_DEALS", 1)
         monkeypatch.setattr(retina.presets, "MOST_DEALS", 1)

@@ -56,10 +56,10 @@ def test_a_texts_features_are_its_own_whatever_its_batch(tiny_models, name, caps
     texts = ["soup", "goal " * 40, "", "the chip the code", "soup", "goal " * 14, "rice team"]
     together = features(texts, tiny_models / name)
     notes = capsys.readouterr().err
-    assert "1 of 5 distinct texts are cut to the model's 16 tokens" in notes
-    assert "1 items have no text in 'text'" in notes
+    assert "1 of 7 texts in 'text' are cut to the model's 16 tokens" in notes
+    assert "1 of 7 texts in 'text' are empty" in notes
     alone = torch.cat([features([text], tiny_models / name, cache=False) for text in texts])
-    assert torch.allclose(together, alone, atol=1e-5) and not together[2].any()
+    assert torch.allclose(together, alone, atol=1e-5)
     assert torch.allclose(together[1], together[5]) and len(together.unique(dim=0)) >= 5
 
 
@@ -109,7 +109,7 @@ def test_the_loop_on_texts(tiny_models, capsys):
     predict.main(["second", "new.csv", "--out", "found.csv"])
     assert predicted("found.csv", new) == 1
     confidence = pd.read_csv("found.csv")["confidence"]
-    assert np.allclose(retina.load("second")(list(new)).amax(1), confidence, atol=0.02)
+    assert np.allclose(retina.load("second")(list(new)).amax(1), confidence, atol=1e-3)
 
     shutil.copy(tiny_models / "t5/model.safetensors", folder)
     assert "is gone or has changed" in refusal(capsys, "second new.csv", predict.main)
@@ -154,7 +154,7 @@ def test_any_image_model(tiny_models, name):
     rows = table("found.csv")  # from the cache, where the module loads the model again
     images = np.stack([Image.open(f"photos/{row['item']}") for row in rows])
     confidence = [float(row["confidence"]) for row in rows]
-    assert np.allclose(retina.load("run")(images).amax(1), confidence, atol=0.02)
+    assert np.allclose(retina.load("run")(images).amax(1), confidence, atol=1e-3)
 
 
 def test_a_model_that_cannot_be_used_gets_one_line(tiny_models, capsys):
