@@ -57,7 +57,7 @@ def _read_table(path: Path, run: Path) -> data.Items:
     columns = runs.load_checkpoint(run)["preprocessing"].get("columns")
     if not columns:
         raise InputError(f"{run} was not trained on a table; give it images or an .npz file")
-    return item_table.read_new_items(path, columns)
+    return item_table.read_new_items(path, columns, console.warn)
 
 
 def is_image_file(path: Path) -> bool:

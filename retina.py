@@ -12,6 +12,7 @@ import contextlib
 import copy
 import importlib.util
 import os
+import re
 import sys
 import threading
 import warnings
@@ -181,7 +182,7 @@ def audit_labels(
     """
     values = {"dataset": "arrays", "method": "crossfit", "class_prior": class_prior}
     settings = flags.from_values(values)
-    with _as_a_command(_CPU):
+    with _as_a_command(_CPU), _in_the_audits_terms():
         crowd, blind = _probabilities.read(answers, probs, counts)
         items = data.numbered(blind, torch.full((len(blind),), data.NO_LABEL))
         dataset, checked = _with_checks(crowd, items, trusted, spot_check, console.keep_quiet)
@@ -196,6 +197,17 @@ def audit_labels(
     tables = _tables(crowd, _spot_check.as_verified(dataset, checked), outcome.audit)
     tables.labels.attrs["spot_check"] = outcome.figures
     return tables
+
+
+@contextlib.contextmanager
+def _in_the_audits_terms() -> Iterator[None]:
+    """The readers' messages name the estimator's arguments."""
+    try:
+        yield
+    except data.InputError as error:
+        if not re.search(r"\b[xy]\b", str(error)):
+            raise
+        raise data.InputError(f"{error} (x is probs here, and y is answers)") from None
 
 
 def _with_checks(

@@ -3,8 +3,10 @@
 A file goes through `formats` (its cells; `studio` if it is JSON), `unfold` (a row per answer),
 `platforms` (which rows count), `columns` (what each column holds) and `items` (which item a row is
 about). Then `labels` numbers the classes of all files together, and `repeats` keeps one answer for
-each item and annotator. `counts` and `verified` read two other kinds of table. `item_table` reads
-the items themselves, and `inputs` turns its columns into features.
+each item and annotator. `counts` and `verified` read two other kinds of table.
+
+`item_table` reads a table of the items themselves. `item_columns` chooses its id and its inputs,
+`inputs` turns those into features, and `shown_inputs` finds them again in a label table.
 
 Where a file could mean two things, InputError names the place and the remedy. Whatever is skipped
 gets a note. docs/label-tables.md states the rules.
@@ -19,7 +21,7 @@ from typing import NamedTuple
 import pandas as pd
 import torch
 
-from answers import counts, item_table, platforms, repeats
+from answers import counts, platforms, repeats, shown_inputs
 from answers.cells import each, fold, forbid, named, numbers, recipe
 from answers.columns import (
     ANNOTATOR,
@@ -132,12 +134,12 @@ def _sources(
     items: Items | None,
 ) -> _Sources:
     find = item_finder(ids)
-    exports = read_exports(paths, find, len(ids))
+    exports = read_exports(paths, shown_inputs.or_by_text(find, items), len(ids))
     sources = []
     for path, rows, heading in exports:
         rows = _selected(rows, where, path)
-        rows, repeated = item_table.split_off_inputs(rows, items, find)
-        source = Source(rows, path, find, columns, classes, counts, len(exports) == 1, repeated)
+        rows, shown = shown_inputs.split_off(rows, items, find)
+        source = Source(rows, path, find, columns, classes, counts, len(exports) == 1, shown)
         sources.append((source, heading))
     return sources
 
@@ -212,7 +214,7 @@ def _read_one(
     source: Source, heading: set[str], where: Sequence[str], notes: list[str]
 ) -> pd.DataFrame:
     """Columns item (a number), annotator ("" if it names nobody), label, time and is_unnamed."""
-    rows, path, find, columns, classes, is_counts, is_alone, repeated = source
+    rows, path, find, columns, classes, is_counts, is_alone, shown = source
     # A column "image" may stand beside a file image.png.
     heading = heading - set(named(f"{ITEM}|{ANNOTATOR}|{LABEL}", heading))
     forbid_items_in_heading(heading, find, path)
@@ -254,7 +256,7 @@ def _read_one(
     rows = platforms.drop_foreign_controls(rows[is_answered], chosen.item, find, path, notes)
 
     items = read_items(rows[chosen.item], find, path)
-    item_table.check_same_texts(repeated, items, path)
+    shown_inputs.check(shown, items, path)
     if chosen.annotator:
         is_unsigned = rows[chosen.annotator] == ""
         forbid(rows[chosen.item], is_unsigned, "has an answer but no annotator; fill it in", path)
@@ -309,7 +311,10 @@ def forbid_items_in_heading(heading: set[str], find: Finder, path: Path) -> None
     # A number may name an annotator.
     items = [cell for cell in sorted(heading) if find(cell) >= 0 and not fold(cell).isdigit()]
     if len(items) > 1:
-        raise InputError(f"{path} has items in its header; {recipe('A column per item')}")
+        remedy = (
+            f"mend any row that has more cells than the header, or {recipe('A column per item')}"
+        )
+        raise InputError(f"{path} has items in its header; {remedy}")
     if items:
         problem = f"{path}: item {items[0]!r} is in or above the header"
         raise InputError(f"{problem}; give every column a name in a first row")

@@ -26,7 +26,6 @@ SEPARATORS = "\t;,|"  # the earlier one wins a tie
 _NO_SEPARATOR = "\x1f"
 SEPARATOR_SAMPLE_LINES = 50
 HEADER_SEARCH_ROWS = 20
-_USUAL_HEADINGS = ("id", "item", "image", "text")
 
 
 class Export(NamedTuple):
@@ -97,13 +96,8 @@ def stored_task(path: Path) -> studio.Record | None:
     return task if studio.annotations_of(task) and not others else None
 
 
-def read_cells(
-    path: Path, find: Finder, items: int | None = None, lone: str = ""
-) -> tuple[pd.DataFrame, set[str]]:
-    """A file's rows under distinct column names, and the cells in and above its header.
-
-    A table has two columns or more, unless its header is the `lone` name, folded.
-    """
+def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.DataFrame, set[str]]:
+    """A file's rows under distinct column names, and the cells in and above its header."""
     suffix = path.suffix.lower()
     heading: set[str] = set()
     if suffix == ".npy":
@@ -112,23 +106,48 @@ def read_cells(
             remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('A bare matrix')}"
             raise InputError(f"its rows have numbers, but the items have names; {remedy}")
     elif suffix in WORKBOOKS:
-        rows, heading = split_at_header(read_workbook(path, find), find, lone)
+        rows, heading = split_at_header(read_workbook(path, find), find)
     else:
         text = path.read_text("utf-8-sig")
         if not text.strip():
             raise InputError("it is empty")
         if JSON_START.match(text) or suffix in (".json", ".jsonl"):
             rows = studio.read_json(text, find)
-        elif lone and fold(text.lstrip().partition("\n")[0].strip('"')) == lone:
-            rows, heading = split_at_header(read_grid(text, _NO_SEPARATOR, 1), find, lone)
         else:
             rows, heading = read_csv(text, find)
 
+    _forbid_equal_names(rows)
+    return rows, heading
+
+
+def read_item_cells(path: Path, find_heading: Finder, lone: str) -> pd.DataFrame:
+    """As `read_cells`, for a table of items. An empty row among them is kept.
+
+    A workbook's sheet is known by its headings. A header that is `lone` may be the only column.
+    """
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOKS:
+        rows = _under_first_header(read_workbook(path, find_heading))
+    elif not (text := path.read_text("utf-8-sig")).strip():
+        raise InputError("it is empty")
+    elif JSON_START.match(text) or suffix in (".json", ".jsonl"):
+        rows = studio.read_item_records(text)
+    else:
+        first_line = text.lstrip().partition("\n")[0]
+        is_lone = fold(first_line.strip('"')) == fold(lone)
+        separator = _NO_SEPARATOR if is_lone else choose_separator(text.split("\n"))
+        width = _width(text, separator)
+        _forbid_stray_quotes(text, separator, width, may_be_unquoted=suffix != ".csv")
+        rows = _under_first_header(read_grid(text, separator, width))
+    _forbid_equal_names(rows)
+    return rows
+
+
+def _forbid_equal_names(rows: pd.DataFrame) -> None:
     name_counts = Counter(fold(name) for name in rows.columns)
     for name, count in name_counts.items():
         if count > 1:
             raise InputError(f"it has two columns named {name!r}; its header must name each one")
-    return rows, heading
 
 
 # ---- NumPy and Excel
@@ -178,10 +197,7 @@ def read_csv(text: str, find: Finder) -> tuple[pd.DataFrame, set[str]]:
     """The rows under the header, by row number, and the cells of the header and any title."""
     lines = text.rstrip("\n").split("\n")
     separator = choose_separator(lines)
-    quoted_cell = rf'(?m)(?<![^\n{separator}]) *"[^"]*(?:""[^"]*)*"'  # a text may have many commas
-    bare_lines = re.sub(quoted_cell, "", text).split("\n") if '"' in text else lines
-    width = max(line.count(separator) for line in bare_lines) + 1
-    grid = read_grid(text, separator, width)
+    grid = read_grid(text, separator, _width(text, separator))
     if len(grid) < len(lines):  # some cell spans lines
         forbid_runaway_quotes(grid, separator, find)
     return split_at_header(grid, find)
@@ -199,6 +215,17 @@ def choose_separator(lines: list[str]) -> str:
         return len(widths) / max(1, len(rows)), -distinct_widths
 
     return max(SEPARATORS, key=merit)
+
+
+def _quoted_cell(separator: str) -> re.Pattern[str]:
+    at_start_of_cell = rf"(?<![^\n{separator}]) *"
+    return re.compile(at_start_of_cell + '"[^"]*(?:""[^"]*)*"')
+
+
+def _width(text: str, separator: str) -> int:
+    """The most cells in a row. A quoted text may have many commas, which do not count."""
+    bare = _quoted_cell(separator).sub("", text) if '"' in text else text
+    return max(line.count(separator) for line in bare.split("\n")) + 1
 
 
 def read_grid(text: str, separator: str, width: int) -> pd.DataFrame:
@@ -225,39 +252,58 @@ def as_grid(grid: pd.DataFrame) -> pd.DataFrame:
 def forbid_runaway_quotes(grid: pd.DataFrame, separator: str, find: Finder) -> None:
     """A cell may span lines, but between two stray quotes it swallows whole rows.
 
-    Its row then falls into lines that each have an id in the same place: an item, or a name that
-    differs from the others only in its digits.
+    Such a cell names an item, and holds a row's worth of separators.
     """
-
-    def are_ids(parts: Sequence[str]) -> bool:
-        shapes = {re.sub(r"\d+", "0", part) for part in parts}
-        are_alike = len(shapes) == 1 and "0" in shapes.pop()
-        return are_alike or all(find(part) != NO_ITEM for part in parts)
-
-    spans_lines = grid.apply(lambda column: column.str.contains("\n")).any(axis=1)
-    for row, *cells in grid[spans_lines].itertuples():
-        cells = [cell if "\n" in cell else cell.replace(separator, " ") for cell in cells]
-        lines = [line for line in separator.join(cells).split("\n") if line.strip(separator + " ")]
-        parts = [[part.strip() for part in line.split(separator)] for line in lines]
-        filled_cells = sum(cell != "" for cell in cells)
-        are_rows = len(parts) > 1 and min(map(len, parts)) >= filled_cells
-        if are_rows and any(map(are_ids, zip(*parts, strict=False))):
+    cells = grid.stack()
+    spanning_cells = cells[cells.str.contains("\n")]
+    for (row, _), cell in spanning_cells.items():
+        parts = re.split(f"[\n{separator}]", cell)
+        holds_an_item = any(find(part.strip()) != NO_ITEM for part in parts)
+        filled_cells = (grid.loc[row] != "").sum()
+        if find(cell) < 0 and holds_an_item and cell.count(separator) >= filled_cells - 1:
             raise InputError(f"a quote in row {row} runs on into the next rows; close or remove it")
+
+
+def _forbid_stray_quotes(text: str, separator: str, width: int, may_be_unquoted: bool) -> None:
+    """The same where no items are known yet. The second stray quote seldom ends a cell.
+
+    If it does, the file is valid, and in doubt only if its kind is often written without quoting.
+    """
+    quoted_cell = _quoted_cell(separator)
+    end_of_cell = re.compile(rf" *([\n{separator}]|$)")
+    for cell in quoted_cell.finditer(text):
+        breaks = cell[0].count("\n")
+        holds_whole_rows = may_be_unquoted and cell[0].count(separator) == breaks * (width - 1)
+        if breaks and (holds_whole_rows or not end_of_cell.match(text, cell.end())):
+            row = quoted_cell.sub("", text[: cell.start()]).count("\n") + 1
+            remedy = "close or remove it, or save the table as .csv from a spreadsheet or pandas"
+            raise InputError(f"a quote in row {row} runs on into the next rows; {remedy}")
 
 
 # ---- The header
 
 
-def split_at_header(
-    grid: pd.DataFrame, find: Finder, lone: str = ""
-) -> tuple[pd.DataFrame, set[str]]:
+def split_at_header(grid: pd.DataFrame, find: Finder) -> tuple[pd.DataFrame, set[str]]:
     """The rows under the header, by row number, and the cells of the header and any title."""
     is_filled = (grid != "").any(axis=1)
     grid = grid[is_filled]
-    if len(grid) < 2 or (len(grid.columns) < 2 and fold(grid.iloc[0, 0]) != lone):
-        expected = "expected a header and rows, separated by commas, semicolons or tabs"
+    if len(grid) < 2 or len(grid.columns) < 2:
+        expected = "expected a header and rows of answers, separated by commas, semicolons or tabs"
         raise InputError(f"{expected}; for bare numbers, {recipe('A bare matrix')}")
-    header_row = find_header_row(grid)
+    return _split_at(find_header_row(grid), grid, find)
+
+
+def _under_first_header(grid: pd.DataFrame) -> pd.DataFrame:
+    """Here the fullest row may be a text with bare commas, so only a lone cell is a title."""
+    filled = grid[(grid != "").any(axis=1)]
+    if len(filled) < 2:
+        raise InputError("expected a header and rows")
+    header_row = (filled.iloc[:, 1:] != "").any(axis=1).idxmax()  # with one column, the first
+    rows, _ = _split_at(header_row, filled, lambda _: NO_ITEM)
+    return rows.reindex(range(header_row + 1, filled.index[-1] + 1), fill_value="")
+
+
+def _split_at(header_row: int, grid: pd.DataFrame, find: Finder) -> tuple[pd.DataFrame, set[str]]:
     header = grid.loc[header_row]
     rows = grid.loc[header_row + 1 :]
     differs_from_header = (rows != header).any(axis=1)  # files joined end to end repeat it
@@ -286,16 +332,11 @@ def forbid_missing_header(header: pd.Series, rows: pd.DataFrame, find: Finder) -
 
 
 def find_header_row(grid: pd.DataFrame) -> int:
-    """The first of the fullest rows near the top. A title is emptier.
-
-    But a text with bare commas makes a row fuller, so an earlier one with the usual names wins.
-    """
+    """The first of the fullest rows near the top. A title is emptier."""
     top = grid.head(HEADER_SEARCH_ROWS)
-    filled_cells = (top.iloc[:, 1:] != "").sum(axis=1)  # pandas leaves the first column unnamed
-    fullest = filled_cells.idxmax()
-    above = top[filled_cells > 0].loc[:fullest]
-    named_rows = above.index[above.map(fold).isin(_USUAL_HEADINGS).any(axis=1)]
-    return named_rows[-1] if len(named_rows) else fullest
+    top = top.iloc[:, 1:]  # a header may leave the first column unnamed, as pandas does
+    filled_cells = (top != "").sum(axis=1)
+    return filled_cells.idxmax()
 
 
 def name_columns(rows: pd.DataFrame, header: pd.Series) -> pd.DataFrame:

@@ -5,7 +5,7 @@ There are N items and M annotators.
 """
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from numbers import Number, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ import torch
 from pandas.api.types import is_hashable, is_numeric_dtype
 
 import data
-from answers import inputs, repeats
-from answers.cells import fold, in_class_order, named
+from answers import inputs, item_columns, repeats
+from answers.cells import QUOTED_CHARACTERS, fold, in_class_order, named
 from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, TRUTH
 from data import InputError
 
@@ -23,6 +23,7 @@ MISSING_AS_TEXT = {"nan", "<NA>"}  # what a gap becomes in an array of strings
 SAME_INDEX = 0.9  # two indexes that share this many of their names are meant to be one
 ROWS_TO_JUDGE = 20
 AGREED_GAPS = 0.2  # a correlation between the annotators' -1s that gaps would hardly have
+_UNNAMED_TEXTS = "text"
 
 
 class Crowd(NamedTuple):
@@ -59,9 +60,9 @@ class Crowd(NamedTuple):
 
 
 def is_table(x: Any) -> bool:
-    """Whether `x` is texts, or a DataFrame with more than numbers."""
+    """Whether `x` is texts, or a DataFrame with gaps or with more than numbers."""
     if isinstance(x, pd.DataFrame):
-        return not all(map(is_numeric_dtype, x.infer_objects().dtypes))
+        return x.isna().any(axis=None) or not all(map(is_numeric_dtype, x.infer_objects().dtypes))
     is_flat = isinstance(x, list | tuple) or getattr(x, "ndim", None) == 1
     return is_flat and any(isinstance(entry, str) for entry in x)
 
@@ -70,12 +71,14 @@ def read_table(x: Any, learnt: Sequence[inputs.Learnt] = ()) -> data.Items:
     """Every column is an input, or else those that were `learnt`. Texts alone need no name."""
     kinds = {one["name"]: one["kind"] for one in learnt}
     if not isinstance(x, pd.DataFrame):
-        if isinstance(x, str) or np.ndim(np.array(x, object)) != 1 or len(kinds) > 1:
-            raise InputError(
-                f"expected {f'the columns {list(kinds)}' if len(kinds) > 1 else 'a list of texts'}"
-            )
-        kinds = kinds or {"text": "text"}
+        if len(kinds) > 1:
+            raise InputError(f"expected a DataFrame with the columns {list(kinds)}")
+        if np.ndim(np.array(x, object)) != 1:
+            raise InputError("expected a list of texts")
+        kinds = kinds or {_UNNAMED_TEXTS: "text"}
         x = pd.DataFrame({name: list(x) for name in kinds})
+    if list(kinds) == [_UNNAMED_TEXTS] and x.shape[1] == 1:
+        x = x.set_axis([_UNNAMED_TEXTS], axis=1)
     table = x.rename(columns=str)
     if table.empty or not table.columns.is_unique:
         raise InputError("x is empty, or has two columns of one name")
@@ -84,13 +87,27 @@ def read_table(x: Any, learnt: Sequence[inputs.Learnt] = ()) -> data.Items:
     for name in kinds or table.columns:
         if name not in table:
             raise InputError(f"x has no column {name!r}; it has {list(table.columns)}")
-        cells = table[name].astype(str).where(table[name].notna(), "").str.strip()
-        is_categorical = isinstance(table[name].dtype, pd.CategoricalDtype)
-        kind = kinds.get(name) or ("category" if is_categorical else inputs.kind_of(cells))
-        for cell in cells[inputs.are_bad_numbers(cells)] if kind == "number" else ():
-            raise InputError(f"{cell!r} in the column {name!r} of x is no plain number")
-        columns.append(data.Column(name, kind, cells.tolist()))
+        if not kinds and named(item_columns.NEVER_INPUTS, [name]):
+            remedy = "drop it, make it the index, or rename it if it is an input"
+            raise InputError(f"the column {name!r} of x seems to hold ids or labels; {remedy}")
+        columns.append(_as_column(name, table[name], kinds.get(name)))
     return data.from_columns(columns, [str(row) for row in range(len(table))])
+
+
+def _as_column(name: str, values: pd.Series, kind: str | None) -> data.Column:
+    cells = values.astype(str).where(values.notna(), "").str.strip()
+    is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
+    kind = kind or ("category" if is_categorical else inputs.kind_of(cells))
+
+    allowed = str if kind == "text" else str | Number | np.bool_ | pd.Interval  # as from pd.cut
+    is_odd = np.array([not isinstance(value, allowed) for value in values]) & values.notna()
+    if kind == "number":
+        is_odd |= inputs.are_bad_numbers(cells)
+    if is_odd.any():
+        cell = cells[is_odd].iloc[0][:QUOTED_CHARACTERS]
+        remedy = "give strings for texts, and plain numbers or strings for the rest"
+        raise InputError(f"{cell!r} in the column {name!r} of x is no {kind}; {remedy}")
+    return data.Column(name, kind, cells.tolist())
 
 
 def in_order_of(x: Any, y: Any) -> Any:

@@ -19,7 +19,9 @@ from overview import listing
 Learnt = dict[str, Any]
 
 KINDS = ("text", "number", "category")
-TEXT = r"(\w+_)?(text|sentence|content|body|message|review|tweet|comment|document)"  # as a name
+# Column names, as in columns.py.
+_SURELY_TEXT = r"(\w+_)?(text|sentence)"
+TEXT = rf"{_SURELY_TEXT}|(\w+_)?(content|body|message|review|tweet|comment|document)"
 
 # With any currency or per cent sign, so that such a column is refused and is not taken for words.
 _SIGNS = "[-+\u2212$€£¥% \xa0]{0,3}"
@@ -27,31 +29,33 @@ _LIKE_A_NUMBER = f"{_SIGNS}[.]?[0-9][0-9.,' \xa0]*([eE][+-]?[0-9]+)?{_SIGNS}"
 _MAY_BE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 _LARGEST = 1e18  # whose square still fits in float32
 _LONGEST_CATEGORY = 30  # characters, on average
-_CATEGORIES = (10, 200)  # so few values are always categories, and more than so many are never
+_FEW_VALUES = 10  # which may be categories though none repeats
+_MOST_CATEGORIES = 200
 
 
 def kind_of(cells: pd.Series) -> str:
-    """A category is short, its values repeat, and its column is not named like a text."""
+    """A category is short, and its values repeat."""
     filled = cells[~_is_gap(cells)]
     if filled.str.fullmatch(_LIKE_A_NUMBER).mean() > 1 / 2:
         return "number"
     values = filled.drop_duplicates()
     is_long = values.str.len().mean() > _LONGEST_CATEGORY
-    is_varied = len(values) > np.clip(len(filled) / 2, *_CATEGORIES)
-    return "text" if is_long or is_varied or named(TEXT, [cells.name]) else "category"
+    seldom_repeat = len(values) > max(_FEW_VALUES, len(filled) / 2)
+    is_varied = seldom_repeat or len(values) > _MOST_CATEGORIES
+    return "text" if is_long or is_varied or named(_SURELY_TEXT, [cells.name]) else "category"
 
 
 def _is_gap(cells: pd.Series) -> pd.Series:
     return cells.str.lower().isin(["", *BLANKS])
 
 
-def _to_numbers(cells: pd.Series) -> pd.Series:
+def to_numbers(cells: pd.Series) -> pd.Series:
     return pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
 
 
 def are_bad_numbers(cells: pd.Series) -> pd.Series:
     """The cells that are neither a gap nor one sure number. In 1,234 the comma may mean either."""
-    is_bad = ~_is_gap(cells) & ~(_to_numbers(cells).abs() <= _LARGEST)
+    is_bad = ~_is_gap(cells) & ~(to_numbers(cells).abs() <= _LARGEST)
     has_comma = cells.str.contains(",")
     has_point = cells.str.contains(r"\.\d")
     if has_point.any() or cells[has_comma].str.fullmatch(_MAY_BE_THOUSANDS).all():
@@ -63,7 +67,7 @@ def learn(column: Column) -> Learnt:
     cells = pd.Series(column.cells, dtype=str)
     learnt: Learnt = {"name": column.name, "kind": column.kind}
     if column.kind == "number":
-        numbers = _to_numbers(cells).dropna()
+        numbers = to_numbers(cells).dropna()
         learnt["median"] = float(numbers.median()) if len(numbers) else 0.0
     if column.kind == "category":
         learnt["values"] = sorted(set(each(cells, fold)) - {""})
@@ -74,7 +78,7 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
     """A number and whether it is a gap (N, 2), or a 0 or 1 for each known category (N, values)."""
     cells = pd.Series(column.cells, dtype=str)
     if column.kind == "number":
-        numbers = _to_numbers(cells)
+        numbers = to_numbers(cells)
         both = np.column_stack([numbers.fillna(learnt["median"]), numbers.isna()])
         return torch.from_numpy(both).float()
 

@@ -1,5 +1,6 @@
 """Another classifier's probabilities, lined up with the answers. There are N items, C classes."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -22,34 +23,53 @@ _FAR_BEYOND_CHANCE = 8
 
 def read(answers: Any, probs: Any, counts: bool | None) -> tuple[Crowd, Tensor]:
     """The crowd, and `probs` (N, C) in the order of its items and classes. None gives even ones."""
+    if isinstance(answers, str | os.PathLike):
+        raise InputError("answers must be an array or a DataFrame; read the file with pandas")
     if probs is None:
         crowd = frames.read_crowd(answers, _own_items(answers), counts)
         return crowd, torch.ones(len(crowd.items), len(crowd.classes)) / len(crowd.classes)
 
+    table = _as_table(probs)
+    crowd = _crowd_by_rows(answers, table, counts)
+    are_named = not table.columns.equals(pd.RangeIndex(table.shape[1]))
+    names = table.columns.tolist() if are_named else _usual_order(crowd.classes, table.shape[1])
+    if lacking := [name for name in crowd.classes if names.count(name) != 1]:
+        raise InputError(f"probs needs one column for the class {lacking[0]!r}; it has {names}")
+
+    classes = frames.sort_classes(names)  # with any that nobody chose
+    rows = crowd.answers.clone()
+    rows[:, 2] = torch.tensor([classes.index(name) for name in crowd.classes])[rows[:, 2]]
+    crowd = crowd._replace(answers=rows, classes=classes)
+    order = [names.index(name) for name in classes]
+    ordered = torch.tensor(table.to_numpy(float)[:, order]).float()
+    _refuse_misaligned(crowd, ordered, are_named)
+    return crowd, ordered
+
+
+def _as_table(probs: Any) -> pd.DataFrame:
     if not isinstance(probs, pd.DataFrame):
         probs = frames.to_numpy(probs) if torch.is_tensor(probs) else np.asarray(probs)
     values = np.asarray(probs, float)
     if values.ndim != 2 or not ((values >= 0).all() and _sum_to_one(values)):
         raise InputError("probs must be N x C probabilities, whose rows sum to 1")
-    if not frames.is_long(answers) and len(answers) != len(values):
-        raise InputError(f"probs has {len(values):,} rows, and answers has {len(answers):,}")
-    table = pd.DataFrame(probs)
-    by_row = values if table.index.equals(pd.RangeIndex(len(table))) else table
-    answers = frames.in_order_of(by_row, answers)
-    crowd = frames.read_crowd(answers, frames.item_names(by_row, answers, len(values)), counts)
+    return pd.DataFrame(probs)
 
-    columns = table.columns
-    are_named = not columns.equals(pd.RangeIndex(len(columns)))
-    names = columns.tolist() if are_named else _usual_order(crowd.classes, len(columns))
-    for name in [name for name in crowd.classes if names.count(name) != 1]:
-        raise InputError(f"probs needs one column for the class {name!r}; it has {names}")
-    classes = frames.sort_classes(names)  # with any that nobody chose
-    rows = crowd.answers.clone()
-    rows[:, 2] = torch.tensor([classes.index(name) for name in crowd.classes])[rows[:, 2]]
-    crowd = crowd._replace(answers=rows, classes=classes)
-    ordered = torch.tensor(values[:, [names.index(name) for name in classes]]).float()
-    _refuse_misaligned(crowd, ordered, are_named)
-    return crowd, ordered
+
+def _crowd_by_rows(answers: Any, probs: pd.DataFrame, counts: bool | None) -> Crowd:
+    """Its items are the rows of `probs`, which are matched as the estimator matches those of x."""
+    if not frames.is_long(answers) and len(answers) != len(probs):
+        raise InputError(f"probs has {len(probs):,} rows, and answers has {len(answers):,}")
+    row_numbers = pd.RangeIndex(len(probs))
+    is_unnamed = probs.index.equals(row_numbers)
+    is_shuffled = not is_unnamed and set(probs.index) == set(row_numbers)
+    if is_shuffled and not isinstance(answers, pd.Series | pd.DataFrame):
+        remedy = (
+            "give probs.sort_index(), or probs.reset_index(drop=True) if answers are in its order"
+        )
+        raise InputError(f"the index of probs has row numbers out of place; {remedy}")
+    x = probs.to_numpy() if is_unnamed else probs  # so that the answers may name the items
+    answers = frames.in_order_of(x, answers)
+    return frames.read_crowd(answers, frames.item_names(x, answers, len(probs)), counts)
 
 
 def _sum_to_one(values: np.ndarray) -> bool:
@@ -73,30 +93,44 @@ def _usual_order(classes: list[Any], count: int) -> list[Any]:
     raise InputError(f"probs has {count} columns, and answers {len(classes)} classes; {remedy}")
 
 
+# ---- Shapes do not show a shuffle, but the agreement with the answers does
+
+
 def _refuse_misaligned(crowd: Crowd, probs: Tensor, are_named: bool) -> None:
-    """Shapes do not show a shuffle, but the agreement with the answers does."""
     votes = crossfit.count_votes(crowd.answers, *probs.shape)
     is_answered = votes.any(1)
     shares = F.normalize(votes[is_answered], p=1, dim=1)  # (n, C)
     shares -= shares.mean(0)  # so that a match by chance counts as 0
-    confidence, predicted = probs[is_answered].max(1)  # (n,) each
+    if not are_named:
+        _refuse_shuffled_columns(shares, probs[is_answered].argmax(1), crowd.classes)
+    _refuse_shuffled_rows(shares, probs[is_answered])
 
-    matches = torch.zeros(probs.shape[1], probs.shape[1]).index_add_(0, predicted, shares)
-    error = (shares.square().mean(0)[predicted].sum()).sqrt()  # of the trace, under a shuffle
-    _, best_order = linear_sum_assignment(matches.numpy(), maximize=True)
-    is_moved = torch.from_numpy(best_order) != torch.arange(len(matches))  # (C,)
+
+def _error(shares: Tensor, predicted: Tensor) -> Tensor:
+    """The standard error of the predicted classes' total share, if they were shuffled."""
+    return shares.square().mean(0)[predicted].sum().sqrt()
+
+
+def _refuse_shuffled_columns(shares: Tensor, predicted: Tensor, classes: list[Any]) -> None:
+    """If giving the columns to other classes would match the answers far better."""
+    matches = torch.zeros(len(classes), len(classes)).index_add_(0, predicted, shares)
+    best_order = torch.from_numpy(linear_sum_assignment(matches.numpy(), maximize=True)[1])
+    is_moved = best_order != torch.arange(len(classes))  # (C,)
     gain = matches[:, best_order].trace() - matches.trace()
-    if (
-        not are_named
-        and gain > _FAR_BEYOND_CHANCE * error * is_moved[predicted].float().mean().sqrt()
-    ):
-        order = [crowd.classes[number] for number in best_order[is_moved.numpy()]]
+    share_moved = is_moved[predicted].float().mean()
+    if gain > _FAR_BEYOND_CHANCE * _error(shares, predicted) * share_moved.sqrt():
+        moved = [classes[number] for number in best_order[is_moved]]
         remedy = "give a DataFrame whose columns are the classes"
-        raise InputError(f"the columns of probs for {order} seem to be in another order; {remedy}")
+        raise InputError(f"the columns of probs for {moved} seem to be in another order; {remedy}")
 
-    by_chance = probs[is_answered].mean(0)[predicted]
-    claims_much = (confidence - by_chance).sum() > _FAR_BEYOND_CHANCE * error
-    if claims_much and matches.trace().abs() < _BEYOND_CHANCE * error:
+
+def _refuse_shuffled_rows(shares: Tensor, probs: Tensor) -> None:
+    """If the model expects to be right far more often than by chance, and is not."""
+    confidence, predicted = probs.max(1)  # (n,) each
+    expected = (confidence - probs.mean(0)[predicted]).sum()
+    found = shares.gather(1, predicted[:, None]).sum()
+    error = _error(shares, predicted)
+    if expected > _FAR_BEYOND_CHANCE * error and found.abs() < _BEYOND_CHANCE * error:
         problem = "probs is confident, but matches the answers only by chance"
         remedy = "put its rows in the answers' order, or leave it out if the model knows nothing"
         raise InputError(f"{problem}; {remedy}")

@@ -36,6 +36,19 @@ def read_json(text: str, find: Callable[[str], int] = lambda _: -1) -> pd.DataFr
     return tabulate(enumerate(tasks, start=1))
 
 
+def read_item_records(text: str) -> pd.DataFrame:
+    """A row for each record. Of a Label Studio task, with annotations or none, that is its data."""
+    rows = []
+    for task in tasks_in(text):
+        record, _ = annotations_of(task) or (task, [])
+        if isinstance(record.get("data"), dict):
+            record = record["data"]
+        if all(isinstance(value, dict | list) for value in record.values()):
+            raise InputError("it is not a list of tasks or records; save a record for each row")
+        rows.append({key: _as_text(value) for key, value in record.items()})
+    return pd.DataFrame(rows, range(1, len(rows) + 1), dtype=str).fillna("")
+
+
 def is_flat(record: Record) -> bool:
     return len(record) > 1 and not any(isinstance(value, dict | list) for value in record.values())
 

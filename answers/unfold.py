@@ -47,7 +47,7 @@ class Source(NamedTuple):
     classes: Sequence[str]
     counts: bool | None  # --counts, --no-counts or neither
     is_alone: bool
-    repeated: Sequence[tuple[pd.Series, data.Column]] = ()  # inputs, which `rows` no longer has
+    shown: Sequence[tuple[pd.Series, data.Column]] = ()  # inputs, which `rows` no longer has
 
 
 class Unfolded(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from answers import columns, item_table
+from answers import columns, shown_inputs
 from answers.cells import forbid, named
 from answers.formats import read_exports
 from answers.items import Finder, item_finder, read_items
@@ -30,10 +30,10 @@ def read_trusted(
     """
     find = item_finder(ids)
     frames = {}
-    for path, rows, _ in read_exports(paths, find, len(ids)):
-        rows, repeated = item_table.split_off_inputs(rows, items, find)
+    for path, rows, _ in read_exports(paths, shown_inputs.or_by_text(find, items), len(ids)):
+        rows, shown = shown_inputs.split_off(rows, items, find)
         frames[str(path)] = read_pairs(rows, find, path, notes)
-        item_table.check_same_texts(repeated, frames[str(path)]["item"], path)
+        shown_inputs.check(shown, frames[str(path)]["item"], path)
     rows = pd.concat(frames)  # indexed by (file, row)
 
     labels, _ = read_labels(rows["label"], classes, notes)

@@ -219,7 +219,8 @@ def test_what_is_skipped_is_counted(form, note):
         (long() + "/a/t1.jpg,r3,oak\n/b/t1.jpg,r4,oak\n", "row 8: .* another URL or path"),
         (long().replace(",oak", ',"oak'), "quote in row 2 runs on"),
         ('image,a,notes\nt1.jpg,oak,"dark\nt2.jpg,elm,"fine"\n', "quote in row 2 runs on"),
-        ('image,a,b\nt1.jpg,oak,elm\nt2.jpg,"a\nb",c,d\n', "column 4 has no name, but row 3"),
+        ('image,a,notes,b\nt1.jpg,oak,"dark,elm\nt2.jpg,elm,5"\n', "quote in row 2 runs on"),
+        ('image,a,b\nt1.jpg,oak,elm\nt2.jpg,"a\nb",c,d\n', "row that has more cells than"),
         (long("item,annotator,label,status", "{},{},{},rejected"), "only cancelled"),
         (long(rows=[("t1.jpg", f"r{i}", f"I think {i}") for i in range(30)]), "free text"),
         (

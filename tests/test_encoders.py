@@ -112,7 +112,11 @@ def test_the_loop_on_texts(tiny_models, capsys):
     assert np.allclose(retina.load("second")(list(new)).amax(1), confidence, atol=1e-3)
 
     shutil.copy(tiny_models / "t5/model.safetensors", folder)
-    assert "is gone or has changed" in refusal(capsys, "second new.csv", predict.main)
+    with pytest.raises(SystemExit):
+        predict.main(["second", "new.csv"])
+    printed = capsys.readouterr()
+    assert "is gone or has changed" in printed.err.splitlines()[-1]  # below the columns it read
+    assert "item,label" not in printed.out
 
 
 def test_the_estimator_takes_texts(tiny_models, capfd):

@@ -47,6 +47,13 @@ def frame(**columns):
     return pd.DataFrame({"id": ROWS + 1} | columns)
 
 
+def new_items(content, name="new.csv"):
+    """As predict.py reads them, for a run on one text."""
+    Path(name).write_text(content)
+    learnt = [{"name": "Input.text", "kind": "text"}]
+    return item_table.read_new_items(Path(name), learnt, keep_quiet)
+
+
 def kinds(dataset):
     return " ".join(f"{name}:{kind}" for name, kind, _ in dataset.train.columns)
 
@@ -69,7 +76,13 @@ EXPECTED = {(row, name): labels[row] for name, labels in PEOPLE.items() for row 
         (frame(response=TEXTS), "", "response:text"),
         (frame(text=COLOURS), "", "text:text"),
         (frame(premise=TEXTS, claim=TEXTS), "--inputs claim,PREMISE", "claim:text premise:text"),
-        (frame(age=AGES, colour=COLOURS, y=ROWS % 2), "", "age:number colour:category"),
+        (frame(age=AGES, body=COLOURS, truth=ROWS % 2), "", "age:number body:category"),
+        (frame(input_volts=AGES, paid=ROWS % 3), "", "input_volts:number paid:number"),
+        (frame(age=AGES, code=ROWS % 2), "--inputs *,code", "age:number code:number"),
+        (frame(age=AGES).rename(columns={"id": "qid"}).to_csv(), "", "age:number"),
+        (frame(age=AGES).rename(columns={"id": "ID_code"}).iloc[:, ::-1], "", "age:number"),
+        (frame(text=TEXTS, doc_id=ROWS + 500, url=[f"u{row}" for row in ROWS]), "", "text:text"),
+        ("My texts\n\n" + frame(text=TEXTS).to_csv(index=False), "", "text:text"),
         (frame(width=AGES, userId=ROWS, fold=ROWS % 3, target=ROWS % 2), "", "width:number"),
         (frame(age=AGES, text=TEXTS), "--inputs text,age:category", "text:text age:category"),
         (frame(f1=AGES, f2=ROWS / 2, g=AGES), "--inputs f*", "f1:number f2:number"),
@@ -93,7 +106,15 @@ def test_which_columns_are_inputs(items, words, expected):
         (frame(premise=TEXTS, claim=TEXTS), "", "among premise, claim; give --inputs"),
         (frame(name=TEXTS, age=AGES), "", "among name, age; give --inputs"),
         (frame(age=AGES, species=TRUTH), "", "species may hold .*--inputs age,"),
-        (frame(age=AGES, code=ROWS % 2), "", "code may hold answers or true labels"),
+        (frame(age=AGES, code=ROWS % 2), "", "code may hold ids, answers or true labels"),
+        (frame(age=AGES, code=ROWS % 2), "--inputs *", "code may hold"),
+        (frame(age=AGES, code=[-1, -1, *ROWS[2:] % 2]), "", "code may hold"),
+        (frame(age=AGES, is_oak=ROWS % 3 // 2, y=AGES / 3), "", "is_oak, y may hold"),
+        (frame(age=AGES, patient=ROWS + 700), "", "patient may hold ids"),
+        (frame(age=AGES, comment=[*TEXTS[:5], *[""] * (N - 5)]), "", "among age, comment; give"),
+        (frame(text=TEXTS, item_id=ROWS), "", r"names the items among \['item_id', 'id'\]"),
+        (frame(text=TEXTS, number=ROWS).to_csv(), "", "names the items among .*'number'"),
+        (frame(age=AGES, height=AGES).drop(columns="id"), "", "no column names the items"),
         (frame(age=AGES, label=TRUTH), "--inputs age,label", "'label' seems to hold"),
         (frame(age=AGES), "--inputs age,id", "'id' seems to hold ids"),
         (frame(age=AGES), "--inputs weight", "no column 'weight'; it has id, age"),
@@ -124,6 +145,7 @@ def test_a_table_past_the_limit_is_refused_unread(capsys):
     assert "names columns of a table" in refusal(capsys, "--inputs text")
 
 
+UNNUMBERED = LONG.merge(frame(text=TEXTS)).drop(columns="id")
 TURK = {"id": "Input.id", "text": "Input.text", "annotator": "WorkerId", "label": "Answer.tree"}
 
 
@@ -131,11 +153,13 @@ TURK = {"id": "Input.id", "text": "Input.text", "annotator": "WorkerId", "label"
     ("both", "words", "expected"),
     [
         (LONG.merge(frame(text=TEXTS, truth=TRUTH)), "", "text:text"),
-        (LONG.merge(frame(text=TEXTS)).drop(columns="id"), "", "text:text"),
+        (UNNUMBERED, "", "text:text"),
         (LONG.merge(frame(text=TEXTS)).assign(id=range(3 * N)), "", "text:text"),
         (LONG.merge(frame(age=AGES, colour=COLOURS)), "", "age:number colour:category"),
         (LONG.merge(frame(response=TEXTS)), "", "response:text"),
         (LONG.merge(frame(text=TEXTS)).rename(columns=TURK), "", "Input.text:text"),
+        (UNNUMBERED.rename(columns=TURK).assign(HITTypeId="3A"), "", "Input.text:text"),
+        (UNNUMBERED.assign(_session_id=UNNUMBERED["annotator"]), "", "text:text"),
         (WIDE.assign(text=TEXTS), "", "text:text"),
         (
             WIDE.assign(age=AGES, colour=COLOURS),
@@ -181,10 +205,30 @@ def test_a_label_studio_export_holds_both():
     assert dataset.train.columns[0].cells == TEXTS and said(dataset) == EXPECTED
 
 
-def test_an_export_without_ids_is_matched_by_its_texts():
-    export = LONG.merge(frame(text=TEXTS)).drop(columns="id").iloc[::-1]
-    dataset = read(frame(text=TEXTS), labels=export.rename(columns=TURK))
+@pytest.mark.parametrize("name", ["Input.text", "Input.sentence"])
+def test_an_export_without_ids_is_matched_by_its_texts(name):
+    export = UNNUMBERED.iloc[::-1].assign(WorkTimeInSeconds=7)  # which is an item's id too
+    dataset = read(frame(text=TEXTS), labels=export.rename(columns=TURK | {"text": name}))
     assert dataset.train.ids[0] == "1" and said(dataset) == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["text", "sentence"])
+def test_two_swapped_ids_are_noticed(name):
+    export = LONG.merge(frame(**{name: TEXTS})).replace({"id": {5: 6, 6: 5}})
+    with pytest.raises(InputError, match=r"number 4, .* has another id in --dataset"):
+        read(frame(text=TEXTS), labels=export)
+
+
+@pytest.mark.parametrize("column", [{"text": TEXTS}, {"age": AGES + 0.123456}])
+def test_a_test_file_whose_ids_start_again_is_refused(column):
+    ((name, cells),) = column.items()
+    others = [f"Another {text}" for text in cells] if name == "text" else cells + 30
+    frame(**{name: others}, label=TRUTH).head(9).to_csv("test.csv", index=False)
+    with pytest.raises(InputError, match=f"not that item's '{name}' .* test items too"):
+        read(frame(**column), "--test-labels test.csv")
+    resaved = [f"'{text.upper()} '" for text in cells] if name == "text" else cells.round(2)
+    frame(**{name: resaved}, label=TRUTH).head(9).to_csv("test.csv", index=False)
+    assert len(read(frame(**column), "--test-labels test.csv").test) == 9
 
 
 def test_a_tools_own_ids_are_not_taken_for_ours():
@@ -212,6 +256,60 @@ def test_a_text_of_several_lines_may_mention_an_id():
     texts = [f"{text}\nI paid 1,000, and got 2, or 3" for text in TEXTS]
     dataset = read(LONG.merge(frame(text=texts)), labels=None)
     assert dataset.train.columns[0].cells == texts and said(dataset) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("new.tsv", 'kind\ttext\na\t"Hello\nb\tA disk of 5"\na\tFine\n'),
+        ("new.txt", 'text\n"Hello\nA disk of 5"\nFine\n'),
+        ("new.csv", 'text\n"Hello\nHe said "no" to it\nFine\n'),
+    ],
+)
+def test_stray_quotes_lose_no_rows(name, content):
+    with pytest.raises(InputError, match="quote in row 2 runs on"):
+        new_items(content, name)
+
+
+def test_the_truth_is_noticed_beside_a_poor_crowd_and_a_coin_is_not():
+    rng = np.random.default_rng(0)
+    truth, coin = rng.integers(2, size=(2, 400))
+    answers = pd.DataFrame(truth[:, None] ^ (rng.random((400, 3)) < 0.35), columns=list(PEOPLE))
+    items = pd.DataFrame({"coin": coin, "is_fraud": truth}).to_csv(index_label="item")
+    with pytest.raises(InputError, match=r": is_fraud may hold .* --inputs coin,"):
+        read(items, labels=answers.to_csv(index_label="item"))
+
+
+def test_a_workbooks_sheet_of_items_is_found_and_two_are_refused():
+    with pd.ExcelWriter("items.xlsx") as book:
+        pd.DataFrame({"Read me": ["Made on Monday"]}).to_excel(book, sheet_name="notes")
+        frame(text=TEXTS).to_excel(book, sheet_name="train", index=False)
+    assert len(item_table.read_items(Path("items.xlsx"), (), (), False, keep_quiet)) == N
+    with pd.ExcelWriter("items.xlsx", mode="a") as book:
+        frame(text=TEXTS).to_excel(book, sheet_name="more", index=False)
+    with pytest.raises(InputError, match=r"the sheets \['train', 'more'\]"):
+        item_table.read_items(Path("items.xlsx"), (), (), False, keep_quiet)
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (["a text", 1.5] * 12, "'1.5' in the column 'text' of x is no text"),
+        (pd.DataFrame({"age": AGES, "tags": [{"a": 1}] * N}), "'tags' of x is no category"),
+        (pd.DataFrame({"age": AGES, "day": pd.date_range("2020", periods=N)}), "'day' of x is no"),
+        (frame(colour=COLOURS), "'id' of x seems to hold ids"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_estimator_makes_no_text_of_other_things(x, message):
+    with pytest.raises(ValueError, match=message):
+        retina.RetinaClassifier().fit(x, TRUTH)
+
+
+def test_the_estimator_takes_numbers_with_gaps():
+    x = pd.DataFrame({"age": np.where(TRUTH == "oak", np.nan, AGES)})
+    model = retina.RetinaClassifier(method="majority", epochs=20).fit(x, TRUTH)
+    assert model.score(x, TRUTH) == 1
 
 
 def test_gaps_and_unseen_categories():
@@ -280,11 +378,11 @@ def test_a_run_on_a_table_resumes_only_with_its_inputs(capsys):
 
 
 def test_test_items_teach_the_columns_nothing():
-    read(frame(age=ROWS, colour=[*COLOURS[:-1], "pink"]))
-    frame(age=ROWS, truth=TRUTH).tail(11).to_csv("test.csv", index=False)
+    read(frame(age=ROWS / 2, colour=[*COLOURS[:-1], "pink"]))
+    frame(age=ROWS / 2, truth=TRUTH).tail(11).to_csv("test.csv", index=False)
     run("--dataset items.csv --labels export.csv --test-labels test.csv --epochs 1")
     age, colour = checkpoint()["preprocessing"]["columns"]
-    assert age["median"] == 6 and colour["values"] == ["blue", "green", "red"]
+    assert age["median"] == 3 and colour["values"] == ["blue", "green", "red"]
     assert [row for row in table("run/sample.csv") if int(row["item"]) > 13] == []
     assert torch.isfinite(checkpoint()["preprocessing"]["mean"]).all()
 
@@ -298,6 +396,26 @@ def test_test_items_teach_the_columns_nothing():
     ],
 )
 def test_new_texts_need_no_id_and_keep_their_rows(content):
-    Path("new.csv").write_text(content)
-    items = item_table.read_new_items(Path("new.csv"), [{"name": "Input.text", "kind": "text"}])
+    items = new_items(content)
     assert items.ids == items.columns[0].cells == ["a, b", "c; d", "c; d"]
+
+
+@pytest.mark.parametrize(
+    ("content", "item"),
+    [
+        ("Answer.text,text\nno,Hello\n", "Hello"),
+        ("mood,text\nglad,Hello\n", "Hello"),
+        ("sku,text\n\nA1,Hello\n", "A1"),
+        ('{"text": "Hello"}', "Hello"),
+        ('[{"data": {"text": "Hello", "id": 7}}]', "7"),
+    ],
+)
+def test_which_columns_of_new_items_are_read(content, item):
+    items = new_items(content)
+    assert items.ids == [item] and items.columns[0].cells == ["Hello"]
+
+
+@pytest.mark.parametrize("gap", ["", '""', "text"])
+def test_a_lost_row_does_not_shift_the_rest(gap):
+    with pytest.raises(InputError, match="row 3 is empty or repeats the header"):
+        new_items(f"text\nHello\n{gap}\nBye\n")

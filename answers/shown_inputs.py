@@ -1,0 +1,99 @@
+"""The inputs that a label table shows beside its answers, as an export shows each text.
+
+They are no labels, whatever their names. They tell whether its ids are ours, or stand for them.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from answers import inputs
+from answers.cells import each, fold, forbid, named
+from answers.columns import ANNOTATOR, LABEL, SAMPLE_ROWS, named_like_labels, without
+from answers.item_columns import look_up
+from answers.items import NO_ITEM, Finder
+from data import Column, Items
+from files import from_text
+
+Shown = Sequence[tuple[pd.Series, Column]]  # a label table's column, and the input that it shows
+
+_ROUNDING = 0.01  # by which another program may have changed a number, as a share of it
+
+
+def or_by_text(find: Finder, items: Items | None) -> Finder:
+    """So that an item's text of several lines is not taken for rows between stray quotes."""
+    texts = items.texts if items else []
+    item_of = {text: item for column in texts for item, text in enumerate(column.cells) if text}
+    return lambda cell: item_of[from_text(cell)] if from_text(cell) in item_of else find(cell)
+
+
+def split_off(rows: pd.DataFrame, items: Items | None, find: Finder) -> tuple[pd.DataFrame, Shown]:
+    """The rows without those columns. If they have no ids, a lone text gives them some."""
+    columns = [column for column in items.columns if column.cells != items.ids] if items else []
+    sample = rows.head(SAMPLE_ROWS)
+    shown = [(rows[name], column) for column in columns for name in _showing(sample, column)]
+    if items is None or not shown:
+        return rows, []
+    rows = rows.drop(columns=[cells.name for cells, _ in shown])
+
+    texts, column = shown[0]
+    is_lone_text = items.texts == items.columns == [column]
+    if is_lone_text and not _has_ids(rows, texts, find):
+        id_of = dict(zip(column.cells, items.ids, strict=True))
+        rows = rows.assign(
+            item=[id_of.get(text, id_of.get(from_text(text), text)) for text in texts]
+        )
+    return rows, shown
+
+
+def _showing(sample: pd.DataFrame, column: Column) -> list[str]:
+    """The column of that name, unless answers go by it. Else any column with these texts."""
+    name = look_up(sample, column.name)
+    if name and not named_like_labels([name]):
+        return [name]
+    known = set(column.cells) - {""} if column.kind == "text" else set()
+    shares = {name: sample[name].map(from_text).isin(known).mean() for name in sample if known}
+    return [name for name in shares if shares[name] > 1 / 2][:1]
+
+
+def _has_ids(rows: pd.DataFrame, texts: pd.Series, find: Finder) -> bool:
+    """Whether some column names about as many items as there are texts."""
+    names = without(rows.columns, named(f"{ANNOTATOR}|{LABEL}", rows.columns))
+    for name in names:
+        found = set(each(rows[name].head(SAMPLE_ROWS), find)) - {NO_ITEM}
+        if len(found) > texts.head(SAMPLE_ROWS).nunique() / 2:
+            return True
+    return False
+
+
+def check(shown: Shown, numbers: pd.Series, path: Path) -> None:
+    """Refuse ids that are a tool's own, or another table's. `numbers` has each row's item."""
+    for cells, column in shown:
+        theirs = cells.groupby(level=0).first().loc[numbers.index]  # a row may have unfolded
+        ours = pd.Series([column.cells[number] for number in numbers], theirs.index, dtype=str)
+        differs = _differ(theirs, ours, column.kind) & (theirs != "")
+        if column.kind == "text":
+            remedy = f"to match by text, give --columns {column.name},ANNOTATOR,LABEL"
+            problem = f"has another id in --dataset; {remedy}"
+            forbid(theirs, differs & theirs.isin(column.cells), problem, path)
+        if differs.mean() > 1 / 2:
+            problem = f"is not that item's {column.name!r} in --dataset, as in most rows here"
+            remedy = "every item, test items too, must be there under an id of its own"
+            remedy += "; if these are, remove this column"
+            forbid(theirs, differs, f"{problem}; {remedy}", path)
+
+
+def _differ(theirs: pd.Series, ours: pd.Series, kind: str) -> pd.Series:
+    """By more than another program's rounding, spacing or quoting."""
+    if kind == "number":
+        their_numbers = inputs.to_numbers(theirs)
+        are_close = np.isclose(their_numbers, inputs.to_numbers(ours), _ROUNDING, equal_nan=True)
+        return pd.Series(~are_close, theirs.index)
+    return each(theirs, _letters) != each(ours, _letters)
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W", "", fold(text))
