@@ -69,7 +69,7 @@ CPU_IMAGE_BLOCK = 2**24  # many images, to spread the cost of grouping them by o
 CPU_FEATURE_BLOCK = 2**19  # few features, to stay in the cache
 GPU_PASS_BLOCK = 2**22
 CPU_PASS_BLOCK = 2**18
-SMALLEST_PASS_BATCH = 8  # items, however large each is
+_SMALLEST_PASS_BATCH = 8  # items, however large each is
 
 
 def statistics(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,7 +116,7 @@ class Inputs:
     def in_order(self, rows: Tensor | None = None) -> Iterator[Tensor]:
         """All items or `rows`, unaugmented, in batches that suit a pass without gradients."""
         block = GPU_PASS_BLOCK if self.device.type == "cuda" else CPU_PASS_BLOCK
-        batch_size = max(SMALLEST_PASS_BATCH, block // self.x[0].numel())
+        batch_size = max(_SMALLEST_PASS_BATCH, block // self.x[0].numel())
         if rows is None:
             rows = torch.arange(len(self))
         return self.plain(rows.to(self.x.device).split(batch_size))

@@ -54,7 +54,7 @@ def teach(
     """
     for epoch in epochs:
         if epoch < warmup:
-            targets = agreement_targets(credible(answers, trusted), len(group), classes)
+            targets = agreement_targets(_credible(answers, trusted), len(group), classes)
         else:
             blind = blind_probabilities(predict, is_blind, answers, classes)
             targets = weigh(blind, answers, even=even, trusted=trusted)
@@ -115,9 +115,9 @@ def fit(
 
 # ---- Folds
 
-MOST_TURNS = 10  # or many items with few distinct inputs would leave an epoch too few steps
-COMMON_SHARE = 0.1  # of the items
-UNSEEN_ODDS = 0.99  # of a class that a network never saw, against its first choice
+_MOST_TURNS = 10  # or many items with few distinct inputs would leave an epoch too few steps
+_COMMON_SHARE = 0.1  # of the items
+_UNSEEN_ODDS = 0.99  # of a class that a network never saw, against its first choice
 
 
 def group_copies(x: Tensor) -> Tensor:
@@ -131,7 +131,7 @@ def group_copies(x: Tensor) -> Tensor:
     seen: dict[int, int] = {}
     keys = (hash(row.tobytes()) for row in rows.numpy())
     first = torch.tensor([seen.setdefault(key, number) for number, key in enumerate(keys)])
-    most_copies = min(len(x) / FOLDS, max(MOST_TURNS, COMMON_SHARE * len(x)))
+    most_copies = min(len(x) / FOLDS, max(_MOST_TURNS, _COMMON_SHARE * len(x)))
     is_common = first.bincount()[first] > most_copies
     _, group = torch.where(is_common, torch.arange(len(x)), first).unique(return_inverse=True)
     return group
@@ -141,7 +141,7 @@ def _has_its_turn(group: Tensor, epoch: int) -> Tensor:
     """Copies take turns, (N,). Learnt several times an epoch, they would be learnt by heart."""
     size = group.bincount()[group]
     place = group.argsort(stable=True).argsort()  # copies have consecutive places
-    return (place + epoch) % size.clamp_max(MOST_TURNS) == 0
+    return (place + epoch) % size.clamp_max(_MOST_TURNS) == 0
 
 
 def deal(group: Tensor, answers: Tensor, classes: int, deals: int = 1) -> Tensor:
@@ -180,7 +180,7 @@ def blind_probabilities(
             continue
         p = predict(k, rows.cpu()).to(total)
         is_unseen_class = ~wins[~is_unseen_item].any(0)  # (C,)
-        neutral = p.maximum(UNSEEN_ODDS * p.amax(1, keepdim=True))
+        neutral = p.maximum(_UNSEEN_ODDS * p.amax(1, keepdim=True))
         total[rows] += torch.where(wins[rows] & is_unseen_class, neutral, p)
     return total / total.sum(1, keepdim=True)
 
@@ -283,7 +283,7 @@ def weigh(
     discount = 1 if independent else n.sqrt()
     answered = votes.any(1).nonzero()[:, 0]
     sample = answered[:: math.ceil(len(answered) / TRUST_SAMPLE)]
-    first_votes = count_votes(credible(answers, trusted), *blind.shape)
+    first_votes = count_votes(_credible(answers, trusted), *blind.shape)
     posterior = rule_out(log_p + FIRST_ANSWER_WEIGHT * first_votes, trusted).softmax(1)
 
     for _ in range(rounds):
@@ -379,15 +379,15 @@ def even_out(posterior: Tensor) -> Tensor:
 
 # ---- Judging annotators by trusted labels, which outrank the crowd
 
-Z_95 = 1.96  # standard errors
+_Z_95 = 1.96  # standard errors
 LEAST_KAPPA = 0.1  # agreement, on a scale where chance is 0 and certainty is 1
 
 
 def interval(share: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
     """Wilson's 95% interval for a `share` that was measured on `count` trials."""
-    imagined = Z_95**2
+    imagined = _Z_95**2
     centre = (count * share + imagined / 2) / (count + imagined)
-    margin = Z_95 * (count * share * (1 - share) + imagined / 4).sqrt() / (count + imagined)
+    margin = _Z_95 * (count * share * (1 - share) + imagined / 4).sqrt() / (count + imagined)
     return (centre - margin).clamp_min(0), (centre + margin).clamp_max(1)
 
 
@@ -423,7 +423,7 @@ def _by_guessing(answers: Tensor, labels: Tensor) -> Tensor:
     return annotator.bincount(weights=shares[label]) / annotator.bincount().clamp_min(1)
 
 
-def credible(answers: Tensor, trusted: Tensor | None) -> Tensor:
+def _credible(answers: Tensor, trusted: Tensor | None) -> Tensor:
     """The answers to start from: all but those of annotators whom `trusted` labels refute."""
     if trusted is None:
         return answers

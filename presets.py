@@ -214,15 +214,15 @@ RESNETS = {"preact18-signed": TABLE_4, "preact18": TABLE_4, "resnet18": TABLE_6}
 EPOCHS_TIMES_ROOT_ITEMS = 1500
 FEWEST_EPOCHS = 15
 MANY_ITEMS = 5000
-PLENTY_PER_CLASS = 500
+_PLENTY_PER_CLASS = 500
 
 # Ours: on few items one deal of crossfit's folds is a lottery, and networks on features are cheap.
-ITEMS_TIMES_DEALS = 1000
+_ITEMS_TIMES_DEALS = 1000
 MOST_DEALS = 4
 
 
 def deals_for(items: int) -> int:
-    return max(1, min(MOST_DEALS, ITEMS_TIMES_DEALS // items))
+    return max(1, min(MOST_DEALS, _ITEMS_TIMES_DEALS // items))
 
 
 def preset(dataset: str, backbone: str, base: str | None, items: int) -> Schedule:
@@ -544,7 +544,7 @@ def _kind_of(backbone: str) -> str:
 
 
 def _with_plenty(settings: Settings, items: int, classes: int) -> Settings:
-    is_plenty = items >= max(MANY_ITEMS, PLENTY_PER_CLASS * classes)
+    is_plenty = items >= max(MANY_ITEMS, _PLENTY_PER_CLASS * classes)
     values = method_of(settings).rates.get("plenty", {})
     is_free = all(getattr(settings, name) is None for name in values)  # they only go together
     if is_plenty and is_free and learns_from_features(settings.backbone):

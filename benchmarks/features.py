@@ -25,12 +25,12 @@ from data import Dataset
 
 SEED = 0  # of the samples, and of the synthetic annotators
 CIFAR_ITEMS = 10_000
-CIFAR_10N_TEST_ITEMS = 3_000
-CIFAR_SIDE = 84  # pixels, as DINOv2 is given them
-LABELME_SIDE = 168
-SYNTHETIC_ANNOTATORS = 5
-NOISE_RATES = {"idn50": 0.5, "idn70": 0.7}
-WORKER_COLUMNS = ["Worker1-id", "Worker2-id", "Worker3-id"]
+_CIFAR_10N_TEST_ITEMS = 3_000
+_CIFAR_SIDE = 84  # pixels, as DINOv2 is given them
+_LABELME_SIDE = 168
+_SYNTHETIC_ANNOTATORS = 5
+_NOISE_RATES = {"idn50": 0.5, "idn70": 0.7}
+_WORKER_COLUMNS = ["Worker1-id", "Worker2-id", "Worker3-id"]
 
 # Each table of answers, by the end of its file's name. All have the same items.
 Tables = dict[str, Dataset]
@@ -65,7 +65,7 @@ def cifar10n(data_dir: Path) -> Tables:
         who = []
         for batch in csv.DictReader(path.read_text().splitlines()):
             first, last = map(int, batch["Image-batch"].split("--"))
-            who += [[int(batch[column]) for column in WORKER_COLUMNS]] * (last - first + 1)
+            who += [[int(batch[column]) for column in _WORKER_COLUMNS]] * (last - first + 1)
 
     dataset = data.load_cifar_n("cifar10", data_dir)
     item, column, label = dataset.answers.unbind(1)
@@ -74,7 +74,7 @@ def cifar10n(data_dir: Path) -> Tables:
     dataset = replace(dataset, answers=torch.stack([item, worker, label], 1), annotators=workers)
 
     dataset = dataset.keep(torch.arange(len(dataset.train)) < CIFAR_ITEMS)
-    test = dataset.test[prepare.sample(len(dataset.test), CIFAR_10N_TEST_ITEMS, SEED)]
+    test = dataset.test[prepare.sample(len(dataset.test), _CIFAR_10N_TEST_ITEMS, SEED)]
     return {"answers": replace(dataset, test=test)}
 
 
@@ -82,19 +82,19 @@ def cifar100(data_dir: Path) -> Tables:
     """A sample of CIFAR-100 (Krizhevsky 2009), with synthetic annotators who see the pixels."""
     dataset = prepare.limit(data.load_cifar("cifar100", data_dir), CIFAR_ITEMS, SEED)
     return {
-        name: prepare.synthesise(dataset, [rate] * SYNTHETIC_ANNOTATORS, SEED)
-        for name, rate in NOISE_RATES.items()
+        name: prepare.synthesise(dataset, [rate] * _SYNTHETIC_ANNOTATORS, SEED)
+        for name, rate in _NOISE_RATES.items()
     }
 
 
-SOURCES = {
-    "labelme": (labelme, LABELME_SIDE),
-    "cifar10n": (cifar10n, CIFAR_SIDE),
-    "cifar100": (cifar100, CIFAR_SIDE),
+_SOURCES = {
+    "labelme": (labelme, _LABELME_SIDE),
+    "cifar10n": (cifar10n, _CIFAR_SIDE),
+    "cifar100": (cifar100, _CIFAR_SIDE),
 }
 
 
-def write_features(path: Path, dataset: Dataset, side: int) -> None:
+def _write_features(path: Path, dataset: Dataset, side: int) -> None:
     device = hardware.choose_device(None)
     content = io.BytesIO()
     np.savez(
@@ -109,7 +109,7 @@ def write_features(path: Path, dataset: Dataset, side: int) -> None:
     files.replace_file(path, content.getvalue())
 
 
-def write_answers(path: Path, dataset: Dataset) -> None:
+def _write_answers(path: Path, dataset: Dataset) -> None:
     rows = [
         (dataset.train.ids[item], dataset.annotators[who], dataset.classes[label])
         for item, who, label in dataset.answers.tolist()
@@ -119,11 +119,11 @@ def write_answers(path: Path, dataset: Dataset) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = flags.Parser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("name", choices=list(SOURCES))
+    parser.add_argument("name", choices=list(_SOURCES))
     parser.add_argument("--data-dir", type=Path, default=Path("datasets"), help="the sources")
     parser.add_argument("--out", type=Path, default=Path("data"), help="where the files go")
     args = parser.parse_args(argv)
-    read, side = SOURCES[args.name]
+    read, side = _SOURCES[args.name]
 
     with console.command("stopped; repeat the command to continue", data.InputError):
         features = args.out / f"{args.name}_dino.npz"
@@ -132,9 +132,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         tables = read(args.data_dir)
         args.out.mkdir(parents=True, exist_ok=True)
         for name, dataset in tables.items():
-            write_answers(args.out / f"{args.name}_{name}.csv", dataset)
+            _write_answers(args.out / f"{args.name}_{name}.csv", dataset)
         items = next(iter(tables.values()))
-        write_features(features, items, side)  # last, as it marks the files as whole
+        _write_features(features, items, side)  # last, as it marks the files as whole
         print(f"wrote {features}, and its answers beside it")
 
 

@@ -37,7 +37,7 @@ from data import Dataset
 DAWID_SKENE_ROUNDS = 100
 FOLDS = 5
 INVERSE_PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.1, 1)  # logistic regression's C: those tried
-FEWEST_ANSWERS = 10  # of an annotator who is ranked
+_FEWEST_ANSWERS = 10  # of an annotator who is ranked
 
 AUDIT_HEADER = [
     "Data",
@@ -102,7 +102,7 @@ def read_audit(folder: Path, dataset: Dataset) -> Verdict:
     )
 
 
-def audit_of(dataset: Dataset, probs: np.ndarray | None) -> Verdict:
+def _audit_of(dataset: Dataset, probs: np.ndarray | None) -> Verdict:
     """`retina.audit_labels`, which trains nothing."""
     crowd = crowd_table(dataset)
     labels, answers, annotators = retina.audit_labels(crowd, probs)
@@ -196,7 +196,7 @@ def score(verdict: Verdict, dataset: Dataset) -> list[str]:
     is_right = label == truth[item]  # (K,)
     percent_right = 100 * np.mean(verdict.labels == truth)
     auroc = roc_auc_score(is_right, verdict.p_correct)
-    is_ranked = np.bincount(annotator) >= FEWEST_ANSWERS
+    is_ranked = np.bincount(annotator) >= _FEWEST_ANSWERS
     accuracy = mean_by_annotator(annotator, is_right)[is_ranked]
     correlation = spearmanr(verdict.quality[is_ranked], accuracy, nan_policy="omit").statistic
     error = calibration_error(verdict.confidence, verdict.labels == truth)
@@ -223,8 +223,8 @@ def compare(folder: Path) -> tuple[list[list[str]], list[str]]:
         [name, "Vote", *score(plain_vote(dataset), dataset)],
         [name, "Dawid-Skene", *score(crowdkit, dataset)],
         [name, "CROWDLAB", *score(cleanlab, dataset)],
-        [name, "Our audit of CROWDLAB's probs", *score(audit_of(dataset, probs), dataset)],
-        [name, "Our audit of the answers alone", *score(audit_of(dataset, None), dataset)],
+        [name, "Our audit of CROWDLAB's probs", *score(_audit_of(dataset, probs), dataset)],
+        [name, "Our audit of the answers alone", *score(_audit_of(dataset, None), dataset)],
     ]
 
     truth = dataset.train.y.numpy()

@@ -29,9 +29,9 @@ import selection
 import train
 from benchmarks import layouts, origins, tables
 
-CLASS_STEP = 10
+_CLASS_STEP = 10
 WIDTH = 128  # of the features
-RECIPE = (
+_RECIPE = (
     "--dataset cifar100 --noise idn50 --annotators 3 "  # as in the README
     "--backbone slim --image-size 16 --batch-size 64 --epochs 60 --warmup 8"
 )
@@ -49,12 +49,12 @@ METHODS = {
     "truth": "--method truth",
 }
 # What holds DivideMix back? Each of these changes one thing.
-PROBES = {
+_PROBES = {
     "dividemix+by-class": "--base dividemix-by-class --published",
     "dividemix+no-guesses": "--base dividemix --published --lambda-u 0",
     "dividemix+longer": "--base dividemix --published --epochs 120",
 }
-ROWS = METHODS | PROBES
+ROWS = METHODS | _PROBES
 
 
 # ---- The model
@@ -73,7 +73,7 @@ def slim() -> nn.Module:
     )
 
 
-def split_by_class(settings: presets.Settings, pairing: presets.Pairing) -> selection.Split:
+def _split_by_class(settings: presets.Settings, pairing: presets.Pairing) -> selection.Split:
     """Ours, to find what DivideMix loses by one mixture for all: a mixture for each class."""
     probs = pairing.teacher.scores().probs
     labels = pairing.labels
@@ -84,18 +84,18 @@ def split_by_class(settings: presets.Settings, pairing: presets.Pairing) -> sele
     return selection.Split(weight > 0.5, labels, weight)
 
 
-def register() -> None:
+def _register() -> None:
     models.BACKBONES["slim"] = models.Backbone(slim, WIDTH)
     presets.RESNETS["slim"] = presets.TABLE_4
-    presets.BASES["dividemix-by-class"] = presets.BASES["dividemix"]._replace(split=split_by_class)
+    presets.BASES["dividemix-by-class"] = presets.BASES["dividemix"]._replace(split=_split_by_class)
 
 
-def write_classes(data_dir: Path, target: Path) -> None:
+def _write_classes(data_dir: Path, target: Path) -> None:
     """Every tenth class of CIFAR-100 as class folders, which appear whole or not at all."""
     cifar = data.load_cifar("cifar100", data_dir)
     unfinished = target.with_suffix(".partial")
     for part, items in [("train", cifar.train), ("test", cifar.test)]:
-        for label in range(0, len(cifar.classes), CLASS_STEP):
+        for label in range(0, len(cifar.classes), _CLASS_STEP):
             folder = unfinished / part / cifar.classes[label]
             folder.mkdir(parents=True, exist_ok=True)
             for number, image in enumerate(items.x[items.y == label]):
@@ -112,17 +112,17 @@ HEADER = [
     "Lowest recall",
     "Clean set: precision / recall",
 ]
-PLOT_SIZE = (8, 4)  # inches
-FOOTNOTE_WIDTH = 140  # characters
+_PLOT_SIZE = (8, 4)  # inches
+_FOOTNOTE_WIDTH = 140  # characters
 
 
-def read_history(folder: Path) -> figures.History:
+def _read_history(folder: Path) -> figures.History:
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
-def table_row(name: str, folder: Path) -> list[str]:
+def _table_row(name: str, folder: Path) -> list[str]:
     """The peak only shows how far memorising has set a method back. It chooses nothing."""
-    history = read_history(folder)
+    history = _read_history(folder)
     accuracies = [record["test_accuracy"] for record in history]
     recalls = runs.read_summary(folder)["recall"]
     worst = min(recalls, key=recalls.get)
@@ -135,11 +135,11 @@ def table_row(name: str, folder: Path) -> list[str]:
 
 def draw(path: Path, folders: dict[str, Path]) -> None:
     """Test accuracy by epoch. A variant has its method's colour, in a broken line."""
-    figure = Figure(figsize=PLOT_SIZE, layout="constrained")
+    figure = Figure(figsize=_PLOT_SIZE, layout="constrained")
     plot = figure.subplots()
     colours: dict[str, str] = {}
     for name, folder in folders.items():
-        accuracies = [record["test_accuracy"] for record in read_history(folder)]
+        accuracies = [record["test_accuracy"] for record in _read_history(folder)]
         method, _, variant = name.partition("+")
         colour = colours.setdefault(method, f"C{len(colours)}")
         style = ":" if variant else "-"
@@ -149,7 +149,7 @@ def draw(path: Path, folders: dict[str, Path]) -> None:
     plot.set(xlabel="epoch", ylabel="test accuracy (%)")
     plot.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     rules = {name: origins.rules([folder]) for name, folder in folders.items()}
-    footnote = textwrap.fill(" ".join(layouts.rules_in_words(rules)), FOOTNOTE_WIDTH)
+    footnote = textwrap.fill(" ".join(layouts.rules_in_words(rules)), _FOOTNOTE_WIDTH)
     figure.supxlabel(footnote, fontsize=7)
     figures.save(figure, path)
 
@@ -164,20 +164,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     args, extra = parser.parse_known_args(argv)
     if args.plot and (args.plot.is_dir() or not args.plot.parent.is_dir()):
         flags.refuse(f"{args.plot} is a folder, or lies in none; choose another file")
-    register()
-    shared = [*RECIPE.split(), *extra]
+    _register()
+    shared = [*_RECIPE.split(), *extra]
     folders = {name: args.out / tables.data_folder(shared) / name for name in args.methods}
 
     with console.command("stopped; repeat the command to continue", data.InputError):
         if not (args.out / "cifar100").exists():
-            write_classes(args.data_dir, args.out / "cifar100")
+            _write_classes(args.data_dir, args.out / "cifar100")
         for name, folder in folders.items():
             places = [f"--data-dir={args.out}", f"--out={folder}", "--resume"]
             if not runs.read_summary(folder):
                 with contextlib.redirect_stdout(sys.stderr):  # stdout is for the table alone
                     train.main([*shared, *ROWS[name].split(), *places])
 
-        layouts.markdown(HEADER, [table_row(name, folder) for name, folder in folders.items()])
+        layouts.markdown(HEADER, [_table_row(name, folder) for name, folder in folders.items()])
         layouts.print_rules({name: origins.rules([folder]) for name, folder in folders.items()})
         print(origins.describe(list(folders.values())))
         if args.plot:
