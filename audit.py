@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import audit_tables
@@ -31,6 +32,7 @@ STEPS_PER_PASS = 80
 BATCH_RANGE = (64, 1024)
 ROUNDS = 6
 _SUREST_OVERRULING = 0.75
+_SOFTENINGS = (0, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)  # the weights tried
 _LEAST_SPREAD = 1e-6  # of annotators who are all alike
 
 
@@ -125,6 +127,22 @@ def audit_blind(
     accuracy = _annotator_accuracy(answers, votes, posterior, weigh(independent=True), trusted)
     posterior = doubt_overruling(posterior, votes, trusted)
     return Audit(posterior, p_correct=posterior[item, label], accuracy=accuracy)
+
+
+def soften(probs: Tensor, answers: Tensor) -> Tensor:
+    """Another model's `probs` (N, C), mixed with as much of the classes' shares as predicts best.
+
+    Neighbours and naive Bayes often give a class no chance, and no answers could outweigh that.
+    """
+    votes = crossfit.count_votes(answers, *probs.shape)
+    shares = F.normalize(votes, p=1, dim=1)  # (N, C), so that each item counts once
+    overall = F.normalize(shares.sum(0), p=1, dim=0)  # (C,)
+
+    def likelihood(weight: float) -> float:
+        mixed = probs.lerp(overall, weight)
+        return float((shares * mixed.clamp_min(crossfit.TINY).log()).sum())
+
+    return probs.lerp(overall, max(_SOFTENINGS, key=likelihood))
 
 
 def _check_rows(answers: Tensor, items: int, classes: int) -> None:

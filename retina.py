@@ -184,6 +184,8 @@ def audit_labels(
     settings = flags.from_values(values)
     with _as_a_command(_CPU), _in_the_audits_terms():
         crowd, blind = _probabilities.read(answers, probs, counts)
+        if probs is not None:
+            blind = audit.soften(blind, crowd.answers)
         items = data.numbered(blind, torch.full((len(blind),), data.NO_LABEL))
         dataset, checked = _with_checks(crowd, items, trusted, spot_check, console.keep_quiet)
         prepare.check_trainable(dataset)
@@ -205,7 +207,7 @@ def _in_the_audits_terms() -> Iterator[None]:
     try:
         yield
     except data.InputError as error:
-        if not re.search(r"\b[xy]\b", str(error)):
+        if not re.search(r"(?<!N )\b[xy]\b", str(error)):  # but not in N x C
             raise
         raise data.InputError(f"{error} (x is probs here, and y is answers)") from None
 
@@ -409,6 +411,14 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
                 array = array.transpose(0, 2, 3, 1)
         else:
             fewest = 2 if reset else 1
+            X = X if reset else self._without_gaps(X)
             array = validate_data(self, X, reset=reset, ensure_min_samples=fewest, copy=True)
         x = data.to_inputs(array, "X")
         return data.numbered(x, torch.full((len(x),), data.NO_LABEL))
+
+    def _without_gaps(self, X: Any) -> Any:
+        """A DataFrame may have gaps though its training rows had none, as in one fold of it."""
+        mean = self._state["preprocessing"]["mean"].flatten().tolist()
+        if not isinstance(X, pd.DataFrame) or X.shape[1] != len(mean) or X.notna().all(axis=None):
+            return X
+        return X.astype(float).fillna(dict(zip(X.columns, mean, strict=True)))

@@ -138,7 +138,7 @@ def _sources(
     sources = []
     for path, rows, heading in exports:
         rows = _selected(rows, where, path)
-        rows, shown = shown_inputs.split_off(rows, items, find)
+        rows, shown = shown_inputs.split_off(rows, items, find, path, columns)
         source = Source(rows, path, find, columns, classes, counts, len(exports) == 1, shown)
         sources.append((source, heading))
     return sources
@@ -255,8 +255,8 @@ def _read_one(
         notes.append(f"{path.name}: skipped {(~is_answered).sum():,} rows without a label")
     rows = platforms.drop_foreign_controls(rows[is_answered], chosen.item, find, path, notes)
 
+    shown_inputs.check(shown, rows[chosen.item], find, path)
     items = read_items(rows[chosen.item], find, path)
-    shown_inputs.check(shown, items, path)
     if chosen.annotator:
         is_unsigned = rows[chosen.annotator] == ""
         forbid(rows[chosen.item], is_unsigned, "has an answer but no annotator; fill it in", path)

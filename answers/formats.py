@@ -182,7 +182,8 @@ def read_workbook(path: Path, find: Finder) -> pd.DataFrame:
         raise InputError("it is empty")
     about_items = [name for name, grid in grids.items() if names_an_item(grid, find)]
     if len(about_items) > 1:
-        raise InputError(f"the sheets {about_items} all name items; {recipe('Several sheets')}")
+        remedy = f"save each as a file, or {recipe('Several sheets')}"
+        raise InputError(f"the sheets {about_items} all name items; {remedy}")
     return grids[about_items[0] if about_items else next(iter(grids))]
 
 

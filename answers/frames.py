@@ -77,7 +77,8 @@ def read_table(x: Any, learnt: Sequence[inputs.Learnt] = ()) -> data.Items:
             raise InputError("expected a list of texts")
         kinds = kinds or {_UNNAMED_TEXTS: "text"}
         x = pd.DataFrame({name: list(x) for name in kinds})
-    if list(kinds) == [_UNNAMED_TEXTS] and x.shape[1] == 1:
+    is_one_column = x.shape[1] == 1 and not columns_like(item_columns.NEVER_INPUTS, x)
+    if list(kinds) == [_UNNAMED_TEXTS] and is_one_column:
         x = x.set_axis([_UNNAMED_TEXTS], axis=1)
     table = x.rename(columns=str)
     if table.empty or not table.columns.is_unique:
@@ -105,7 +106,7 @@ def _as_column(name: str, values: pd.Series, kind: str | None) -> data.Column:
         is_odd |= inputs.are_bad_numbers(cells)
     if is_odd.any():
         cell = cells[is_odd].iloc[0][:QUOTED_CHARACTERS]
-        remedy = "give strings for texts, and plain numbers or strings for the rest"
+        remedy = "give strings for texts, plain numbers for numbers, and else .astype('category')"
         raise InputError(f"{cell!r} in the column {name!r} of x is no {kind}; {remedy}")
     return data.Column(name, kind, cells.tolist())
 

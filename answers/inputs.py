@@ -63,6 +63,10 @@ def are_bad_numbers(cells: pd.Series) -> pd.Series:
     return is_bad
 
 
+def _category_keys(cells: pd.Series) -> pd.Series:
+    return each(cells, fold).replace({"true": "1", "false": "0"})
+
+
 def learn(column: Column) -> Learnt:
     cells = pd.Series(column.cells, dtype=str)
     learnt: Learnt = {"name": column.name, "kind": column.kind}
@@ -70,7 +74,7 @@ def learn(column: Column) -> Learnt:
         numbers = to_numbers(cells).dropna()
         learnt["median"] = float(numbers.median()) if len(numbers) else 0.0
     if column.kind == "category":
-        learnt["values"] = sorted(set(each(cells, fold)) - {""})
+        learnt["values"] = sorted(set(_category_keys(cells)) - {""})
     return learnt
 
 
@@ -82,7 +86,7 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
         both = np.column_stack([numbers.fillna(learnt["median"]), numbers.isna()])
         return torch.from_numpy(both).float()
 
-    keys = each(cells, fold)
+    keys = _category_keys(cells)
     place = pd.Index(learnt["values"]).get_indexer(keys)  # (N,), -1 for none
     unseen = cells[(place < 0) & (keys != "")]
     if len(unseen):

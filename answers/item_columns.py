@@ -34,12 +34,15 @@ from overview import listing
 
 # Column names, as in columns.py. Those of the id have the likeliest first.
 IDS = ["(input_)?item", rf"(?=\w*id$)({ITEM})", "(input_)?id", ITEM, rf"{ANY_ID}|id_\w+"]
+SURELY_ID = "item|id"
 NEVER_INPUTS = rf"{TRUTH}|label|id|item|idx"  # even by name
 _BOOKKEEPING = "|".join([*IDS, *repeats.TIMES, COUNTER, "split|fold|subset|lead_time"])
 _ANSWERS = rf"({ANNOTATOR}|{LABEL}|vote)s?(_?\d+)?|(annotator|rater|label|answer)_\w+|\w+_labels?"
 _LEFT_OUT = rf"{_BOOKKEEPING}|{_ANSWERS}|{TRUTH}|target"
-_DOUBTFUL = rf"y|({TRUTH_WORD}|output)_\w+|\w+_({LABEL}|vote)s?(_?\d+)?"
+_SUMMARIES = "(mean|avg|average|median)_(rating|score)s?|agreement"  # of the answers
+_DOUBTFUL = rf"y|({TRUTH_WORD}|output)_\w+|\w+_({LABEL}|vote)s?(_?\d+)?|{_SUMMARIES}"
 
+_UNKNOWN = {"", "-1", *BLANKS}
 _ROWS_TO_JUDGE = 20
 _TELLING_SHARE = 1 / 3  # of the agreement beyond chance; ten real crowds' truths have 0.42 to 0.98
 _LEAST_AGREEMENT = 0.05  # beyond chance, that is taken to be there
@@ -77,6 +80,16 @@ def _is_prose(cells: pd.Series) -> bool:
     return sample.str.contains(r"\s").mean() > 1 / 2 and inputs.kind_of(sample) == "text"
 
 
+def _are_codes(cells: pd.Series) -> bool:
+    """Such as doc_007 or 1000."""
+    return _sample(cells).str.fullmatch(r"[A-Za-z_-]*[0-9][0-9A-Za-z_-]*").all()
+
+
+def _is_text(cells: pd.Series) -> bool:
+    """Prose, or by its name, for single words and for scripts without spaces."""
+    return _is_prose(cells) or (bool(named(TEXT, [cells.name])) and not _are_codes(cells))
+
+
 def _is_nested(cells: pd.Series) -> bool:
     sample = _sample(cells)
     return sum(not isinstance(parsed(cell), str) for cell in sample) > len(sample) / 2
@@ -87,21 +100,22 @@ def _is_nested(cells: pd.Series) -> bool:
 
 def id_column(rows: pd.DataFrame, names: list[str], has_answers: bool) -> str | None:
     """By its name, or else the first column, if its cells could be ids."""
-    names = without(names, named(f"{ANNOTATOR}|{TEXT}", names))
+    texts = [name for name in named(TEXT, rows.columns) if _is_text(rows[name])]
+    names = without(names, texts + named(ANNOTATOR, names))
     found = [name for pattern in IDS for name in _like(pattern, names)]
     perhaps = named(r"\w+id", names) + [name for name in names if name == rows.columns[0]]
     found += [name for name in perhaps if _could_be_ids(rows[name])]
     found += named(COUNTER, names)
-    found = [name for name in found if not _is_prose(rows[name])]
+    prose = [name for name in found if _is_prose(rows[name])]
+    found = without(found, prose) + named(SURELY_ID, prose)  # such as Patient 7
 
-    texts = named(TEXT, rows.columns)
     is_long = has_answers and bool(named(ANNOTATOR, rows.columns))
     if is_long and any(repeats.are_many(rows, [name]) for name in found + texts):
         found = [name for name in found if not rows[name].is_unique]  # which numbers the answers
 
     most = max((rows[name].nunique() for name in found + texts), default=0)
     for name in found:
-        if named("item|id", [name]) or rows[name].nunique() > most / 2:  # and no batch's id
+        if named(SURELY_ID, [name]) or rows[name].nunique() > most / 2:  # and no batch's id
             return name
     return None
 
@@ -150,13 +164,13 @@ def likely_inputs(
     rows: pd.DataFrame, names: list[str], key: str | None, may_be_wide: bool, path: Path
 ) -> dict[str, str]:
     """One text, or else all numbers and categories."""
-    if key is not None and (named(TEXT, [key]) or _is_prose(rows[key])):  # by --columns
-        return {key: "text"}
     names = without(names, _like(_BOOKKEEPING, names))
     names = [name for name in names if rows[name].nunique() > 1 and not _is_nested(rows[name])]
     prose = [name for name in names if _is_prose(rows[name])]
     names = without(names, without(_like(_LEFT_OUT, names), prose))  # a response may be a text
-    if len(names) == 1 and (prose or named(TEXT, names)):
+    if key is not None and _is_text(rows[key]) and not (names and named(SURELY_ID, [key])):
+        names.append(key)  # a text may name its item
+    if len(names) == 1 and _is_text(rows[names[0]]):
         return {names[0]: "text"}
 
     kinds = {name: inputs.kind_of(rows[name]) for name in names}
@@ -173,12 +187,12 @@ def likely_inputs(
 
 
 def forbid_telling(dataset: Dataset, wanted: Sequence[str], path: Path) -> None:
-    """Refuse a number or category that may be an id, an answer or the truth, unless it is named."""
+    """Refuse an input that may be an id, an answer or the truth, unless it is named."""
     vouched = {fold(unprefixed(_name_and_kind(entry)[0])) for entry in wanted}
     votes = crossfit.count_votes(dataset.answers, len(dataset.train), len(dataset.classes))
     telling = []
     for column in dataset.train.columns:
-        is_checked = column.kind != "text" and fold(unprefixed(column.name)) not in vouched
+        is_checked = fold(unprefixed(column.name)) not in vouched
         if is_checked and _is_telling(column, dataset.classes, votes):
             telling.append(column.name)
     if telling:
@@ -190,6 +204,8 @@ def forbid_telling(dataset: Dataset, wanted: Sequence[str], path: Path) -> None:
 
 def _is_telling(column: Column, classes: list[str], votes: Tensor) -> bool:
     """By its name, by its values, or by how well it foretells the `votes` (N, C)."""
+    if column.kind == "text":
+        return _are_codes(pd.Series(column.cells))
     words = {fold(name) for name in classes if not numbers([fold(name)])}
     if _like(_DOUBTFUL, [column.name]) or words & set(plain(column.name).split("_")):
         return True
@@ -199,12 +215,18 @@ def _is_telling(column: Column, classes: list[str], votes: Tensor) -> bool:
     if len(values) == len(groups) >= _ROWS_TO_JUDGE and numbers(values):
         counter = pd.Series([float(value) for value in values])
         return counter.is_monotonic_increasing or counter.max() - counter.min() < 2 * len(counter)
-    known = set(values) - {"", *BLANKS}
-    if len(classes) not in (len(known), len(known - {"-1"})):  # which may stand for unknown
+    if len(set(values) - _UNKNOWN) > len(classes):
         return False
+    value = torch.tensor(groups)  # (N,)
+    is_known = torch.tensor(~values.isin(_UNKNOWN))[value]  # the truth may be known for a part
+    if is_known.sum() >= _ROWS_TO_JUDGE and _foretells(value[is_known], votes[is_known]):
+        return True
+    return _foretells(value, votes)
 
-    # Two answers about one true class agree nearly as often as two about one item.
-    by_value = torch.zeros(len(values), len(classes)).index_add_(0, torch.tensor(groups), votes)
+
+def _foretells(value: Tensor, votes: Tensor) -> bool:
+    """Two answers about one true class agree nearly as often as two about one item."""
+    by_value = torch.zeros(int(value.max()) + 1, votes.shape[1]).index_add_(0, value, votes)
     chance = _agreement(votes.sum(0, keepdim=True))
     beyond_chance = max(_agreement(votes) - chance, _LEAST_AGREEMENT)
     return _agreement(by_value) - chance > _TELLING_SHARE * beyond_chance

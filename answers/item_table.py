@@ -17,6 +17,7 @@ from overview import listing
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", *WORKBOOKS)
 _MOST_MEGABYTES = 250
+_LISTED_AT_EACH_END = 5
 
 
 def is_table(path: Path) -> bool:
@@ -63,6 +64,8 @@ def read_new_items(path: Path, learnt: Sequence[inputs.Learnt], say: Say) -> Ite
     kinds = {item_columns.required(rows, one["name"], path): one["kind"] for one in learnt}
     filled = rows[~_is_empty(rows)]
     key = item_columns.id_column(filled, without(rows.columns, list(kinds)), has_answers=False)
+    if key is not None and not _can_name_items(filled, kinds, key):
+        key = None
     if key is not None:
         columns, ids = _distinct_items(filled, kinds, key, path)
     elif len(filled) < len(rows):
@@ -74,6 +77,12 @@ def read_new_items(path: Path, learnt: Sequence[inputs.Learnt], say: Say) -> Ite
         ids = rows[key].tolist() if key else [str(number) for number in range(len(rows))]
     _describe(rows, kinds, key, say)
     return data.from_columns(columns, ids)
+
+
+def _can_name_items(rows: pd.DataFrame, kinds: dict[str, str], key: str) -> bool:
+    """A mere guess, such as store_id, must be filled in and tell different inputs apart."""
+    tells_apart = rows.duplicated(key).equals(rows.duplicated([key, *kinds]))
+    return bool(named(item_columns.SURELY_ID, [key])) or (tells_apart and "" not in set(rows[key]))
 
 
 def _read_rows(path: Path, lone: str) -> pd.DataFrame:
@@ -143,7 +152,11 @@ def _columns(rows: pd.DataFrame, kinds: dict[str, str], path: Path) -> list[Colu
 
 
 def _describe(rows: pd.DataFrame, kinds: dict[str, str], key: str | None, say: Say) -> None:
-    say(f"inputs      {listing([f'{name} ({kind})' for name, kind in kinds.items()])}")
+    used = [f"{name} ({kind})" for name, kind in kinds.items()]
+    if len(used) > 3 * _LISTED_AT_EACH_END:  # a true label is most often the last column
+        hidden = slice(_LISTED_AT_EACH_END, -_LISTED_AT_EACH_END)
+        used[hidden] = [f"{len(used[hidden]):,} more"]
+    say(f"inputs      {', '.join(used)}")
     say(f"            items go by {'row numbers from 0' if key is None else f'the column {key!r}'}")
     if ignored := without(rows.columns, [*kinds, key or "", ""]):
         say(f"            not inputs: {listing(ignored)}")

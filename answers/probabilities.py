@@ -30,7 +30,7 @@ def read(answers: Any, probs: Any, counts: bool | None) -> tuple[Crowd, Tensor]:
         return crowd, torch.ones(len(crowd.items), len(crowd.classes)) / len(crowd.classes)
 
     table = _as_table(probs)
-    crowd = _crowd_by_rows(answers, table, counts)
+    crowd = _crowd_by_rows(answers, table, isinstance(probs, pd.DataFrame), counts)
     are_named = not table.columns.equals(pd.RangeIndex(table.shape[1]))
     names = table.columns.tolist() if are_named else _usual_order(crowd.classes, table.shape[1])
     if lacking := [name for name in crowd.classes if names.count(name) != 1]:
@@ -55,7 +55,9 @@ def _as_table(probs: Any) -> pd.DataFrame:
     return pd.DataFrame(probs)
 
 
-def _crowd_by_rows(answers: Any, probs: pd.DataFrame, counts: bool | None) -> Crowd:
+def _crowd_by_rows(
+    answers: Any, probs: pd.DataFrame, has_index: bool, counts: bool | None
+) -> Crowd:
     """Its items are the rows of `probs`, which are matched as the estimator matches those of x."""
     if not frames.is_long(answers) and len(answers) != len(probs):
         raise InputError(f"probs has {len(probs):,} rows, and answers has {len(answers):,}")
@@ -67,6 +69,8 @@ def _crowd_by_rows(answers: Any, probs: pd.DataFrame, counts: bool | None) -> Cr
             "give probs.sort_index(), or probs.reset_index(drop=True) if answers are in its order"
         )
         raise InputError(f"the index of probs has row numbers out of place; {remedy}")
+    if has_index and is_unnamed:
+        frames.item_names(probs, answers, len(probs))  # which refuses one index in two orders
     x = probs.to_numpy() if is_unnamed else probs  # so that the answers may name the items
     answers = frames.in_order_of(x, answers)
     return frames.read_crowd(answers, frames.item_names(x, answers, len(probs)), counts)

@@ -26,14 +26,25 @@ _ROUNDING = 0.01  # by which another program may have changed a number, as a sha
 def or_by_text(find: Finder, items: Items | None) -> Finder:
     """So that an item's text of several lines is not taken for rows between stray quotes."""
     texts = items.texts if items else []
-    item_of = {text: item for column in texts for item, text in enumerate(column.cells) if text}
+    item_of = {
+        re.sub(r"\r\n?", "\n", text): item  # as a CSV file's line ends are read
+        for column in texts
+        for item, text in enumerate(column.cells)
+        if text
+    }
     return lambda cell: item_of[from_text(cell)] if from_text(cell) in item_of else find(cell)
 
 
-def split_off(rows: pd.DataFrame, items: Items | None, find: Finder) -> tuple[pd.DataFrame, Shown]:
-    """The rows without those columns. If they have no ids, a lone text gives them some."""
+def split_off(
+    rows: pd.DataFrame, items: Items | None, find: Finder, path: Path, layout: Sequence[str] = ()
+) -> tuple[pd.DataFrame, Shown]:
+    """The rows without those columns. If they have no ids, a lone text gives them some.
+
+    The columns in the `layout`, which is --columns, stay.
+    """
     columns = [column for column in items.columns if column.cells != items.ids] if items else []
-    sample = rows.head(SAMPLE_ROWS)
+    staying = [name for name in rows.columns if fold(name) in map(fold, layout[1:])]
+    sample = rows.head(SAMPLE_ROWS).drop(columns=staying)
     shown = [(rows[name], column) for column in columns for name in _showing(sample, column)]
     if items is None or not shown:
         return rows, []
@@ -42,6 +53,10 @@ def split_off(rows: pd.DataFrame, items: Items | None, find: Finder) -> tuple[pd
     texts, column = shown[0]
     is_lone_text = items.texts == items.columns == [column]
     if is_lone_text and not _has_ids(rows, texts, find):
+        all_texts = pd.Series(column.cells)
+        is_shared = texts.map(from_text).isin(all_texts[all_texts.duplicated()])
+        remedy = "add their ids to this table, or keep only one of them there"
+        forbid(texts, is_shared, f"is the text of several items in --dataset; {remedy}", path)
         id_of = dict(zip(column.cells, items.ids, strict=True))
         rows = rows.assign(
             item=[id_of.get(text, id_of.get(from_text(text), text)) for text in texts]
@@ -52,6 +67,8 @@ def split_off(rows: pd.DataFrame, items: Items | None, find: Finder) -> tuple[pd
 def _showing(sample: pd.DataFrame, column: Column) -> list[str]:
     """The column of that name, unless answers go by it. Else any column with these texts."""
     name = look_up(sample, column.name)
+    if name and name.isdigit():  # pandas numbers features and annotators alike
+        return [name] if sample[name].isin(column.cells).all() else []
     if name and not named_like_labels([name]):
         return [name]
     known = set(column.cells) - {""} if column.kind == "text" else set()
@@ -69,9 +86,11 @@ def _has_ids(rows: pd.DataFrame, texts: pd.Series, find: Finder) -> bool:
     return False
 
 
-def check(shown: Shown, numbers: pd.Series, path: Path) -> None:
-    """Refuse ids that are a tool's own, or another table's. `numbers` has each row's item."""
+def check(shown: Shown, ids: pd.Series, find: Finder, path: Path) -> None:
+    """Refuse `ids` that are a tool's own, or another table's."""
     for cells, column in shown:
+        numbers = each(ids, find)
+        numbers = numbers[numbers >= 0]
         theirs = cells.groupby(level=0).first().loc[numbers.index]  # a row may have unfolded
         ours = pd.Series([column.cells[number] for number in numbers], theirs.index, dtype=str)
         differs = _differ(theirs, ours, column.kind) & (theirs != "")

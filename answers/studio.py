@@ -41,10 +41,11 @@ def read_item_records(text: str) -> pd.DataFrame:
     rows = []
     for task in tasks_in(text):
         record, _ = annotations_of(task) or (task, [])
-        if isinstance(record.get("data"), dict):
-            record = record["data"]
+        if isinstance(record.get("data"), dict):  # a task to import, whose id is the user's
+            record = ({"id": record["id"]} if "id" in record else {}) | record["data"]
         if all(isinstance(value, dict | list) for value in record.values()):
-            raise InputError("it is not a list of tasks or records; save a record for each row")
+            remedy = 'save a record for each row, as pandas does with orient="records"'
+            raise InputError(f"it is not a list of tasks or records; {remedy}")
         rows.append({key: _as_text(value) for key, value in record.items()})
     return pd.DataFrame(rows, range(1, len(rows) + 1), dtype=str).fillna("")
 

@@ -17,9 +17,11 @@ import torch
 from cleanlab.multiannotator import get_label_quality_multiannotator
 from crowdkit.aggregation import DawidSkene
 from scipy.stats import spearmanr
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import scale
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -155,15 +157,18 @@ def dawid_skene_round(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
 # ---- cleanlab
 
 
-def cross_validate(dataset: Dataset, inverse_penalty: float) -> tuple[np.ndarray, float]:
-    """Logistic regression on the vote: held-out probabilities, and how often they match it."""
+def _out_of_sample(model: BaseEstimator, dataset: Dataset) -> tuple[np.ndarray, float]:
+    """A model of the vote: held-out probabilities, and how often they match it."""
     vote = baselines.majority_vote(dataset.answers, len(dataset.train), len(dataset.classes))
     labels = vote.numpy()
     x = scale(dataset.train.x.numpy())
     folds = KFold(FOLDS, shuffle=True, random_state=0)
-    model = LogisticRegression(C=inverse_penalty)
     probs = cross_val_predict(model, x, labels, cv=folds, method="predict_proba")
     return probs, float(np.mean(probs.argmax(1) == labels))
+
+
+def cross_validate(dataset: Dataset, inverse_penalty: float) -> tuple[np.ndarray, float]:
+    return _out_of_sample(LogisticRegression(C=inverse_penalty), dataset)
 
 
 def tune(dataset: Dataset) -> tuple[float, np.ndarray]:
@@ -231,6 +236,11 @@ def compare(folder: Path) -> tuple[list[list[str]], list[str]]:
     fds = baselines.fast_dawid_skene(dataset.answers, len(truth), len(dataset.classes)).numpy()
     consensus = baselines.crowdlab_consensus(dataset.answers, torch.tensor(probs).float())
     crowdlab = consensus.argmax(1).numpy()
+    coarse, _ = _out_of_sample(KNeighborsClassifier(), dataset)  # which has exact zeros
+    audits += [
+        [name, "CROWDLAB on five neighbours", *score(cleanlab_crowdlab(dataset, coarse), dataset)],
+        [name, "Our audit of five neighbours", *score(_audit_of(dataset, coarse), dataset)],
+    ]
     aggregation = [
         name,
         percent_same(fds, truth),

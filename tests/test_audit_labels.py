@@ -30,6 +30,7 @@ def crowd(items=600, seed=0, signal=2.0):
 
 TRUTH, ANSWERS, PROBS = crowd()
 NAMED = pd.DataFrame(PROBS, ANSWERS.index, CLASSES)
+HALF_REVERSED = ANSWERS.reset_index(drop=True).iloc[np.r_[:300, 599:299:-1]]
 LONG = ANSWERS.reset_index(names="task").melt("task", var_name="worker", value_name="label")
 
 
@@ -47,8 +48,16 @@ def test_the_answers_alone_beat_the_vote_and_a_model_adds_more():
     assert (top["label"].to_numpy() != TRUTH[top["item"]].to_numpy()).mean() > 0.95
 
 
+def test_a_poor_model_that_is_always_sure_is_not_just_copied():
+    rows = np.arange(len(PROBS))
+    guesses = np.where(rows % 2, PROBS.argmax(1), rows // 2 % 3)
+    labels = retina.audit_labels(ANSWERS, np.eye(3)[guesses]).labels
+    assert right(labels) > (CLASSES[guesses] == TRUTH).mean() + 0.15
+
+
 @pytest.mark.audits
-def test_it_is_a_runs_own_audit():
+def test_it_is_a_runs_own_audit(monkeypatch):
+    monkeypatch.setattr(retina.audit, "soften", lambda probs, _: probs)
     answers = blobs()["labels"]
     run("--dataset blobs.npz --method majority --epochs 1")
     found = retina.audit_labels(answers, np.load("run/blind.npy"))
@@ -104,9 +113,10 @@ def test_a_class_that_nobody_chose():
         (ANSWERS, NAMED.rename({"t1": "other"}), "no single row for 'other'"),
         (LONG, PROBS, "names the item 't0'.*x is probs"),
         (ANSWERS.to_numpy(), pd.DataFrame(PROBS)[::-1], "row numbers out of place"),
+        (HALF_REVERSED, NAMED.reset_index(drop=True), "one index in two orders"),
         ("answers.csv", None, "read the file with pandas"),
         (ANSWERS, np.log(PROBS), "rows sum to 1"),
-        (ANSWERS, PROBS[:, 0], "N x C"),
+        (ANSWERS, PROBS[:, 0], "N x C probabilities, whose rows sum to 1$"),
         (ANSWERS, PROBS * np.nan, "N x C"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

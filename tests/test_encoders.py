@@ -135,6 +135,8 @@ def test_the_estimator_takes_texts(tiny_models, capfd):
     assert model.score(list(texts.values()), list(truth.values())) > 0.9
     with pytest.raises(ValueError, match="a list of texts"):
         model.predict("the soup")
+    with pytest.raises(ValueError, match="no column 'text'"):
+        model.predict(pd.DataFrame({"id": ["a1"]}))
 
 
 def test_each_text_column_has_its_own_features(tiny_models):

@@ -109,6 +109,8 @@ def test_which_columns_are_inputs(items, words, expected):
         (frame(age=AGES, code=ROWS % 2), "", "code may hold ids, answers or true labels"),
         (frame(age=AGES, code=ROWS % 2), "--inputs *", "code may hold"),
         (frame(age=AGES, code=[-1, -1, *ROWS[2:] % 2]), "", "code may hold"),
+        (frame(age=AGES, mean_rating=ROWS / 7 % 1), "", "mean_rating may hold"),
+        (frame(age=AGES, sku=[f"a{row}" for row in ROWS]), "--inputs *", "sku may hold ids"),
         (frame(age=AGES, is_oak=ROWS % 3 // 2, y=AGES / 3), "", "is_oak, y may hold"),
         (frame(age=AGES, patient=ROWS + 700), "", "patient may hold ids"),
         (frame(age=AGES, comment=[*TEXTS[:5], *[""] * (N - 5)]), "", "among age, comment; give"),
@@ -135,6 +137,21 @@ def test_which_columns_are_inputs(items, words, expected):
 def test_doubt_is_refused_with_its_cause(items, words, message):
     with pytest.raises(InputError, match=message):
         read(items, words)
+
+
+@pytest.mark.parametrize("has_flag", [False, True])
+@pytest.mark.parametrize("inputs", [{"text": TEXTS}, {"age": AGES}], ids=["text", "age"])
+@pytest.mark.parametrize(
+    ("key", "form"), [("item", "Patient {}"), ("id", "Ticket {}"), ("document", "doc_{}")]
+)
+def test_an_id_that_looks_like_a_text_is_no_input(key, form, inputs, has_flag):
+    def renamed(rows):
+        return rows.assign(id=rows["id"].map(form.format)).rename(columns={"id": key})
+
+    words = f"--columns {key},annotator,label" if has_flag else ""
+    dataset = read(renamed(frame(**inputs)), words, renamed(LONG))
+    assert [column.name for column in dataset.train.columns] == list(inputs)
+    assert dataset.train.ids[0] == form.format(1) and said(dataset) == EXPECTED
 
 
 def test_a_table_past_the_limit_is_refused_unread(capsys):
@@ -212,6 +229,32 @@ def test_an_export_without_ids_is_matched_by_its_texts(name):
     assert dataset.train.ids[0] == "1" and said(dataset) == EXPECTED
 
 
+def test_a_text_that_two_items_have_names_neither():
+    with pytest.raises(InputError, match=r"row 2: 'Message number 0.* the text of several items"):
+        read(frame(text=[*TEXTS[:-1], TEXTS[0]]), labels=UNNUMBERED)
+
+
+def test_answers_may_have_the_name_of_an_input():
+    numbered = pd.DataFrame({"id": ROWS + 1, 0: AGES, 1: AGES / 2})
+    dataset = read(numbered, labels=WIDE.set_axis(["id", 0, 1, 2], axis=1))
+    assert kinds(dataset) == "0:number 1:number" and len(dataset.answers) == 3 * N
+    export = LONG.rename(columns={"label": "tree"})
+    with pytest.raises(InputError, match=r"tree may hold .* --inputs age,"):
+        read(frame(age=AGES, tree=TRUTH), "--columns id,annotator,tree", export)
+
+
+@pytest.mark.parametrize("column", [{"confidence": AGES / 99}, {"text": ["a\r\n2,3,4,5,b"] * N}])
+def test_a_runs_own_labels_come_back(column):
+    frame(**column).to_json("items.jsonl", orient="records", lines=True)
+    LONG.to_csv("export.csv", index=False)
+    checked = pd.DataFrame({"item": ROWS + 1, "label": OTHER, "confidence": 0.5, "votes": "oak: 3"})
+    checked.assign(text=column.get("text", "")).head(5).to_csv("checked.csv", index=False)
+    (name,) = column
+    words = f"--dataset items.jsonl --labels export.csv --trusted checked.csv --inputs {name}"
+    _, dataset = prepare.read(flags.parse(words.split()), keep_quiet)
+    assert [dataset.classes[label] for label in dataset.trusted[:5]] == list(OTHER[:5])
+
+
 @pytest.mark.parametrize("name", ["text", "sentence"])
 def test_two_swapped_ids_are_noticed(name):
     export = LONG.merge(frame(**{name: TEXTS})).replace({"id": {5: 6, 6: 5}})
@@ -233,7 +276,7 @@ def test_a_test_file_whose_ids_start_again_is_refused(column):
 
 def test_a_tools_own_ids_are_not_taken_for_ours():
     export = LONG.merge(frame(text=TEXTS))
-    export["id"] = export["id"] % N + 1
+    export["id"] += 1
     with pytest.raises(InputError, match=r"another id in --dataset.*--columns text,"):
         read(frame(text=TEXTS), labels=export)
     dataset = read(frame(text=TEXTS), "--columns text,annotator,label", export)
@@ -271,13 +314,27 @@ def test_stray_quotes_lose_no_rows(name, content):
         new_items(content, name)
 
 
-def test_the_truth_is_noticed_beside_a_poor_crowd_and_a_coin_is_not():
+@pytest.mark.parametrize("twist", ["", "a third class", "known for a part", "marked or blank"])
+def test_the_truth_is_noticed_beside_a_poor_crowd_and_a_coin_is_not(twist):
     rng = np.random.default_rng(0)
     truth, coin = rng.integers(2, size=(2, 400))
     answers = pd.DataFrame(truth[:, None] ^ (rng.random((400, 3)) < 0.35), columns=list(PEOPLE))
+    if twist == "a third class":
+        answers.iloc[:2, 0] = 2
+    if twist == "known for a part":
+        truth = np.where(np.arange(400) % 4, np.nan, truth)
+    if twist == "marked or blank":
+        truth = np.where(truth, "x", "")
     items = pd.DataFrame({"coin": coin, "is_fraud": truth}).to_csv(index_label="item")
     with pytest.raises(InputError, match=r": is_fraud may hold .* --inputs coin,"):
         read(items, labels=answers.to_csv(index_label="item"))
+
+
+def test_the_last_of_many_inputs_is_printed():
+    frame(**{f"f{number}": AGES for number in range(40)}).to_csv("items.csv", index=False)
+    lines = []
+    item_table.read_items(Path("items.csv"), (), (), False, lines.append)
+    assert "f4 (number), 30 more, f35" in lines[0] and lines[0].endswith("f39 (number)")
 
 
 def test_a_workbooks_sheet_of_items_is_found_and_two_are_refused():
@@ -310,6 +367,19 @@ def test_the_estimator_takes_numbers_with_gaps():
     x = pd.DataFrame({"age": np.where(TRUTH == "oak", np.nan, AGES)})
     model = retina.RetinaClassifier(method="majority", epochs=20).fit(x, TRUTH)
     assert model.score(x, TRUTH) == 1
+
+
+def test_a_gap_may_first_come_in_prediction():
+    x = pd.DataFrame({"age": AGES, "height": ROWS % 2})
+    model = retina.RetinaClassifier(method="majority", epochs=20).fit(x, TRUTH)
+    found = model.predict_proba(x.assign(age=np.nan))
+    assert np.allclose(found, model.predict_proba(x.assign(age=AGES.mean())), atol=1e-5)
+
+
+def test_true_is_one():
+    learnt = inputs.learn(Column("paid", "category", ["True", "False"]))
+    found = inputs.features(Column("paid", "category", ["1", "0.0", "TRUE"]), learnt, print)
+    assert found.tolist() == [[0, 1], [1, 0], [0, 1]]
 
 
 def test_gaps_and_unseen_categories():
@@ -408,6 +478,8 @@ def test_new_texts_need_no_id_and_keep_their_rows(content):
         ("sku,text\n\nA1,Hello\n", "A1"),
         ('{"text": "Hello"}', "Hello"),
         ('[{"data": {"text": "Hello", "id": 7}}]', "7"),
+        ('[{"id": 7, "data": {"text": "Hello"}}]', "7"),
+        ("id,text\nTicket 7,Hello\n", "Ticket 7"),
     ],
 )
 def test_which_columns_of_new_items_are_read(content, item):
@@ -419,3 +491,11 @@ def test_which_columns_of_new_items_are_read(content, item):
 def test_a_lost_row_does_not_shift_the_rest(gap):
     with pytest.raises(InputError, match="row 3 is empty or repeats the header"):
         new_items(f"text\nHello\n{gap}\nBye\n")
+
+
+@pytest.mark.parametrize("cells", ["1 1 2", "1  2"])
+def test_a_guessed_id_that_repeats_or_has_gaps_is_ignored(cells):
+    rows = pd.DataFrame({"text": ["A", "B", "C"], "thread_id": cells.split(" ")})
+    assert new_items(rows.to_csv(index=False)).ids == ["A", "B", "C"]
+    with pytest.raises(InputError, match="row 3"):
+        new_items(rows.rename(columns={"thread_id": "id"}).to_csv(index=False))
