@@ -418,7 +418,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
 
     def _without_gaps(self, X: Any) -> Any:
         """A DataFrame may have gaps though its training rows had none, as in one fold of it."""
+        if not (isinstance(X, pd.DataFrame) and X.isna().any(axis=None)):
+            return X
         mean = self._state["preprocessing"]["mean"].flatten().tolist()
-        if not isinstance(X, pd.DataFrame) or X.shape[1] != len(mean) or X.notna().all(axis=None):
+        if X.shape[1] != len(mean):  # which scikit-learn refuses
             return X
         return X.astype(float).fillna(dict(zip(X.columns, mean, strict=True)))

@@ -138,7 +138,7 @@ def _sources(
     sources = []
     for path, rows, heading in exports:
         rows = _selected(rows, where, path)
-        rows, shown = shown_inputs.split_off(rows, items, find, path, columns)
+        rows, shown = shown_inputs.split_off(rows, items, find, path, taken=columns[1:])
         source = Source(rows, path, find, columns, classes, counts, len(exports) == 1, shown)
         sources.append((source, heading))
     return sources

@@ -108,10 +108,8 @@ def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.D
     elif suffix in WORKBOOKS:
         rows, heading = split_at_header(read_workbook(path, find), find)
     else:
-        text = path.read_text("utf-8-sig")
-        if not text.strip():
-            raise InputError("it is empty")
-        if JSON_START.match(text) or suffix in (".json", ".jsonl"):
+        text = _read_text(path)
+        if _is_json(text, suffix):
             rows = studio.read_json(text, find)
         else:
             rows, heading = read_csv(text, find)
@@ -128,19 +126,25 @@ def read_item_cells(path: Path, find_heading: Finder, lone: str) -> pd.DataFrame
     suffix = path.suffix.lower()
     if suffix in WORKBOOKS:
         rows = _under_first_header(read_workbook(path, find_heading))
-    elif not (text := path.read_text("utf-8-sig")).strip():
-        raise InputError("it is empty")
-    elif JSON_START.match(text) or suffix in (".json", ".jsonl"):
-        rows = studio.read_item_records(text)
     else:
-        first_line = text.lstrip().partition("\n")[0]
-        is_lone = fold(first_line.strip('"')) == fold(lone)
-        separator = _NO_SEPARATOR if is_lone else choose_separator(text.split("\n"))
-        width = _width(text, separator)
-        _forbid_stray_quotes(text, separator, width, may_be_unquoted=suffix != ".csv")
-        rows = _under_first_header(read_grid(text, separator, width))
+        text = _read_text(path)
+        if _is_json(text, suffix):
+            rows = studio.read_item_records(text)
+        else:
+            rows = _read_item_csv(text, lone, may_be_unquoted=suffix != ".csv")
     _forbid_equal_names(rows)
     return rows
+
+
+def _read_text(path: Path) -> str:
+    text = path.read_text("utf-8-sig")
+    if not text.strip():
+        raise InputError("it is empty")
+    return text
+
+
+def _is_json(text: str, suffix: str) -> bool:
+    return bool(JSON_START.match(text)) or suffix in (".json", ".jsonl")
 
 
 def _forbid_equal_names(rows: pd.DataFrame) -> None:
@@ -202,6 +206,15 @@ def read_csv(text: str, find: Finder) -> tuple[pd.DataFrame, set[str]]:
     if len(grid) < len(lines):  # some cell spans lines
         forbid_runaway_quotes(grid, separator, find)
     return split_at_header(grid, find)
+
+
+def _read_item_csv(text: str, lone: str, may_be_unquoted: bool) -> pd.DataFrame:
+    first_line = text.lstrip().partition("\n")[0]
+    is_lone = fold(first_line.strip('"')) == fold(lone)
+    separator = _NO_SEPARATOR if is_lone else choose_separator(text.split("\n"))
+    width = _width(text, separator)
+    _forbid_stray_quotes(text, separator, width, may_be_unquoted)
+    return _under_first_header(read_grid(text, separator, width))
 
 
 def choose_separator(lines: list[str]) -> str:

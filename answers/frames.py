@@ -119,7 +119,7 @@ def in_order_of(x: Any, y: Any) -> Any:
     if is_long(y):
         _forbid_ids_among_features(x, y)
         return y
-    if _is_unnamed(x.index) or _is_unnamed(y.index) or len(x) != len(y) or x.index.equals(y.index):
+    if is_unnamed(x.index) or is_unnamed(y.index) or len(x) != len(y) or x.index.equals(y.index):
         return y
     if _keys(x.index).equals(_keys(y.index)):
         return y.set_axis(x.index)
@@ -132,7 +132,7 @@ def in_order_of(x: Any, y: Any) -> Any:
     return y.iloc[rows].set_axis(x.index)
 
 
-def _is_unnamed(index: pd.Index) -> bool:
+def is_unnamed(index: pd.Index) -> bool:
     return index.equals(pd.RangeIndex(len(index)))
 
 
@@ -162,17 +162,26 @@ def _forbid_ids_among_features(x: pd.DataFrame, y: pd.DataFrame) -> None:
 
 def item_names(x: Any, y: Any, count: int) -> pd.Index:
     """The index of x; else that of y, if it has a row for each item; else the row numbers."""
-    has_row_names = isinstance(y, pd.Series | pd.DataFrame) and not is_long(y) and len(y) == count
     if not isinstance(x, pd.Series | pd.DataFrame):
-        return y.index if has_row_names else pd.RangeIndex(count)
-    if has_row_names and not x.index.equals(y.index):
-        ours = _keys(x.index).to_numpy(str)
-        theirs = _keys(y.index).to_numpy(str)
-        is_shared = np.isin(theirs, ours)
-        if is_shared.mean() >= SAME_INDEX and (ours != theirs)[is_shared].any():
-            remedy = "give y.loc[x.index], or y.to_numpy() if its rows are in x's order"
-            raise InputError(f"x and y have one index in two orders; {remedy}")
+        return y.index if _has_row_names(y, count) else pd.RangeIndex(count)
+    forbid_two_orders(x.index, y)
     return x.index
+
+
+def _has_row_names(y: Any, count: int) -> bool:
+    return isinstance(y, pd.Series | pd.DataFrame) and not is_long(y) and len(y) == count
+
+
+def forbid_two_orders(index: pd.Index, y: Any) -> None:
+    """Rows cannot go by position if y has this `index` of x in another order."""
+    if not _has_row_names(y, len(index)) or index.equals(y.index):
+        return
+    ours = _keys(index).to_numpy(str)
+    theirs = _keys(y.index).to_numpy(str)
+    is_shared = np.isin(theirs, ours)
+    if is_shared.mean() >= SAME_INDEX and (ours != theirs)[is_shared].any():
+        remedy = "give y.loc[x.index], or y.to_numpy() if its rows are in x's order"
+        raise InputError(f"x and y have one index in two orders; {remedy}")
 
 
 def read_crowd(y: Any, items: pd.Index, counts: bool | None = None) -> Crowd:

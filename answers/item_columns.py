@@ -206,19 +206,34 @@ def _is_telling(column: Column, classes: list[str], votes: Tensor) -> bool:
     """By its name, by its values, or by how well it foretells the `votes` (N, C)."""
     if column.kind == "text":
         return _are_codes(pd.Series(column.cells))
-    words = {fold(name) for name in classes if not numbers([fold(name)])}
-    if _like(_DOUBTFUL, [column.name]) or words & set(plain(column.name).split("_")):
+
+    class_words = {fold(name) for name in classes if not numbers([fold(name)])}
+    is_named_after_a_class = class_words & set(plain(column.name).split("_"))
+    if is_named_after_a_class or _like(_DOUBTFUL, [column.name]):
         return True
-    groups, values = pd.factorize(each(pd.Series(column.cells), fold))
-    if len(words & set(values)) > max(1, len(values) / 2):
+
+    places, values = pd.factorize(each(pd.Series(column.cells), fold))
+    holds_class_names = len(class_words & set(values)) > max(1, len(values) / 2)
+    if holds_class_names:
         return True
-    if len(values) == len(groups) >= _ROWS_TO_JUDGE and numbers(values):
-        counter = pd.Series([float(value) for value in values])
-        return counter.is_monotonic_increasing or counter.max() - counter.min() < 2 * len(counter)
-    if len(set(values) - _UNKNOWN) > len(classes):
+    if len(values) == len(places) >= _ROWS_TO_JUDGE and numbers(values):
+        return _counts_the_rows(values)
+    return _stands_for_classes(torch.tensor(places), values, votes)
+
+
+def _counts_the_rows(values: pd.Index) -> bool:
+    """Whether distinct whole numbers rise, or fill most of their range."""
+    counter = pd.Series([float(value) for value in values])
+    span = counter.max() - counter.min()
+    return counter.is_monotonic_increasing or span < 2 * len(counter)
+
+
+def _stands_for_classes(value: Tensor, values: pd.Index, votes: Tensor) -> bool:
+    """`value` (N,) is each item's place in `values`. A gap may be a class, or a truth not known."""
+    classes = votes.shape[1]
+    if len(set(values) - _UNKNOWN) > classes:
         return False
-    value = torch.tensor(groups)  # (N,)
-    is_known = torch.tensor(~values.isin(_UNKNOWN))[value]  # the truth may be known for a part
+    is_known = torch.tensor(~values.isin(_UNKNOWN))[value]  # (N,)
     if is_known.sum() >= _ROWS_TO_JUDGE and _foretells(value[is_known], votes[is_known]):
         return True
     return _foretells(value, votes)
@@ -233,7 +248,10 @@ def _foretells(value: Tensor, votes: Tensor) -> bool:
 
 
 def _agreement(votes: Tensor) -> float:
-    """How often an answer equals another of its row in `votes` (rows, C); 1 if none has two."""
+    """How often an answer equals another of its row in `votes` (rows, C); 1 if none has two.
+
+    Each answer counts once. By pairs, as in `selection.agreement`, the largest row would decide.
+    """
     votes = votes[votes.sum(1) > 1].double()
     others = votes.sum(1, keepdim=True) - 1
     return float((votes * (votes - 1) / others).sum() / votes.sum()) if len(votes) else 1.0

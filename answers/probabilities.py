@@ -31,7 +31,7 @@ def read(answers: Any, probs: Any, counts: bool | None) -> tuple[Crowd, Tensor]:
 
     table = _as_table(probs)
     crowd = _crowd_by_rows(answers, table, isinstance(probs, pd.DataFrame), counts)
-    are_named = not table.columns.equals(pd.RangeIndex(table.shape[1]))
+    are_named = not frames.is_unnamed(table.columns)
     names = table.columns.tolist() if are_named else _usual_order(crowd.classes, table.shape[1])
     if lacking := [name for name in crowd.classes if names.count(name) != 1]:
         raise InputError(f"probs needs one column for the class {lacking[0]!r}; it has {names}")
@@ -61,16 +61,15 @@ def _crowd_by_rows(
     """Its items are the rows of `probs`, which are matched as the estimator matches those of x."""
     if not frames.is_long(answers) and len(answers) != len(probs):
         raise InputError(f"probs has {len(probs):,} rows, and answers has {len(answers):,}")
-    row_numbers = pd.RangeIndex(len(probs))
-    is_unnamed = probs.index.equals(row_numbers)
-    is_shuffled = not is_unnamed and set(probs.index) == set(row_numbers)
+    is_unnamed = frames.is_unnamed(probs.index)
+    is_shuffled = not is_unnamed and set(probs.index) == set(range(len(probs)))
     if is_shuffled and not isinstance(answers, pd.Series | pd.DataFrame):
         remedy = (
             "give probs.sort_index(), or probs.reset_index(drop=True) if answers are in its order"
         )
         raise InputError(f"the index of probs has row numbers out of place; {remedy}")
     if has_index and is_unnamed:
-        frames.item_names(probs, answers, len(probs))  # which refuses one index in two orders
+        frames.forbid_two_orders(probs.index, answers)
     x = probs.to_numpy() if is_unnamed else probs  # so that the answers may name the items
     answers = frames.in_order_of(x, answers)
     return frames.read_crowd(answers, frames.item_names(x, answers, len(probs)), counts)

@@ -36,32 +36,37 @@ def or_by_text(find: Finder, items: Items | None) -> Finder:
 
 
 def split_off(
-    rows: pd.DataFrame, items: Items | None, find: Finder, path: Path, layout: Sequence[str] = ()
+    rows: pd.DataFrame, items: Items | None, find: Finder, path: Path, taken: Sequence[str]
 ) -> tuple[pd.DataFrame, Shown]:
     """The rows without those columns. If they have no ids, a lone text gives them some.
 
-    The columns in the `layout`, which is --columns, stay.
+    The columns that are `taken` have another job, whatever an input is called.
     """
-    columns = [column for column in items.columns if column.cells != items.ids] if items else []
-    staying = [name for name in rows.columns if fold(name) in map(fold, layout[1:])]
-    sample = rows.head(SAMPLE_ROWS).drop(columns=staying)
+    if items is None:
+        return rows, []
+    columns = [column for column in items.columns if column.cells != items.ids]
+    free = [name for name in rows.columns if fold(name) not in map(fold, taken)]
+    sample = rows.head(SAMPLE_ROWS)[free]
     shown = [(rows[name], column) for column in columns for name in _showing(sample, column)]
-    if items is None or not shown:
+    if not shown:
         return rows, []
     rows = rows.drop(columns=[cells.name for cells, _ in shown])
 
     texts, column = shown[0]
     is_lone_text = items.texts == items.columns == [column]
     if is_lone_text and not _has_ids(rows, texts, find):
-        all_texts = pd.Series(column.cells)
-        is_shared = texts.map(from_text).isin(all_texts[all_texts.duplicated()])
-        remedy = "add their ids to this table, or keep only one of them there"
-        forbid(texts, is_shared, f"is the text of several items in --dataset; {remedy}", path)
-        id_of = dict(zip(column.cells, items.ids, strict=True))
-        rows = rows.assign(
-            item=[id_of.get(text, id_of.get(from_text(text), text)) for text in texts]
-        )
+        rows = rows.assign(item=_ids_of(texts, column, items.ids, path))
     return rows, shown
+
+
+def _ids_of(texts: pd.Series, column: Column, ids: list[str], path: Path) -> list[str]:
+    """The id of the one item with each text. An unknown text stays, and is refused later."""
+    known = pd.Series(column.cells)
+    is_shared = texts.map(from_text).isin(known[known.duplicated()])
+    remedy = "add their ids to this table, or keep only one of them there"
+    forbid(texts, is_shared, f"is the text of several items in --dataset; {remedy}", path)
+    id_of = dict(zip(column.cells, ids, strict=True))
+    return [id_of.get(text, id_of.get(from_text(text), text)) for text in texts]
 
 
 def _showing(sample: pd.DataFrame, column: Column) -> list[str]:
@@ -88,9 +93,11 @@ def _has_ids(rows: pd.DataFrame, texts: pd.Series, find: Finder) -> bool:
 
 def check(shown: Shown, ids: pd.Series, find: Finder, path: Path) -> None:
     """Refuse `ids` that are a tool's own, or another table's."""
+    if not shown:
+        return
+    numbers = each(ids, find)
+    numbers = numbers[numbers >= 0]
     for cells, column in shown:
-        numbers = each(ids, find)
-        numbers = numbers[numbers >= 0]
         theirs = cells.groupby(level=0).first().loc[numbers.index]  # a row may have unfolded
         ours = pd.Series([column.cells[number] for number in numbers], theirs.index, dtype=str)
         differs = _differ(theirs, ours, column.kind) & (theirs != "")

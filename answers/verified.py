@@ -31,9 +31,9 @@ def read_trusted(
     find = item_finder(ids)
     frames = {}
     for path, rows, _ in read_exports(paths, shown_inputs.or_by_text(find, items), len(ids)):
-        if "votes" in rows and "confidence" in rows:  # a run's own, though an input has that name
-            rows = rows.drop(columns=["votes", "confidence", "trusted"], errors="ignore")
-        rows, shown = shown_inputs.split_off(rows, items, find, path)
+        is_a_runs_table = "votes" in rows and "confidence" in rows
+        taken = ["votes", "confidence", "trusted"] if is_a_runs_table else []
+        rows, shown = shown_inputs.split_off(rows, items, find, path, taken)
         frames[str(path)] = read_pairs(rows, find, path, notes)
         shown_inputs.check(shown, frames[str(path)]["name"], find, path)
     rows = pd.concat(frames)  # indexed by (file, row)

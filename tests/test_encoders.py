@@ -112,9 +112,10 @@ def test_the_loop_on_texts(tiny_models, capsys):
     assert np.allclose(retina.load("second")(list(new)).amax(1), confidence, atol=1e-3)
 
     shutil.copy(tiny_models / "t5/model.safetensors", folder)
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit) as stop:
         predict.main(["second", "new.csv"])
     printed = capsys.readouterr()
+    assert stop.value.code == 2
     assert "is gone or has changed" in printed.err.splitlines()[-1]  # below the columns it read
     assert "item,label" not in printed.out
 

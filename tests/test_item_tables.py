@@ -274,9 +274,9 @@ def test_a_test_file_whose_ids_start_again_is_refused(column):
     assert len(read(frame(**column), "--test-labels test.csv").test) == 9
 
 
-def test_a_tools_own_ids_are_not_taken_for_ours():
-    export = LONG.merge(frame(text=TEXTS))
-    export["id"] += 1
+@pytest.mark.parametrize("ids", [LONG["id"] % N + 1, LONG["id"] + 1], ids=["known", "one unknown"])
+def test_a_tools_own_ids_are_not_taken_for_ours(ids):
+    export = LONG.assign(text=LONG["id"].map(dict(enumerate(TEXTS, 1))), id=ids)
     with pytest.raises(InputError, match=r"another id in --dataset.*--columns text,"):
         read(frame(text=TEXTS), labels=export)
     dataset = read(frame(text=TEXTS), "--columns text,annotator,label", export)
