@@ -423,4 +423,4 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         mean = self._state["preprocessing"]["mean"].flatten().tolist()
         if X.shape[1] != len(mean):  # which scikit-learn refuses
             return X
-        return X.astype(float).fillna(dict(zip(X.columns, mean, strict=True)))
+        return X.apply(pd.to_numeric).astype(float).fillna(dict(zip(X.columns, mean, strict=True)))

@@ -179,7 +179,8 @@ def forbid_two_orders(index: pd.Index, y: Any) -> None:
     ours = _keys(index).to_numpy(str)
     theirs = _keys(y.index).to_numpy(str)
     is_shared = np.isin(theirs, ours)
-    if is_shared.mean() >= SAME_INDEX and (ours != theirs)[is_shared].any():
+    is_in_order = np.array_equal(ours[np.isin(ours, theirs)], theirs[is_shared])
+    if is_shared.mean() >= SAME_INDEX and not is_in_order:
         remedy = "give y.loc[x.index], or y.to_numpy() if its rows are in x's order"
         raise InputError(f"x and y have one index in two orders; {remedy}")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import crossfit
@@ -81,13 +82,15 @@ def _is_prose(cells: pd.Series) -> bool:
 
 
 def _are_codes(cells: pd.Series) -> bool:
-    """Such as doc_007 or 1000."""
-    return _sample(cells).str.fullmatch(r"[A-Za-z_-]*[0-9][0-9A-Za-z_-]*").all()
+    """Such as 1000, doc_007, Patient 7, or the name of a file or a page."""
+    sample = _sample(cells)
+    is_one_word = sample.str.fullmatch(r"[!-~]+|[A-Za-z]+ #?[0-9]+")
+    return (is_one_word & sample.str.contains(r"[0-9]|\w[./_]\w")).all()
 
 
 def _is_text(cells: pd.Series) -> bool:
     """Prose, or by its name, for single words and for scripts without spaces."""
-    return _is_prose(cells) or (bool(named(TEXT, [cells.name])) and not _are_codes(cells))
+    return (_is_prose(cells) or bool(named(TEXT, [cells.name]))) and not _are_codes(cells)
 
 
 def _is_nested(cells: pd.Series) -> bool:
@@ -106,8 +109,8 @@ def id_column(rows: pd.DataFrame, names: list[str], has_answers: bool) -> str | 
     perhaps = named(r"\w+id", names) + [name for name in names if name == rows.columns[0]]
     found += [name for name in perhaps if _could_be_ids(rows[name])]
     found += named(COUNTER, names)
-    prose = [name for name in found if _is_prose(rows[name])]
-    found = without(found, prose) + named(SURELY_ID, prose)  # such as Patient 7
+    prose = [name for name in found if _is_text(rows[name])]
+    found = without(found, prose) + named(SURELY_ID, prose)
 
     is_long = has_answers and bool(named(ANNOTATOR, rows.columns))
     if is_long and any(repeats.are_many(rows, [name]) for name in found + texts):
@@ -121,8 +124,11 @@ def id_column(rows: pd.DataFrame, names: list[str], has_answers: bool) -> str | 
 
 
 def _could_be_ids(cells: pd.Series) -> bool:
-    """A word or whole number of each row's own. A few plain words are distinct by chance."""
-    if not (cells.is_unique and cells.str.fullmatch("[0-9A-Za-z_-]+").all()):
+    """A word, code or whole number of each row's own. A few plain words are distinct by chance."""
+    if not cells.is_unique:
+        return False
+    are_words = cells.str.fullmatch("[0-9A-Za-z_-]+").all()
+    if not (are_words or (inputs.kind_of(cells) != "number" and _are_codes(cells))):
         return False
     return len(cells) >= _ROWS_TO_JUDGE or cells.str.contains("[0-9]").all()
 
@@ -168,15 +174,17 @@ def likely_inputs(
     names = [name for name in names if rows[name].nunique() > 1 and not _is_nested(rows[name])]
     prose = [name for name in names if _is_prose(rows[name])]
     names = without(names, without(_like(_LEFT_OUT, names), prose))  # a response may be a text
-    if key is not None and _is_text(rows[key]) and not (names and named(SURELY_ID, [key])):
+    if key is not None and _is_text(rows[key]):
         names.append(key)  # a text may name its item
     if len(names) == 1 and _is_text(rows[names[0]]):
         return {names[0]: "text"}
 
     kinds = {name: inputs.kind_of(rows[name]) for name in names}
     texts = [name for name in names if kinds[name] == "text"]
-    if len(texts) == 1 and named(TEXT, texts) and (rows[texts[0]] != "").mean() > 1 / 2:
-        return {texts[0]: "text"}
+    if len(texts) == 1 and named(TEXT, texts):
+        cells = rows[texts[0]]
+        if _is_text(cells) and (cells != "").mean() > 1 / 2:
+            return {texts[0]: "text"}
     if kinds and not texts and not may_be_wide:
         return kinds
     problem = f"cannot tell which columns are inputs among {listing(names or list(rows.columns))}"
@@ -241,10 +249,18 @@ def _stands_for_classes(value: Tensor, values: pd.Index, votes: Tensor) -> bool:
 
 def _foretells(value: Tensor, votes: Tensor) -> bool:
     """Two answers about one true class agree nearly as often as two about one item."""
-    by_value = torch.zeros(int(value.max()) + 1, votes.shape[1]).index_add_(0, value, votes)
-    chance = _agreement(votes.sum(0, keepdim=True))
+    chance = _agreement_across_items(torch.zeros_like(value), votes)
     beyond_chance = max(_agreement(votes) - chance, _LEAST_AGREEMENT)
-    return _agreement(by_value) - chance > _TELLING_SHARE * beyond_chance
+    return _agreement_across_items(value, votes) - chance > _TELLING_SHARE * beyond_chance
+
+
+def _agreement_across_items(value: Tensor, votes: Tensor) -> float:
+    """How often an answer equals one about another item with the same `value` (N,)."""
+    by_value = torch.zeros(int(value.max()) + 1, votes.shape[1]).index_add_(0, value, votes)
+    others = by_value[value] - votes  # (N, C)
+    has_others = others.sum(1) > 0
+    shares = F.normalize(others[has_others], p=1, dim=1)
+    return float((votes[has_others] * shares).sum() / votes[has_others].sum().clamp(min=1))
 
 
 def _agreement(votes: Tensor) -> float:

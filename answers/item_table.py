@@ -18,6 +18,7 @@ from overview import listing
 _SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", *WORKBOOKS)
 _MOST_MEGABYTES = 250
 _LISTED_AT_EACH_END = 5
+_MOST_SLIPS = 0.25  # the share of empty or repeated cells in what is still meant as an id
 
 
 def is_table(path: Path) -> bool:
@@ -63,9 +64,7 @@ def read_new_items(path: Path, learnt: Sequence[inputs.Learnt], say: Say) -> Ite
     rows = _read_rows(path, item_columns.unprefixed(learnt[0]["name"]))
     kinds = {item_columns.required(rows, one["name"], path): one["kind"] for one in learnt}
     filled = rows[~_is_empty(rows)]
-    key = item_columns.id_column(filled, without(rows.columns, list(kinds)), has_answers=False)
-    if key is not None and not _can_name_items(filled, kinds, key):
-        key = None
+    key = _new_items_id(filled, kinds)
     if key is not None:
         columns, ids = _distinct_items(filled, kinds, key, path)
     elif len(filled) < len(rows):
@@ -79,10 +78,16 @@ def read_new_items(path: Path, learnt: Sequence[inputs.Learnt], say: Say) -> Ite
     return data.from_columns(columns, ids)
 
 
-def _can_name_items(rows: pd.DataFrame, kinds: dict[str, str], key: str) -> bool:
-    """A mere guess, such as store_id, must be filled in and tell different inputs apart."""
-    tells_apart = rows.duplicated(key).equals(rows.duplicated([key, *kinds]))
-    return bool(named(item_columns.SURELY_ID, [key])) or (tells_apart and "" not in set(rows[key]))
+def _new_items_id(rows: pd.DataFrame, kinds: dict[str, str]) -> str | None:
+    """A mere guess, such as store_id, is passed over if it fails to name many of the rows."""
+    names = without(rows.columns, list(kinds))
+    while (key := item_columns.id_column(rows, names, has_answers=False)) is not None:
+        has_other_inputs = rows.duplicated(key) & ~rows.duplicated([key, *kinds])
+        faults = has_other_inputs | (rows[key] == "")
+        if named(item_columns.SURELY_ID, [key]) or faults.mean() <= _MOST_SLIPS:
+            return key
+        names.remove(key)
+    return None
 
 
 def _read_rows(path: Path, lone: str) -> pd.DataFrame:

@@ -47,7 +47,8 @@ def split_off(
     columns = [column for column in items.columns if column.cells != items.ids]
     free = [name for name in rows.columns if fold(name) not in map(fold, taken)]
     sample = rows.head(SAMPLE_ROWS)[free]
-    shown = [(rows[name], column) for column in columns for name in _showing(sample, column)]
+    alike = [(rows[name], column) for column in columns for name in _showing(sample, column)]
+    shown = _without_annotators(alike, sample, find)
     if not shown:
         return rows, []
     rows = rows.drop(columns=[cells.name for cells, _ in shown])
@@ -72,13 +73,26 @@ def _ids_of(texts: pd.Series, column: Column, ids: list[str], path: Path) -> lis
 def _showing(sample: pd.DataFrame, column: Column) -> list[str]:
     """The column of that name, unless answers go by it. Else any column with these texts."""
     name = look_up(sample, column.name)
-    if name and name.isdigit():  # pandas numbers features and annotators alike
-        return [name] if sample[name].isin(column.cells).all() else []
     if name and not named_like_labels([name]):
         return [name]
     known = set(column.cells) - {""} if column.kind == "text" else set()
     shares = {name: sample[name].map(from_text).isin(known).mean() for name in sample if known}
     return [name for name in shares if shares[name] > 1 / 2][:1]
+
+
+def _without_annotators(shown: Shown, sample: pd.DataFrame, find: Finder) -> Shown:
+    """pandas numbers features and annotators alike. A feature has fractions, or is a copy."""
+    if not any(cells.name.isdigit() for cells, _ in shown):
+        return shown
+    numbers = max((each(sample[name], find) for name in sample), key=pd.Series.nunique)
+    numbers = numbers[numbers >= 0]  # by the likeliest column of ids
+
+    def is_input(cells: pd.Series, column: Column) -> bool:
+        has_fractions = (inputs.to_numbers(sample[cells.name]) % 1 > 0).any()
+        _, differs = _compare(cells, column, numbers)
+        return has_fractions or not differs.any()
+
+    return [pair for pair in shown if not pair[0].name.isdigit() or is_input(*pair)]
 
 
 def _has_ids(rows: pd.DataFrame, texts: pd.Series, find: Finder) -> bool:
@@ -98,9 +112,8 @@ def check(shown: Shown, ids: pd.Series, find: Finder, path: Path) -> None:
     numbers = each(ids, find)
     numbers = numbers[numbers >= 0]
     for cells, column in shown:
-        theirs = cells.groupby(level=0).first().loc[numbers.index]  # a row may have unfolded
-        ours = pd.Series([column.cells[number] for number in numbers], theirs.index, dtype=str)
-        differs = _differ(theirs, ours, column.kind) & (theirs != "")
+        theirs, differs = _compare(cells, column, numbers)
+        differs &= theirs != ""
         if column.kind == "text":
             remedy = f"to match by text, give --columns {column.name},ANNOTATOR,LABEL"
             problem = f"has another id in --dataset; {remedy}"
@@ -110,6 +123,13 @@ def check(shown: Shown, ids: pd.Series, find: Finder, path: Path) -> None:
             remedy = "every item, test items too, must be there under an id of its own"
             remedy += "; if these are, remove this column"
             forbid(theirs, differs, f"{problem}; {remedy}", path)
+
+
+def _compare(cells: pd.Series, column: Column, numbers: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The cells in the rows of these items' `numbers`, and which are not those items' inputs."""
+    theirs = cells.groupby(level=0).first().loc[numbers.index]  # a row may have unfolded
+    ours = pd.Series([column.cells[number] for number in numbers], theirs.index, dtype=str)
+    return theirs, _differ(theirs, ours, column.kind)
 
 
 def _differ(theirs: pd.Series, ours: pd.Series, kind: str) -> pd.Series:

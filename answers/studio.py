@@ -42,7 +42,8 @@ def read_item_records(text: str) -> pd.DataFrame:
     for task in tasks_in(text):
         record, _ = annotations_of(task) or (task, [])
         if isinstance(record.get("data"), dict):  # a task to import, whose id is the user's
-            own_id = {"id": record["id"]} if "id" in record else {}
+            needs_id = "id" in record and "id" not in map(str.lower, record["data"])
+            own_id = {"id": record["id"]} if needs_id else {}
             record = own_id | record["data"]
         if all(isinstance(value, dict | list) for value in record.values()):
             remedy = 'save a record for each row, as pandas does with orient="records"'

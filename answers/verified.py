@@ -31,7 +31,7 @@ def read_trusted(
     find = item_finder(ids)
     frames = {}
     for path, rows, _ in read_exports(paths, shown_inputs.or_by_text(find, items), len(ids)):
-        is_a_runs_table = "votes" in rows and "confidence" in rows
+        is_a_runs_table = "votes" in rows
         taken = ["votes", "confidence", "trusted"] if is_a_runs_table else []
         rows, shown = shown_inputs.split_off(rows, items, find, path, taken)
         frames[str(path)] = read_pairs(rows, find, path, notes)

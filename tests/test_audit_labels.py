@@ -83,6 +83,13 @@ def test_names_line_up_rows_and_classes(answers, probs):
     assert np.allclose(found["confidence"], expected["confidence"], atol=1e-3)
 
 
+@pytest.mark.parametrize("ids", [np.arange(1, 601), np.delete(np.arange(610), np.s_[5:15])])
+def test_unnamed_probs_follow_answers_whose_numbers_rise(ids):
+    answers = ANSWERS.set_axis(ids)
+    found = retina.audit_labels(answers, NAMED.reset_index(drop=True)).labels
+    assert found.equals(retina.audit_labels(answers, PROBS).labels)
+
+
 def test_long_answers_and_counts_need_no_probs():
     assert retina.audit_labels(LONG).labels.equals(retina.audit_labels(ANSWERS).labels)
     counts = pd.crosstab(LONG["task"], LONG["label"])

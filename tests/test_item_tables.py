@@ -23,6 +23,7 @@ from tests.conftest import checkpoint, refusal, run, same_weights, stop_after, t
 N = 24
 ROWS = np.arange(N)
 TEXTS = [f"Message number {row}, which says a thing or two" for row in ROWS]
+FILES = [f"{'abcdefghijklmnopqrstuvwx'[row]}.pdf" for row in ROWS]
 TRUTH = np.array(["oak", "elm"])[ROWS % 2]
 OTHER = np.array(["oak", "elm"])[(ROWS + (ROWS % 5 == 0)) % 2]
 AGES = 20 + ROWS % 7
@@ -105,6 +106,10 @@ def test_which_columns_are_inputs(items, words, expected):
     [
         (frame(premise=TEXTS, claim=TEXTS), "", "among premise, claim; give --inputs"),
         (frame(name=TEXTS, age=AGES), "", "among name, age; give --inputs"),
+        (pd.DataFrame({"item": TEXTS, "age": AGES}), "", "among age, item; give --inputs"),
+        (frame(document=FILES, age=AGES), "", "among document, age; give --inputs"),
+        (pd.DataFrame({"item": [f"Patient {row}" for row in ROWS]}), "", "which columns are in"),
+        (pd.DataFrame({"mass": ROWS * 1e-9, "age": AGES}), "", "no column names the items"),
         (frame(age=AGES, species=TRUTH), "", "species may hold .*--inputs age,"),
         (frame(age=AGES, code=ROWS % 2), "", "code may hold ids, answers or true labels"),
         (frame(age=AGES, code=ROWS % 2), "--inputs *", "code may hold"),
@@ -142,7 +147,15 @@ def test_doubt_is_refused_with_its_cause(items, words, message):
 @pytest.mark.parametrize("has_flag", [False, True])
 @pytest.mark.parametrize("inputs", [{"text": TEXTS}, {"age": AGES}], ids=["text", "age"])
 @pytest.mark.parametrize(
-    ("key", "form"), [("item", "Patient {}"), ("id", "Ticket {}"), ("document", "doc_{}")]
+    ("key", "form"),
+    [
+        ("item", "Patient {}"),
+        ("id", "Ticket {}"),
+        ("document", "doc_{}"),
+        ("document", "scans/doc{}.txt"),
+        ("document", "https://example.org/s/{}"),
+        ("document", "Report {}"),
+    ],
 )
 def test_an_id_that_looks_like_a_text_is_no_input(key, form, inputs, has_flag):
     def renamed(rows):
@@ -243,6 +256,28 @@ def test_answers_may_have_the_name_of_an_input():
         read(frame(age=AGES, tree=TRUTH), "--columns id,annotator,tree", export)
 
 
+@pytest.mark.parametrize("feature", [ROWS // 2 % 2, AGES], ids=["like answers", "a count"])
+@pytest.mark.parametrize("second", [ROWS % 2, [0, *[""] * (N - 1)]], ids=["full", "sparse"])
+def test_a_numbered_annotator_is_no_numbered_feature(feature, second):
+    items = frame(**{"0": AGES / 2, "1": feature})
+    answers = frame(**{"0": ROWS % 2, "1": second, "2": ROWS % 2})
+    assert read(items, "--inputs 0,1", answers).annotators == ["0", "1", "2"]
+
+
+def test_numbered_features_may_be_shown_beside_the_answers():
+    items = frame(**{"0": AGES + 0.123456, "1": ROWS // 2 % 2})
+    assert said(read(items, labels=WIDE.merge(items.round(3)).iloc[::-1])) == EXPECTED
+    with pytest.raises(InputError, match="is not that item's '0'"):
+        read(items, labels=LONG.merge(items.round(3)).assign(id=LONG["id"] % N + 1))
+
+
+def test_a_runs_labels_come_back_without_their_confidence():
+    checked = frame(label=OTHER, votes="oak: 3", trusted=True)
+    checked.head(5).to_csv("checked.csv", index=False)
+    dataset = read(frame(votes=AGES), "--inputs votes --trusted checked.csv")
+    assert [dataset.classes[label] for label in dataset.trusted[:5]] == list(OTHER[:5])
+
+
 @pytest.mark.parametrize("column", [{"confidence": AGES / 99}, {"text": ["a\r\n2,3,4,5,b"] * N}])
 def test_a_runs_own_labels_come_back(column):
     frame(**column).to_json("items.jsonl", orient="records", lines=True)
@@ -330,6 +365,17 @@ def test_the_truth_is_noticed_beside_a_poor_crowd_and_a_coin_is_not(twist):
         read(items, labels=answers.to_csv(index_label="item"))
 
 
+def test_a_sparse_column_of_many_values_is_seldom_taken_for_the_truth():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(10, size=(300, 1))
+    given = np.where(rng.random((300, 3)) < 0.6, truth, rng.integers(10, size=(300, 3)))
+    answers = pd.DataFrame(given, columns=list(PEOPLE)).to_csv(index_label="item")
+    dice = pd.DataFrame(rng.integers(10, size=(25, 20))).add_prefix("die").reindex(range(300))
+    items = dice.assign(code=pd.Series(truth[:25, 0])).to_csv(index_label="item")
+    with pytest.raises(InputError, match=": code may hold"):
+        read(items, labels=answers)
+
+
 def test_the_last_of_many_inputs_is_printed():
     frame(**{f"f{number}": AGES for number in range(40)}).to_csv("items.csv", index=False)
     lines = []
@@ -369,10 +415,11 @@ def test_the_estimator_takes_numbers_with_gaps():
     assert model.score(x, TRUTH) == 1
 
 
-def test_a_gap_may_first_come_in_prediction():
+@pytest.mark.parametrize("gap", [np.nan, None, pd.NA])
+def test_a_gap_may_first_come_in_prediction(gap):
     x = pd.DataFrame({"age": AGES, "height": ROWS % 2})
     model = retina.RetinaClassifier(method="majority", epochs=20).fit(x, TRUTH)
-    found = model.predict_proba(x.assign(age=np.nan))
+    found = model.predict_proba(x.assign(age=gap))
     assert np.allclose(found, model.predict_proba(x.assign(age=AGES.mean())), atol=1e-5)
 
 
@@ -479,6 +526,7 @@ def test_new_texts_need_no_id_and_keep_their_rows(content):
         ('{"text": "Hello"}', "Hello"),
         ('[{"data": {"text": "Hello", "id": 7}}]', "7"),
         ('[{"id": 7, "data": {"text": "Hello"}}]', "7"),
+        ('[{"id": 1, "data": {"text": "Hello", "ID": 7}}]', "7"),
         ("id,text\nTicket 7,Hello\n", "Ticket 7"),
     ],
 )
@@ -499,3 +547,15 @@ def test_a_guessed_id_that_repeats_or_has_gaps_is_ignored(cells):
     assert new_items(rows.to_csv(index=False)).ids == ["A", "B", "C"]
     with pytest.raises(InputError, match="row 3"):
         new_items(rows.rename(columns={"thread_id": "id"}).to_csv(index=False))
+
+
+@pytest.mark.parametrize("slip", ["", 1])
+def test_one_slip_in_a_guessed_id_is_named(slip):
+    rows = pd.DataFrame({"doc_id": [*ROWS[1:], slip], "text": TEXTS})
+    with pytest.raises(InputError, match=r"row 25: .*doc_id"):
+        new_items(rows.to_csv(index=False))
+
+
+def test_the_next_guess_at_an_id_is_tried():
+    rows = pd.DataFrame({"store_id": ROWS % 15, "order_id": ROWS + 100, "text": TEXTS})
+    assert new_items(rows.to_csv(index=False)).ids == [str(row + 100) for row in ROWS]
