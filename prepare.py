@@ -13,7 +13,7 @@ import data
 import overview
 import presets
 import selection
-from answers import item_columns, item_table, read_answers, read_counts, spot_check
+from answers import item_table, read_answers, read_counts, spot_check, telling_inputs
 from answers.verified import read_trusted
 from console import Say
 from data import Dataset, InputError
@@ -77,7 +77,7 @@ def read(settings: Settings, say: Say = print) -> tuple[Settings, Dataset]:
             settings.skip_several,
         )
     if dataset.train.columns:
-        item_columns.forbid_telling(dataset, settings.inputs or (), Path(settings.dataset))
+        telling_inputs.forbid_telling(dataset, settings.inputs or (), Path(settings.dataset))
         chosen = [f"{column.name}:{column.kind}" for column in dataset.train.columns]
         settings = presets.changed(settings, inputs=chosen)
     if rates:

@@ -6,7 +6,8 @@ about). Then `labels` numbers the classes of all files together, and `repeats` k
 each item and annotator. `counts` and `verified` read two other kinds of table.
 
 `item_table` reads a table of the items themselves. `item_columns` chooses its id and its inputs,
-`inputs` turns those into features, and `shown_inputs` finds them again in a label table.
+`telling_inputs` refuses any that gives the class away, `inputs` turns them into features, and
+`shown_inputs` finds them again in a label table.
 
 Where a file could mean two things, InputError names the place and the remedy. Whatever is skipped
 gets a note. docs/label-tables.md states the rules.

@@ -46,9 +46,13 @@ def in_class_order(keys: Iterable[str]) -> list[str]:
     return sorted(keys, key=int) if numbers(keys) else sorted(keys)
 
 
+def to_numbers(column: pd.Series) -> pd.Series:
+    """Each cell's number, with a decimal point or comma or neither; NaN if it holds none."""
+    return pd.to_numeric(column.str.replace(",", "."), errors="coerce").astype(float)
+
+
 def is_number(column: pd.Series) -> pd.Series:
-    """Which cells hold a number, with a decimal point or comma or neither."""
-    return pd.to_numeric(column.str.replace(",", "."), errors="coerce").notna()
+    return to_numbers(column).notna()
 
 
 def parsed(cell: str) -> Any:

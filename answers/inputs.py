@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from answers.cells import each, fold, named
+from answers.cells import each, fold, named, to_numbers
 from answers.labels import BLANKS
 from console import Say
 from data import Column
@@ -47,10 +47,6 @@ def kind_of(cells: pd.Series) -> str:
 
 def _is_gap(cells: pd.Series) -> pd.Series:
     return cells.str.lower().isin(["", *BLANKS])
-
-
-def to_numbers(cells: pd.Series) -> pd.Series:
-    return pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
 
 
 def are_bad_numbers(cells: pd.Series) -> pd.Series:

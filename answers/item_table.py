@@ -82,8 +82,7 @@ def _new_items_id(rows: pd.DataFrame, kinds: dict[str, str]) -> str | None:
     """A mere guess, such as store_id, is passed over if it fails to name many of the rows."""
     names = without(rows.columns, list(kinds))
     while (key := item_columns.id_column(rows, names, has_answers=False)) is not None:
-        has_other_inputs = rows.duplicated(key) & ~rows.duplicated([key, *kinds])
-        faults = has_other_inputs | (rows[key] == "")
+        faults = _contradicts(rows, key, list(kinds)) | (rows[key] == "")
         if named(item_columns.SURELY_ID, [key]) or faults.mean() <= _MOST_SLIPS:
             return key
         names.remove(key)
@@ -142,9 +141,14 @@ def _distinct_items(
         for name in without(kinds, [key]):
             remedy = "make them equal, or call the real id column item"
             problem = f"in {key!r} has another {name!r} in an earlier row; {remedy}"
-            forbid(rows[key], is_repeat & ~rows.duplicated([key, name]), problem, path)
+            forbid(rows[key], _contradicts(rows, key, [name]), problem, path)
     rows = rows[~is_repeat]
     return _columns(rows, kinds, path), rows[key].tolist()
+
+
+def _contradicts(rows: pd.DataFrame, key: str, names: list[str]) -> pd.Series:
+    """Which rows have an earlier row's id, with new cells in the columns `names`."""
+    return rows.duplicated(key) & ~rows.duplicated([key, *names])
 
 
 def _columns(rows: pd.DataFrame, kinds: dict[str, str], path: Path) -> list[Column]:

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from answers import inputs
-from answers.cells import each, fold, forbid, named
+from answers.cells import each, fold, forbid, named, to_numbers
 from answers.columns import ANNOTATOR, LABEL, SAMPLE_ROWS, named_like_labels, without
 from answers.item_columns import look_up
 from answers.items import NO_ITEM, Finder
@@ -25,10 +24,11 @@ _ROUNDING = 0.01  # by which another program may have changed a number, as a sha
 
 def or_by_text(find: Finder, items: Items | None) -> Finder:
     """So that an item's text of several lines is not taken for rows between stray quotes."""
-    texts = items.texts if items else []
+    if not (items and items.texts):
+        return find
     item_of = {
         re.sub(r"\r\n?", "\n", text): item  # as a CSV file's line ends are read
-        for column in texts
+        for column in items.texts
         for item, text in enumerate(column.cells)
         if text
     }
@@ -75,24 +75,32 @@ def _showing(sample: pd.DataFrame, column: Column) -> list[str]:
     name = look_up(sample, column.name)
     if name and not named_like_labels([name]):
         return [name]
-    known = set(column.cells) - {""} if column.kind == "text" else set()
-    shares = {name: sample[name].map(from_text).isin(known).mean() for name in sample if known}
-    return [name for name in shares if shares[name] > 1 / 2][:1]
+    if column.kind == "text":
+        known = set(column.cells) - {""}
+        for other in sample:
+            if sample[other].map(from_text).isin(known).mean() > 1 / 2:
+                return [other]
+    return []
 
 
 def _without_annotators(shown: Shown, sample: pd.DataFrame, find: Finder) -> Shown:
     """pandas numbers features and annotators alike. A feature has fractions, or is a copy."""
     if not any(cells.name.isdigit() for cells, _ in shown):
         return shown
-    numbers = max((each(sample[name], find) for name in sample), key=pd.Series.nunique)
-    numbers = numbers[numbers >= 0]  # by the likeliest column of ids
+    items_by_column = [each(sample[name], find) for name in sample]
+    numbers = max(items_by_column, key=pd.Series.nunique)  # by the column that names the most items
+    numbers = numbers[numbers >= 0]
 
     def is_input(cells: pd.Series, column: Column) -> bool:
-        has_fractions = (inputs.to_numbers(sample[cells.name]) % 1 > 0).any()
+        if not cells.name.isdigit():
+            return True
+        has_fractions = (to_numbers(sample[cells.name]) % 1 > 0).any()
+        if has_fractions:
+            return True
         _, differs = _compare(cells, column, numbers)
-        return has_fractions or not differs.any()
+        return not differs.any()
 
-    return [pair for pair in shown if not pair[0].name.isdigit() or is_input(*pair)]
+    return [(cells, column) for cells, column in shown if is_input(cells, column)]
 
 
 def _has_ids(rows: pd.DataFrame, texts: pd.Series, find: Finder) -> bool:
@@ -135,8 +143,8 @@ def _compare(cells: pd.Series, column: Column, numbers: pd.Series) -> tuple[pd.S
 def _differ(theirs: pd.Series, ours: pd.Series, kind: str) -> pd.Series:
     """By more than another program's rounding, spacing or quoting."""
     if kind == "number":
-        their_numbers = inputs.to_numbers(theirs)
-        are_close = np.isclose(their_numbers, inputs.to_numbers(ours), _ROUNDING, equal_nan=True)
+        their_numbers = to_numbers(theirs)
+        are_close = np.isclose(their_numbers, to_numbers(ours), _ROUNDING, equal_nan=True)
         return pd.Series(~are_close, theirs.index)
     return each(theirs, _letters) != each(ours, _letters)
 
