@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from answers import inputs, repeats
-from answers.cells import fold, named, parsed
+from answers.cells import fold, forbid, named, parsed
 from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, SAMPLE_ROWS, TRUTH, without
 from answers.inputs import TEXT
 from data import InputError
@@ -26,6 +26,8 @@ _ANSWERS = rf"({ANNOTATOR}|{LABEL}|vote)s?(_?\d+)?|(annotator|rater|label|answer
 _LEFT_OUT = rf"{_BOOKKEEPING}|{_ANSWERS}|{TRUTH}|target"
 
 ROWS_TO_JUDGE = 20
+_FOOTER_ROWS = 3
+_TOTALS = "(grand_|sub_?)?totals?|sum|mean|average"  # in a cell, as `named` spells it
 
 
 def look_up(rows: pd.DataFrame, name: str) -> str | None:
@@ -60,13 +62,16 @@ def _is_prose(cells: pd.Series) -> bool:
     return sample.str.contains(r"\s").mean() > 1 / 2 and inputs.kind_of(sample) == "text"
 
 
-def are_codes(cells: pd.Series) -> bool:
+def _is_code(cells: pd.Series) -> pd.Series:
     """Such as 1000, doc_007, Patient 7, or the name of a file or a page."""
-    sample = _sample(cells)
-    is_ascii_word = sample.str.fullmatch("[!-~]+")
-    has_digit_or_joint = sample.str.contains(r"[0-9]|\w[./_]\w")
-    is_word_and_number = sample.str.fullmatch("[A-Za-z]+ #?[0-9]+")
-    return ((is_ascii_word & has_digit_or_joint) | is_word_and_number).all()
+    is_ascii_word = cells.str.fullmatch("[!-~]+")
+    has_digit_or_joint = cells.str.contains(r"[0-9]|\w[./_]\w")
+    is_word_and_number = cells.str.fullmatch("[A-Za-z]+ #?[0-9]+")
+    return (is_ascii_word & has_digit_or_joint) | is_word_and_number
+
+
+def are_codes(cells: pd.Series) -> bool:
+    return _is_code(_sample(cells)).all()
 
 
 def _is_text(cells: pd.Series) -> bool:
@@ -121,6 +126,16 @@ def forbid_rival_ids(rows: pd.DataFrame, key: str, names: list[str], path: Path)
         if is_rival and not rows[name].equals(rows[key]):
             problem = f"cannot tell which column names the items among {[key, name]}"
             raise InputError(f"{path}: {problem}; call it item, or name it first in --columns")
+
+
+def forbid_footer(rows: pd.DataFrame, key: str, path: Path) -> None:
+    """Totals or a note under the table would become an item, and totals would skew every scale."""
+    last = rows.iloc[1:].tail(_FOOTER_ROWS)
+    is_total = last[key].isin(named(_TOTALS, last[key]))
+    is_unlike_the_ids = ~_is_code(last[key]) & are_codes(rows[key].head(1))
+    is_note = is_unlike_the_ids & ((last != "").sum(axis=1) == 1)
+    problem = "looks like a total or a note; remove that row, or move it up if it is an item"
+    forbid(last[key], is_total | is_note, problem, path)
 
 
 # ---- The inputs

@@ -136,6 +136,8 @@ def _distinct_items(
 ) -> tuple[list[Column], list[str]]:
     """Rows with one id are one item, and must have the same inputs."""
     forbid(rows[key], rows[key] == "", f"is where the row's {key} belongs; fill it in", path)
+    if key not in kinds:
+        item_columns.forbid_footer(rows, key, path)
     is_repeat = rows.duplicated(key)
     if is_repeat.any():
         for name in without(kinds, [key]):

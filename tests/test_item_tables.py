@@ -136,6 +136,10 @@ def test_which_columns_are_inputs(items, words, expected):
         ("id,text\n1,Fine\n2,Hello, world\n3,Fine\n", "", "row 3 has a value .* quotes"),
         ('id\ttext\n1\t"Hello\n2\tA "b" c\n3\tFine\n', "", "quote in row 2 runs on"),
         ("id,text\n", "", "expected a header and rows"),
+        (frame(age=AGES).to_csv(index=False) + "TOTAL:,546\n", "", "row 26: 'TOTAL:' looks like"),
+        (frame(age=AGES).to_csv(index=False) + "\nSum,546\nBy me\n", "", "row 27: 'Sum' looks"),
+        (frame(text=TEXTS).to_csv(index=False) + "(24 rows)\n", "", "row 26: .* or a note"),
+        (f"```csv\n{frame(text=TEXTS).to_csv(index=False)}```\n", "", "row 27: '```' looks like"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -165,6 +169,20 @@ def test_an_id_that_looks_like_a_text_is_no_input(key, form, inputs, has_flag):
     dataset = read(renamed(frame(**inputs)), words, renamed(LONG))
     assert [column.name for column in dataset.train.columns] == list(inputs)
     assert dataset.train.ids[0] == form.format(1) and said(dataset) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [
+        ("id,text\n1,Fine\n2,\n", ["1", "2"]),
+        ("id,text\nAnn Lee,Fine\nBo Li,\n", ["Ann Lee", "Bo Li"]),
+        ("id,text\n1,Fine\nextra,Total\n", ["1", "extra"]),
+        ("id,text\ntotal,Fine\n", ["total"]),
+        ("text\nFine\nAverage\n", ["Fine", "Average"]),
+    ],
+)
+def test_a_last_item_is_no_footer(content, ids):
+    assert new_items(content).ids == ids
 
 
 def test_a_table_past_the_limit_is_refused_unread(capsys):
