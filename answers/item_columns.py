@@ -32,6 +32,8 @@ _TOTALS = "(grand_|sub_?)?totals?|sum|mean|average"  # in a cell, as `named` spe
 
 def look_up(rows: pd.DataFrame, name: str) -> str | None:
     """The table's spelling of a column. A platform may have put Input. before it."""
+    if name in rows:  # or thousands of features would each be compared with all
+        return name
     found = [one for one in rows.columns if fold(one) == fold(name)]
     found += [one for one in rows.columns if fold(unprefixed(one)) == fold(unprefixed(name))]
     return found[0] if found else None
