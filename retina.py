@@ -184,7 +184,9 @@ def audit_labels(
     settings = flags.from_values(values)
     with _as_a_command(_CPU), _in_the_audits_terms():
         crowd, blind = _probabilities.read(answers, probs, counts)
-        if probs is not None:
+        if probs is None:
+            _probabilities.forbid_lists(answers, crowd, trusted=trusted, spot_check=spot_check)
+        else:
             blind = audit.soften(blind, crowd.answers)
         items = data.numbered(blind, torch.full((len(blind),), data.NO_LABEL))
         dataset, checked = _with_checks(crowd, items, trusted, spot_check, console.keep_quiet)

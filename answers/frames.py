@@ -220,8 +220,9 @@ def forbid_counts(table: pd.DataFrame) -> None:
     values = table.to_numpy(float, na_value=np.nan)
     is_one_hot = len(values) >= ROWS_TO_JUDGE and values.min() == 0 and (values.sum(1) == 1).all()
     if is_one_hot or data.look_like_counts(values):
-        remedy = 'give options={"counts": True}, or False if each column is an annotator'
-        raise InputError(f"y looks like votes per class; {remedy}")
+        remedy = "give counts=True, or False if each column is an annotator"
+        for_estimator = 'the estimator takes it as options={"counts": True}'
+        raise InputError(f"y looks like votes per class; {remedy}; {for_estimator}")
 
 
 def read_answers_to_score(

@@ -1,6 +1,7 @@
 """Another classifier's probabilities, lined up with the answers. There are N items, C classes."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,19 @@ def _own_items(answers: Any) -> pd.Index:
     if not frames.is_long(answers):
         return frames.item_names(None, answers, len(answers))
     tasks = answers[frames.columns_like(ITEM, answers)]
-    return pd.Index(tasks.stack().dropna().unique())
+    names = pd.Index(tasks.stack().dropna().unique())
+    are_row_numbers = set(names) == set(range(len(names)))
+    return pd.RangeIndex(len(names)) if are_row_numbers else names
+
+
+def forbid_lists(answers: Any, crowd: Crowd, **checks: Any) -> None:
+    """Long answers alone put their items in no order, unless those are row numbers."""
+    if not frames.is_long(answers) or frames.is_unnamed(crowd.items):
+        return
+    for name, labels in checks.items():
+        if not isinstance(labels, Mapping | pd.Series | pd.DataFrame | None):
+            problem = f"{name} goes by position, but answers has its items in no order"
+            raise InputError(f"{problem}; give a dict or a Series by item")
 
 
 def _usual_order(classes: list[Any], count: int) -> list[Any]:

@@ -97,6 +97,17 @@ def test_long_answers_and_counts_need_no_probs():
     assert annotators.empty and right(labels) > 0.75
 
 
+@pytest.mark.parametrize("name", ["trusted", "spot_check"])
+def test_a_list_of_labels_goes_by_row_numbers_or_is_refused(name):
+    shuffled = LONG.sample(frac=1, random_state=0)
+    checked = [*TRUTH[:100], *[None] * 500]
+    with pytest.raises(ValueError, match=f"{name} goes by position"):
+        retina.audit_labels(shuffled, **{name: checked})
+    numbered = shuffled.assign(task=shuffled["task"].str[1:].astype(int))
+    labels = retina.audit_labels(numbered, **{name: checked}).labels
+    assert labels[labels["trusted"]]["label"].to_dict() == dict(enumerate(checked[:100]))
+
+
 def test_a_class_that_nobody_chose():
     numbers = ANSWERS.map(CLASSES.tolist().index).replace(2, 3).to_numpy()
     probs = np.insert(PROBS, 2, 0, axis=1)
@@ -121,6 +132,7 @@ def test_a_class_that_nobody_chose():
         (LONG, PROBS, "names the item 't0'.*x is probs"),
         (ANSWERS.to_numpy(), pd.DataFrame(PROBS)[::-1], "row numbers out of place"),
         (HALF_REVERSED, NAMED.reset_index(drop=True), "one index in two orders"),
+        (pd.crosstab(LONG["task"], LONG["label"]), None, "give counts=True"),
         ("answers.csv", None, "read the file with pandas"),
         (ANSWERS, np.log(PROBS), "rows sum to 1"),
         (ANSWERS, PROBS[:, 0], "N x C probabilities, whose rows sum to 1$"),
