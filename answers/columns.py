@@ -424,7 +424,10 @@ def check_wide_table(
     people = repeats.telling_apart(rows, [item], suspects)
     flags = [flag(item, who, label) for who in people for label in without(labels, [who])]
     if values_in(rows, spare) & values_in(rows, labels):
-        flags.append(flag(item, "", *_largest_group(rows, without(others, people))))
+        group = _largest_group(rows, without(others, people))
+        flags.append(flag(item, "", *group))
+        if 1 < len(rest := without(group, labels)) < len(group):
+            flags.append(f"{flag(item, '', *rest)} if {labels[0]!r} is the truth or a vote")
     if has_many_repeats and len(labels) > 1 and not flags:
         flags = [flag(item, "", *labels), *(flag(item, "", label) for label in labels)]
     if flags:

@@ -26,7 +26,8 @@ TEXT = rf"{_SURELY_TEXT}|(\w+_)?(content|body|message|review|tweet|comment|docum
 # With any currency or per cent sign, so that such a column is refused and is not taken for words.
 _SIGNS = "[-+\u2212$€£¥% \xa0]{0,3}"
 _LIKE_A_NUMBER = f"{_SIGNS}[.]?[0-9][0-9.,' \xa0]*([eE][+-]?[0-9]+)?{_SIGNS}"
-_MAY_BE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+_MAY_BE_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_HUNDREDS = r"[+-]?[1-9]\d\d"
 _LARGEST = 1e18  # whose square still fits in float32
 _LONGEST_CATEGORY = 30  # characters, on average
 _FEW_VALUES = 10  # which may be categories though none repeats
@@ -49,13 +50,20 @@ def _is_gap(cells: pd.Series) -> pd.Series:
     return cells.str.lower().isin(["", *BLANKS])
 
 
-def are_bad_numbers(cells: pd.Series) -> pd.Series:
-    """The cells that are neither a gap nor one sure number. In 1,234 the comma may mean either."""
+def are_bad_numbers(cells: pd.Series, beside_commas: bool = False) -> pd.Series:
+    """The cells that are neither a gap nor one sure number.
+
+    In 1,234 the comma may mark thousands. So may the point in 1.234, among numbers such as 622, or
+    `beside_commas` in other columns of numbers.
+    """
     is_bad = ~_is_gap(cells) & ~(to_numbers(cells).abs() <= _LARGEST)
     has_comma = cells.str.contains(",")
     has_point = cells.str.contains(r"\.\d")
     if has_point.any() or cells[has_comma].str.fullmatch(_MAY_BE_THOUSANDS).all():
-        return is_bad | has_comma
+        is_bad |= has_comma
+    are_points_unsure = has_point.any() and cells[has_point].str.fullmatch(_MAY_BE_THOUSANDS).all()
+    if are_points_unsure and (beside_commas or cells.str.fullmatch(_HUNDREDS).any()):
+        is_bad |= has_point
     return is_bad
 
 

@@ -23,6 +23,7 @@ SURELY_ID = "item|id"
 NEVER_INPUTS = rf"{TRUTH}|label|id|item|idx"  # even by name
 _BOOKKEEPING = "|".join([*IDS, *repeats.TIMES, COUNTER, "split|fold|subset|lead_time"])
 _ANSWERS = rf"({ANNOTATOR}|{LABEL}|vote)s?(_?\d+)?|(annotator|rater|label|answer)_\w+|\w+_labels?"
+_MAY_BE_REMARKS = r"(\w+_)?comment"  # an annotator's, which would give the answer away
 _LEFT_OUT = rf"{_BOOKKEEPING}|{_ANSWERS}|{TRUTH}|target"
 
 ROWS_TO_JUDGE = 20
@@ -46,7 +47,8 @@ def unprefixed(name: str) -> str:
 def required(rows: pd.DataFrame, name: str, path: Path) -> str:
     found = look_up(rows, name)
     if found is None:
-        raise InputError(f"{path} has no column {name!r}; it has {listing(list(rows.columns))}")
+        problem = f"{path} has no column {name!r}; it has {listing(list(rows.columns))}"
+        raise InputError(f"{problem}; if it has no header, add a first row of column names")
     return found
 
 
@@ -165,9 +167,9 @@ def name_and_kind(entry: str) -> tuple[str, str]:
 
 
 def likely_inputs(
-    rows: pd.DataFrame, names: list[str], key: str | None, may_be_wide: bool, path: Path
+    rows: pd.DataFrame, names: list[str], key: str | None, may_be_answers: bool, path: Path
 ) -> dict[str, str]:
-    """One text, or else all numbers and categories."""
+    """One text, or else all numbers and categories, unless some of those `may_be_answers`."""
     names = without(names, like(_BOOKKEEPING, names))
     names = [name for name in names if rows[name].nunique() > 1 and not _is_nested(rows[name])]
     prose = [name for name in names if _is_prose(rows[name])]
@@ -179,11 +181,11 @@ def likely_inputs(
 
     kinds = {name: inputs.kind_of(rows[name]) for name in names}
     texts = [name for name in names if kinds[name] == "text"]
-    if len(texts) == 1 and named(TEXT, texts):
+    if len(texts) == 1 and named(TEXT, texts) and not named(_MAY_BE_REMARKS, texts):
         cells = rows[texts[0]]
         if _is_text(cells) and (cells != "").mean() > 1 / 2:
             return {texts[0]: "text"}
-    if kinds and not texts and not may_be_wide:
+    if kinds and not texts and not may_be_answers:
         return kinds
     problem = f"cannot tell which columns are inputs among {listing(names or list(rows.columns))}"
     raise InputError(f"{path}: {problem}; give --inputs COLUMN,..., where * stands for any letters")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 import data
-from answers import inputs, item_columns
+from answers import inputs, item_columns, repeats
 from answers.cells import fold, forbid, named
 from answers.columns import ANNOTATOR, named_like_labels, short_name, without
 from answers.formats import WORKBOOKS, naming, read_item_cells
@@ -42,13 +42,11 @@ def read_items(
             item_columns.forbid_rival_ids(rows, key, names, path)
 
     if not kinds:
-        has_label_column = bool(layout or named_like_labels(list(rows.columns)))
-        if has_answers and named(ANNOTATOR, rows.columns):  # a platform marks what it was given
-            names = named(r"input_\w+", names) or names
-        may_be_wide = has_answers and not has_label_column
-        kinds = item_columns.likely_inputs(
-            rows, without(names, [key or ""]), key, may_be_wide, path
-        )
+        is_export = has_answers and _is_long(rows, layout)
+        given = named(r"input_\w+", names) if is_export else []  # as a platform marks its inputs
+        may_be_answers = has_answers and not given and _mixes_in_answers(rows, layout, key)
+        names = without(given or names, [key or ""])
+        kinds = item_columns.likely_inputs(rows, names, key, may_be_answers, path)
     _check_inputs(rows, kinds, key, answers, path)
 
     key = _lone_text(kinds) if key is None else key
@@ -56,6 +54,8 @@ def read_items(
         raise InputError(f"{path}: no column names the items; add one called item, or rename it so")
     items = data.from_columns(*_distinct_items(rows, kinds, key, path))
     _describe(rows, kinds, key, say)
+    if has_answers:
+        _note_twins(rows.drop_duplicates(key), list(kinds), key, say)
     return items
 
 
@@ -114,6 +114,20 @@ def _answer_columns(rows: pd.DataFrame, layout: Sequence[str]) -> list[str]:
     return [name for name in rows.columns if {fold(name), fold(short_name(name))} & wanted]
 
 
+def _is_long(rows: pd.DataFrame, layout: Sequence[str]) -> bool:
+    return bool(named(ANNOTATOR, rows.columns) or (layout and layout[1]))
+
+
+def _mixes_in_answers(rows: pd.DataFrame, layout: Sequence[str], key: str | None) -> bool:
+    """Whether a spare column may be an annotator's, or be about an answer, as its duration is.
+
+    In a long table, only an item's repeats show that a column is about the item.
+    """
+    has_label_column = bool(layout or named_like_labels(list(rows.columns)))
+    has_repeats = key is None or repeats.are_many(rows, [key])
+    return not has_label_column or (_is_long(rows, layout) and not has_repeats)
+
+
 def _lone_text(kinds: dict[str, str]) -> str | None:
     """Which names the items, if no id does."""
     return next(iter(kinds)) if list(kinds.values()) == ["text"] else None
@@ -154,12 +168,22 @@ def _contradicts(rows: pd.DataFrame, key: str, names: list[str]) -> pd.Series:
 
 
 def _columns(rows: pd.DataFrame, kinds: dict[str, str], path: Path) -> list[Column]:
-    for name, kind in kinds.items():
-        if kind == "number":
-            remedy = f"write it as in 1234.5, or train with {name}:category in --inputs"
-            problem = f"in {name!r} is no plain number; {remedy}"
-            forbid(rows[name], inputs.are_bad_numbers(rows[name]), problem, path)
+    numeric = [name for name, kind in kinds.items() if kind == "number"]
+    has_commas = any("," in "".join(rows[name].tolist()) for name in numeric)
+    for name in numeric:
+        remedy = f"write it as in 1234.5, or train with {name}:category in --inputs"
+        problem = f"in {name!r} is no plain number, or may mark thousands; {remedy}"
+        forbid(rows[name], inputs.are_bad_numbers(rows[name], has_commas), problem, path)
     return [Column(name, kind, rows[name].tolist()) for name, kind in kinds.items()]
+
+
+def _note_twins(rows: pd.DataFrame, names: list[str], key: str, say: Say) -> None:
+    """An id for each answer would split every item into several, with one answer each."""
+    if repeats.are_many(rows, names):
+        distinct = len(rows.drop_duplicates(names))
+        remedy = "name the items' own id, or their text, first in --columns"
+        found = f"{len(rows):,} items have only {distinct:,} distinct inputs"
+        say(f"note: {found}; if {key!r} numbers the answers, {remedy}")
 
 
 def _describe(rows: pd.DataFrame, kinds: dict[str, str], key: str | None, say: Say) -> None:

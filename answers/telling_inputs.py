@@ -22,9 +22,13 @@ from overview import listing
 
 # Column names, as in columns.py.
 _SUMMARIES = "(mean|avg|average|median)_(rating|score)s?|agreement"  # of the answers
-_DOUBTFUL = rf"y|({TRUTH_WORD}|output)_\w+|\w+_({LABEL}|vote)s?(_?\d+)?|{_SUMMARIES}"
+_ABOUT_AN_ANSWER = "confidence|reviewer"
+_DOUBTFUL = (
+    rf"y|({TRUTH_WORD}|output)_\w+|\w+_({LABEL}|vote)s?(_?\d+)?|{_SUMMARIES}|{_ABOUT_AN_ANSWER}"
+)
 
 _UNKNOWN = {"", "-1", *BLANKS}
+_MOST_STRAYS = 0.1  # the share of a truth's cells that may hold a slip, or a word such as unclear
 _TELLING_SHARE = 1 / 3  # of the agreement beyond chance; ten real crowds' truths have 0.42 to 0.98
 _LEAST_AGREEMENT = 0.05  # beyond chance, that is taken to be there
 
@@ -73,10 +77,11 @@ def _counts_the_rows(values: pd.Index) -> bool:
 
 def _stands_for_classes(value: Tensor, values: pd.Index, votes: Tensor) -> bool:
     """`value` (N,) is each item's place in `values`. A gap may be a class, or a truth not known."""
-    classes = votes.shape[1]
-    if len(set(values) - _UNKNOWN) > classes:
+    counts = torch.bincount(value) * torch.tensor(~values.isin(_UNKNOWN))
+    commonest = counts.argsort(descending=True)[: votes.shape[1]]  # one for each class
+    if counts[commonest].sum() < (1 - _MOST_STRAYS) * counts.sum():
         return False
-    is_known = torch.tensor(~values.isin(_UNKNOWN))[value]  # (N,)
+    is_known = torch.isin(value, commonest) & (counts[value] > 0)  # (N,)
     if is_known.sum() >= ROWS_TO_JUDGE and _foretells(value[is_known], votes[is_known]):
         return True
     return _foretells(value, votes)

@@ -75,6 +75,9 @@ EXPECTED = {(row, name): labels[row] for name, labels in PEOPLE.items() for row 
         (frame(text=TEXTS, source=COLOURS, species=TRUTH), "", "text:text"),
         (frame(headline=TEXTS, url=[f"a.org/{row}" for row in ROWS]), "", "headline:text"),
         (frame(response=TEXTS), "", "response:text"),
+        (frame(comment=TEXTS), "", "comment:text"),
+        (frame(mass=[f"{age}.521" for age in AGES]), "", "mass:number"),
+        (frame(mass=["622", "1.521", "1.52"] * 8), "", "mass:number"),
         (frame(text=COLOURS), "", "text:text"),
         (frame(premise=TEXTS, claim=TEXTS), "--inputs claim,PREMISE", "claim:text premise:text"),
         (frame(age=AGES, body=COLOURS, truth=ROWS % 2), "", "age:number body:category"),
@@ -119,6 +122,8 @@ def test_which_columns_are_inputs(items, words, expected):
         (frame(age=AGES, is_oak=ROWS % 3 // 2, y=AGES / 3), "", "is_oak, y may hold"),
         (frame(age=AGES, patient=ROWS + 700), "", "patient may hold ids"),
         (frame(age=AGES, comment=[*TEXTS[:5], *[""] * (N - 5)]), "", "among age, comment; give"),
+        (frame(age=AGES, comment=TEXTS), "", "among age, comment; give"),
+        (frame(age=AGES, confidence=ROWS / 7 % 1), "", "confidence may hold"),
         (frame(text=TEXTS, item_id=ROWS), "", r"names the items among \['item_id', 'id'\]"),
         (frame(text=TEXTS, number=ROWS).to_csv(), "", "names the items among .*'number'"),
         (frame(age=AGES, height=AGES).drop(columns="id"), "", "no column names the items"),
@@ -130,6 +135,8 @@ def test_which_columns_are_inputs(items, words, expected):
         (frame(age=[*AGES[1:], "old"]), "", "row 25: 'old' in 'age' is no plain number"),
         (frame(age=[*AGES[1:], "inf"]), "", "'inf' in 'age' is no plain number"),
         (frame(age=[*AGES[1:], "1,234"]), "", "'1,234' in 'age' is no plain number"),
+        (frame(pay=[*ROWS[1:] + 600, "1.521"]), "", "'1.521' in 'pay' .* may mark thousands"),
+        (frame(age="31,98", pay="1.521"), "--inputs age,pay", "'1.521' in 'pay' .* thousands"),
         (frame(price=[f"${age}" for age in AGES]), "", "row 2: .* is no plain number"),
         (frame(text=TEXTS).assign(id=[*ROWS[1:], 3]), "", "row 25: '3' in 'id' has another 'text'"),
         (frame(text=TEXTS).assign(id=[*ROWS[1:], ""]), "", "row 25: '' is where the row's id"),
@@ -207,6 +214,11 @@ TURK = {"id": "Input.id", "text": "Input.text", "annotator": "WorkerId", "label"
         (LONG.merge(frame(response=TEXTS)), "", "response:text"),
         (LONG.merge(frame(text=TEXTS)).rename(columns=TURK), "", "Input.text:text"),
         (UNNUMBERED.rename(columns=TURK).assign(HITTypeId="3A"), "", "Input.text:text"),
+        (
+            UNNUMBERED.rename(columns=TURK).assign(WorkTimeInSeconds=range(3 * N)),
+            "--columns Input.text,WorkerId,Answer.tree",
+            "Input.text:text",
+        ),
         (UNNUMBERED.assign(_session_id=UNNUMBERED["annotator"]), "", "text:text"),
         (WIDE.assign(text=TEXTS), "", "text:text"),
         (
@@ -227,6 +239,32 @@ def test_one_file_holds_items_and_answers(both, words, expected):
 def test_annotators_columns_are_not_taken_for_features():
     with pytest.raises(InputError, match="among r1, r2, r3, age; give --inputs"):
         read(WIDE.assign(age=AGES), labels=None)
+
+
+def test_a_true_label_is_not_offered_only_as_an_annotator():
+    with pytest.raises(InputError, match="--columns id,,r1,r2,r3 if 'label' is the truth"):
+        read(WIDE.assign(text=TEXTS, label=TRUTH), labels=None)
+
+
+@pytest.mark.parametrize(
+    ("person", "words"), [("annotator", ""), ("reviewer", "--columns id,reviewer,label")]
+)
+def test_with_one_answer_to_an_item_a_column_may_be_about_the_answer(person, words):
+    export = frame(label=TRUTH, age=AGES, WorkTimeInSeconds=ROWS % 5, **{person: COLOURS})
+    with pytest.raises(InputError, match="among age, WorkTimeInSeconds; give --inputs"):
+        read(export, words, labels=None)
+    assert kinds(read(export, f"{words} --inputs age", labels=None)) == "age:number"
+
+
+def test_an_id_for_each_answer_is_pointed_out():
+    def printed(*layout):
+        lines = []
+        item_table.read_items(Path("items.csv"), (), layout, True, lines.append)
+        return " ".join(lines)
+
+    UNNUMBERED.rename(columns={"annotator": "reviewer"}).to_csv("items.csv", index_label="id")
+    assert "72 items have only 24 distinct inputs; if 'id' numbers" in printed()
+    assert "distinct" not in printed("text", "reviewer", "label")
 
 
 @pytest.mark.parametrize("name", ["items.jsonl", "items.xlsx", "items.tsv"])
@@ -367,7 +405,9 @@ def test_stray_quotes_lose_no_rows(name, content):
         new_items(content, name)
 
 
-@pytest.mark.parametrize("twist", ["", "a third class", "known for a part", "marked or blank"])
+@pytest.mark.parametrize(
+    "twist", ["", "a third class", "known for a part", "marked or blank", "with slips"]
+)
 def test_the_truth_is_noticed_beside_a_poor_crowd_and_a_coin_is_not(twist):
     rng = np.random.default_rng(0)
     truth, coin = rng.integers(2, size=(2, 400))
@@ -378,6 +418,8 @@ def test_the_truth_is_noticed_beside_a_poor_crowd_and_a_coin_is_not(twist):
         truth = np.where(np.arange(400) % 4, np.nan, truth)
     if twist == "marked or blank":
         truth = np.where(truth, "x", "")
+    if twist == "with slips":
+        truth[:3] = coin[:3] = [7, 8, 9]
     items = pd.DataFrame({"coin": coin, "is_fraud": truth}).to_csv(index_label="item")
     with pytest.raises(InputError, match=r": is_fraud may hold .* --inputs coin,"):
         read(items, labels=answers.to_csv(index_label="item"))
@@ -551,6 +593,11 @@ def test_new_texts_need_no_id_and_keep_their_rows(content):
 def test_which_columns_of_new_items_are_read(content, item):
     items = new_items(content)
     assert items.ids == [item] and items.columns[0].cells == ["Hello"]
+
+
+def test_new_texts_without_a_header_are_told_to_add_one():
+    with pytest.raises(InputError, match="add a first row of column names"):
+        new_items("Good morning\nHello, world\nBye\n", "new.txt")
 
 
 @pytest.mark.parametrize("gap", ["", '""', "text"])
