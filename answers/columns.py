@@ -64,6 +64,7 @@ COLUMNS = (  # the remedy for any doubt
     "or ITEM,,LABEL,LABEL,... if each annotator has a column"
 )
 SAMPLE_ROWS = 1000  # the rows by which a column's values are judged
+ROWS_TO_JUDGE = 20  # in fewer, a pattern may be chance
 ITEM_RIVAL_RATIO = 0.5  # a column that names items this often, beside the best one, is a rival
 MOST_OPTIONS = 100  # a column with more values in the sample is hardly a question
 MAX_REPEATED_ITEMS = repeats.MANY  # as a share of a wide table's rows
@@ -426,7 +427,8 @@ def check_wide_table(
     if values_in(rows, spare) & values_in(rows, labels):
         group = _largest_group(rows, without(others, people))
         flags.append(flag(item, "", *group))
-        if 1 < len(rest := without(group, labels)) < len(group):
+        rest = without(group, labels)
+        if len(rest) > 1 and rest != group:
             flags.append(f"{flag(item, '', *rest)} if {labels[0]!r} is the truth or a vote")
     if has_many_repeats and len(labels) > 1 and not flags:
         flags = [flag(item, "", *labels), *(flag(item, "", label) for label in labels)]

@@ -16,12 +16,11 @@ from pandas.api.types import is_hashable, is_numeric_dtype
 import data
 from answers import inputs, item_columns, repeats
 from answers.cells import QUOTED_CHARACTERS, fold, in_class_order, named
-from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, TRUTH
+from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, ROWS_TO_JUDGE, TRUTH
 from data import InputError
 
 MISSING_AS_TEXT = {"nan", "<NA>"}  # what a gap becomes in an array of strings
 SAME_INDEX = 0.9  # two indexes that share this many of their names are meant to be one
-ROWS_TO_JUDGE = 20
 AGREED_GAPS = 0.2  # a correlation between the annotators' -1s that gaps would hardly have
 _UNNAMED_TEXTS = "text"
 

@@ -59,12 +59,16 @@ def are_bad_numbers(cells: pd.Series, beside_commas: bool = False) -> pd.Series:
     is_bad = ~_is_gap(cells) & ~(to_numbers(cells).abs() <= _LARGEST)
     has_comma = cells.str.contains(",")
     has_point = cells.str.contains(r"\.\d")
-    if has_point.any() or cells[has_comma].str.fullmatch(_MAY_BE_THOUSANDS).all():
+    if has_point.any() or _may_be_thousands(cells[has_comma]):
         is_bad |= has_comma
-    are_points_unsure = has_point.any() and cells[has_point].str.fullmatch(_MAY_BE_THOUSANDS).all()
+    are_points_unsure = _may_be_thousands(cells[has_point])
     if are_points_unsure and (beside_commas or cells.str.fullmatch(_HUNDREDS).any()):
         is_bad |= has_point
     return is_bad
+
+
+def _may_be_thousands(cells: pd.Series) -> bool:
+    return not cells.empty and cells.str.fullmatch(_MAY_BE_THOUSANDS).all()
 
 
 def _category_keys(cells: pd.Series) -> pd.Series:

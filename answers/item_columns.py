@@ -12,7 +12,17 @@ import pandas as pd
 
 from answers import inputs, repeats
 from answers.cells import fold, forbid, named, parsed
-from answers.columns import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, SAMPLE_ROWS, TRUTH, without
+from answers.columns import (
+    ANNOTATOR,
+    ANY_ID,
+    COUNTER,
+    ITEM,
+    LABEL,
+    ROWS_TO_JUDGE,
+    SAMPLE_ROWS,
+    TRUTH,
+    without,
+)
 from answers.inputs import TEXT
 from data import InputError
 from overview import listing
@@ -26,7 +36,6 @@ _ANSWERS = rf"({ANNOTATOR}|{LABEL}|vote)s?(_?\d+)?|(annotator|rater|label|answer
 _MAY_BE_REMARKS = r"(\w+_)?comment"  # an annotator's, which would give the answer away
 _LEFT_OUT = rf"{_BOOKKEEPING}|{_ANSWERS}|{TRUTH}|target"
 
-ROWS_TO_JUDGE = 20
 _FOOTER_ROWS = 3
 _TOTALS = "(grand_|sub_?)?totals?|sum|mean|average"  # in a cell, as `named` spells it
 

@@ -124,8 +124,11 @@ def _mixes_in_answers(rows: pd.DataFrame, layout: Sequence[str], key: str | None
     In a long table, only an item's repeats show that a column is about the item.
     """
     has_label_column = bool(layout or named_like_labels(list(rows.columns)))
-    has_repeats = key is None or repeats.are_many(rows, [key])
-    return not has_label_column or (_is_long(rows, layout) and not has_repeats)
+    if not has_label_column:
+        return True
+    if key is None or not _is_long(rows, layout):
+        return False
+    return not repeats.are_many(rows, [key])
 
 
 def _lone_text(kinds: dict[str, str]) -> str | None:

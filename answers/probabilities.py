@@ -63,7 +63,7 @@ def _crowd_by_rows(
     if not frames.is_long(answers) and len(answers) != len(probs):
         raise InputError(f"probs has {len(probs):,} rows, and answers has {len(answers):,}")
     is_unnamed = frames.is_unnamed(probs.index)
-    is_shuffled = not is_unnamed and set(probs.index) == set(range(len(probs)))
+    is_shuffled = not is_unnamed and _are_row_numbers(probs.index)
     if is_shuffled and not isinstance(answers, pd.Series | pd.DataFrame):
         remedy = (
             "give probs.sort_index(), or probs.reset_index(drop=True) if answers are in its order"
@@ -85,8 +85,12 @@ def _own_items(answers: Any) -> pd.Index:
         return frames.item_names(None, answers, len(answers))
     tasks = answers[frames.columns_like(ITEM, answers)]
     names = pd.Index(tasks.stack().dropna().unique())
-    are_row_numbers = set(names) == set(range(len(names)))
-    return pd.RangeIndex(len(names)) if are_row_numbers else names
+    return pd.RangeIndex(len(names)) if _are_row_numbers(names) else names
+
+
+def _are_row_numbers(names: pd.Index) -> bool:
+    """Whether they count from 0, in any order."""
+    return set(names) == set(range(len(names)))
 
 
 def forbid_lists(answers: Any, crowd: Crowd, **checks: Any) -> None:

@@ -14,8 +14,8 @@ from torch import Tensor
 
 import crossfit
 from answers.cells import each, fold, numbers, plain
-from answers.columns import LABEL, TRUTH_WORD, without
-from answers.item_columns import ROWS_TO_JUDGE, are_codes, like, name_and_kind, unprefixed
+from answers.columns import LABEL, ROWS_TO_JUDGE, TRUTH_WORD, without
+from answers.item_columns import are_codes, like, name_and_kind, unprefixed
 from answers.labels import BLANKS
 from data import Column, Dataset, InputError
 from overview import listing
@@ -77,11 +77,13 @@ def _counts_the_rows(values: pd.Index) -> bool:
 
 def _stands_for_classes(value: Tensor, values: pd.Index, votes: Tensor) -> bool:
     """`value` (N,) is each item's place in `values`. A gap may be a class, or a truth not known."""
-    counts = torch.bincount(value) * torch.tensor(~values.isin(_UNKNOWN))
-    commonest = counts.argsort(descending=True)[: votes.shape[1]]  # one for each class
+    classes = votes.shape[1]
+    is_gap = torch.tensor(values.isin(_UNKNOWN))  # for each of the `values`
+    counts = torch.bincount(value).masked_fill(is_gap, 0)
+    commonest = counts.argsort(descending=True)[:classes]
     if counts[commonest].sum() < (1 - _MOST_STRAYS) * counts.sum():
         return False
-    is_known = torch.isin(value, commonest) & (counts[value] > 0)  # (N,)
+    is_known = torch.isin(value, commonest) & ~is_gap[value]  # (N,)
     if is_known.sum() >= ROWS_TO_JUDGE and _foretells(value[is_known], votes[is_known]):
         return True
     return _foretells(value, votes)

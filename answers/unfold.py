@@ -31,7 +31,6 @@ _LABELS = rf"(\w+_)?({LABEL}|vote|rating|score|judge?ment)s?(_list)?"
 _VOTES = rf"(\w+_)?votes|{TALLY}|\w*counter"
 _INNER_KEY = "inner_key"
 _NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
-_ROWS_TO_JUDGE = 20
 _COLUMNS_TO_JUDGE = 10
 _NEARLY_ALL = 0.9
 _LEAST_SINGLE_TICKS = 3 / 4  # of the rows; two yes-or-no questions would have about half
@@ -121,7 +120,7 @@ def _seem_counts(table: pd.DataFrame) -> bool:
     """Whether columns of numbers are classes. People would agree more than by chance."""
     if data.look_like_counts(table.to_numpy(float)):
         return True
-    if len(table) < _ROWS_TO_JUDGE or table.isna().any(axis=None):
+    if len(table) < columns.ROWS_TO_JUDGE or table.isna().any(axis=None):
         return False
     labels = torch.tensor(pd.factorize(table.to_numpy().ravel())[0]).view(table.shape)
     kappa, _ = selection.kappas(labels[:, :_COLUMNS_TO_JUDGE], int(labels.max()) + 1)
