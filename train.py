@@ -19,6 +19,7 @@ if __name__ == "__main__" and (Path(__file__).parent / "retina" / "commands.py")
 import argparse
 import hashlib
 import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -628,6 +629,15 @@ def checkpoint_path(settings: Settings, dataset: data.Dataset) -> Path:
     return Path(f"{settings.dataset}-{settings.base}-{digest.hexdigest()[:8]}.pt")
 
 
+def save(checkpoint: dict[str, Any], path: Path) -> None:
+    """So that a kill or a power cut leaves a whole file: the old one, or the new."""
+    with path.with_suffix(".partial").open("wb") as file:
+        torch.save(checkpoint, file)
+        file.flush()
+        os.fsync(file.fileno())
+    path.with_suffix(".partial").replace(path)
+
+
 def run(settings: Settings) -> None:
     settings, dataset = read(settings)
     device = torch.device(settings.device or devices()[-1])
@@ -661,8 +671,7 @@ def run(settings: Settings) -> None:
     for lessons in algorithm_1(settings, BASES[settings.base], learners, labels, epochs):
         saved |= snapshot(learners)
         saved["epoch"] += 1
-        torch.save(saved, path.with_suffix(".partial"))
-        path.with_suffix(".partial").replace(path)  # so that a kill leaves a whole file
+        save(saved, path)
 
         predicted = predict([learner.net for learner in learners], test).argmax(1)
         accuracy = (predicted == dataset.test.y).float().mean()  # true labels are only reported

@@ -1,4 +1,4 @@
-"""A scale model of the README's CIFAR-100 command, for a CPU. Its figures are not the paper's.
+"""A scale model of the paper's hardest CIFAR-100 setting, for a CPU. Its figures are not theirs.
 
 It has every tenth class, and a slim PreAct-ResNet that still memorises wrong labels, as the paper's
 network does. Finished runs are skipped. Flags that are not listed here go on to train.py.
@@ -7,8 +7,8 @@ network does. Finished runs are skipped. Flags that are not listed here go on to
 import contextlib
 import json
 import sys
-import textwrap
 from collections.abc import Sequence
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -24,28 +24,31 @@ from retina.paper import data, models, selection
 from retina.paper import train as paper
 from retina.runs import figures
 from retina.runs.config import read_summary
+from retina.training.log import epoch_figures
 
-_CLASS_STEP = 10
 WIDTH = 128  # of the features
 _RECIPE = (
-    "--dataset cifar100 --noise idn50 --annotators 3 "  # as in the README
+    "--dataset cifar100 --noise idn70 --annotators 2 "  # as in Table 10's first column
     "--backbone slim --image-size 16 --batch-size 64 --epochs 60 --warmup 8"
 )
 
 # Each row's own flags. On a named data set, a base learner runs as published.
 METHODS = {
     "majority": "--method majority",
-    "majority-mix": "--method majority-mix",
     "dividemix": "--base dividemix",
     "dividemix+self": "--base dividemix --selection self",
     "promix": "--base promix",
     "anne": "--base anne",
-    "anne+self": "--base anne --selection self",
+    "anne+teacher": "--base anne --anne-rule teacher",
     "crossfit": "--method crossfit",
     "truth": "--method truth",
 }
-# What holds DivideMix back? Each of these changes one thing.
+# What helps a method, or holds it back? Each of these changes one thing.
 _PROBES = {
+    "majority-mix": "--method majority-mix",
+    "anne+self": "--base anne --selection self",
+    "anne+longer-warmup": "--base anne --warmup 24",
+    "anne+readme": "--base anne --gamma-r 0.5 --gamma-e 0.1",  # its authors' values for CIFAR-100
     "dividemix+by-class": "--base dividemix-by-class",
     "dividemix+no-guesses": "--base dividemix --lambda-u 0",
     "dividemix+longer": "--base dividemix --epochs 120",
@@ -86,12 +89,12 @@ def _register() -> None:
     paper.BASES["dividemix-by-class"] = paper.BASES["dividemix"]._replace(split=_split_by_class)
 
 
-def _write_classes(data_dir: Path, target: Path) -> None:
-    """Every tenth class of CIFAR-100 as class folders, which appear whole or not at all."""
+def _write_classes(data_dir: Path, target: Path, step: int) -> None:
+    """Every `step`-th class of CIFAR-100 as class folders, which appear whole or not at all."""
     cifar = data.load_cifar("cifar100", data_dir)
     unfinished = target.with_suffix(".partial")
     for part, items in [("train", cifar.train), ("test", cifar.test)]:
-        for label in range(0, len(cifar.classes), _CLASS_STEP):
+        for label in range(0, len(cifar.classes), step):
             folder = unfinished / part / cifar.classes[label]
             folder.mkdir(parents=True, exist_ok=True)
             for number, image in enumerate(items.x[items.y == label]):
@@ -108,45 +111,68 @@ HEADER = [
     "Lowest recall",
     "Clean set: precision / recall",
 ]
-_PLOT_SIZE = (8, 4)  # inches
-_FOOTNOTE_WIDTH = 140  # characters
+_PLOT_SIZE = (10, 3.8)  # inches
+# A panel for each question, with what its lines are called, their colours and their styles.
+_PANELS = {
+    "Who should select? (DivideMix)": {
+        "dividemix": ("the other network", "tab:blue", "-"),
+        "dividemix+self": ("each network itself", "tab:orange", "-"),
+    },
+    "By which rule? (ANNE)": {
+        "anne+teacher": ("--anne-rule teacher (ours)", "tab:green", "-"),
+        "anne": ("as published", "tab:purple", "-"),
+    },
+}
+_IN_EVERY_PANEL = {"majority": ("majority vote", "black", ":")}
+
+Runs = dict[str, list[Path]]  # each row's folders, one for each seed
 
 
-def _read_history(folder: Path) -> figures.History:
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+def _by_epoch(folders: list[Path]) -> list[list[dict[str, float]]]:
+    """For each seed, each epoch's figures."""
+    logs = [(folder / "metrics.jsonl").read_text().splitlines() for folder in folders]
+    return [[epoch_figures(json.loads(line)) for line in lines] for lines in logs]
 
 
-def _table_row(name: str, folder: Path) -> list[str]:
+def _accuracies(folders: list[Path]) -> np.ndarray:
+    """(seeds, epochs)"""
+    return np.array([[epoch["test_accuracy"] for epoch in run] for run in _by_epoch(folders)])
+
+
+def _table_row(name: str, folders: list[Path]) -> list[str]:
     """The peak only shows how far memorising has set a method back. It chooses nothing."""
-    history = _read_history(folder)
-    accuracies = [record["test_accuracy"] for record in history]
-    recalls = read_summary(folder)["recall"]
-    worst = min(recalls, key=recalls.get)
-    precision = figures.students_percentages(history[-1], "precision")
-    recall = figures.students_percentages(history[-1], "recall")
-    clean_set = f"{np.mean(precision):.0f} / {np.mean(recall):.0f}" if precision else ""
-    last = f"{accuracies[-1]:.1f}"
-    return [name, last, f"{max(accuracies):.1f}", f"{recalls[worst]:.0f} ({worst})", clean_set]
+    accuracies = _accuracies(folders)
+    last = f"{accuracies[:, -1].mean():.1f}"
+    if len(folders) > 1:
+        last += f" ± {accuracies[:, -1].std(ddof=1):.1f}"
+    peak = accuracies.max(1).mean()
+    lowest = np.mean([min(read_summary(folder)["recall"].values()) for folder in folders])
+
+    splits = [run[-1] for run in _by_epoch(folders) if "precision" in run[-1]]
+    clean_set = ""
+    if splits:
+        precision = np.mean([split["precision"] for split in splits])
+        recall = np.mean([split["recall"] for split in splits])
+        clean_set = f"{precision:.0f} / {recall:.0f}"
+    return [name, last, f"{peak:.1f}", f"{lowest:.0f}", clean_set]
 
 
-def draw(path: Path, folders: dict[str, Path]) -> None:
-    """Test accuracy by epoch. A variant has its method's colour, in a broken line."""
+def draw(path: Path, runs: Runs) -> None:
+    """Test accuracy by epoch: the seeds' mean, in a band from the lowest to the highest."""
     figure = Figure(figsize=_PLOT_SIZE, layout="constrained")
-    plot = figure.subplots()
-    colours: dict[str, str] = {}
-    for name, folder in folders.items():
-        accuracies = [record["test_accuracy"] for record in _read_history(folder)]
-        method, _, variant = name.partition("+")
-        colour = colours.setdefault(method, f"C{len(colours)}")
-        style = ":" if variant else "-"
-        label = f"{name}: {accuracies[-1]:.1f}"
-        plot.plot(range(1, len(accuracies) + 1), accuracies, style, color=colour, label=label)
-    plot.set_title("A scale model on ten of CIFAR-100's classes, not the paper's figure")
-    plot.set(xlabel="epoch", ylabel="test accuracy (%)")
-    plot.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    rules = {name: origins.rules([folder]) for name, folder in folders.items()}
-    footnote = textwrap.fill(" ".join(layouts.rules_in_words(rules)), _FOOTNOTE_WIDTH)
-    figure.supxlabel(footnote, fontsize=7)
+    figure.suptitle("A scale model on some of CIFAR-100's classes, not the paper's figure")
+    plots = figure.subplots(1, len(_PANELS), sharey=True)
+    for plot, (title, lines) in zip(plots, _PANELS.items(), strict=True):
+        for name, (words, colour, style) in (lines | _IN_EVERY_PANEL).items():
+            accuracies = _accuracies(runs[name])
+            epochs = range(1, accuracies.shape[1] + 1)
+            label = f"{words}: {accuracies[:, -1].mean():.1f}"
+            plot.plot(epochs, accuracies.mean(0), style, color=colour, label=label)
+            band = accuracies.min(0), accuracies.max(0)
+            plot.fill_between(epochs, *band, color=colour, alpha=0.12, linewidth=0)
+        plot.set(title=title, xlabel="epoch")
+        plot.legend(frameon=False, loc="upper left")
+    plots[0].set_ylabel("test accuracy (%)")
     figures.save(figure, path)
 
 
@@ -154,30 +180,40 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = flags.Parser(description=__doc__, allow_abbrev=False)
     flag = parser.add_argument
     flag("--methods", nargs="+", choices=list(ROWS), default=list(METHODS))
+    flag("--seeds", type=flags.within(int, 1), default=3, help="how many (default 3)")
+    flag("--every", type=flags.within(int, 1, 50), default=10, help="keep one class in so many")
     flag("--data-dir", type=Path, default=Path("datasets"), help="where CIFAR-100 is, or is to go")
     flag("--out", type=Path, default=Path("results/scale-model"), help="where the runs go")
     flag("--plot", type=Path, help="draw accuracy by epoch in this PNG file")
     args, extra = parser.parse_known_args(argv)
     if args.plot and (args.plot.is_dir() or not args.plot.parent.is_dir()):
         console.refuse(f"{args.plot} is a folder, or lies in none; choose another file")
+    drawn = [name for lines in [*_PANELS.values(), _IN_EVERY_PANEL] for name in lines]
+    if args.plot and not set(drawn) <= set(args.methods):
+        console.refuse(f"--plot needs these among --methods: {' '.join(drawn)}")
     _register()
+    if "seed" in flags.typed(extra):
+        console.refuse("this script sets --seed itself; use --seeds")
     shared = [*_RECIPE.split(), *extra]
-    folders = {name: args.out / tables.data_folder(shared) / name for name in args.methods}
+    root = args.out / f"every-{args.every}"
+    runs: Runs = {name: [] for name in args.methods}
 
     with console.command("stopped; repeat the command to continue", data.InputError):
-        if not (args.out / "cifar100").exists():
-            _write_classes(args.data_dir, args.out / "cifar100")
-        for name, folder in folders.items():
-            places = [f"--data-dir={args.out}", f"--out={folder}", "--resume"]
+        if not (root / "cifar100").exists():
+            _write_classes(args.data_dir, root / "cifar100", args.every)
+        for seed, name in product(range(args.seeds), runs):
+            folder = root / tables.data_folder(shared) / f"{name}-seed{seed}"
+            runs[name].append(folder)
+            this_run = [f"--seed={seed}", f"--data-dir={root}", f"--out={folder}", "--resume"]
             if not read_summary(folder):
                 with contextlib.redirect_stdout(sys.stderr):  # stdout is for the table alone
-                    train.main([*shared, *ROWS[name].split(), *places])
+                    train.main([*shared, *ROWS[name].split(), *this_run])
 
-        layouts.markdown(HEADER, [_table_row(name, folder) for name, folder in folders.items()])
-        layouts.print_rules({name: origins.rules([folder]) for name, folder in folders.items()})
-        print(origins.describe(list(folders.values())))
+        layouts.markdown(HEADER, [_table_row(name, folders) for name, folders in runs.items()])
+        layouts.print_rules({name: origins.rules(folders) for name, folders in runs.items()})
+        print(origins.describe(list(chain(*runs.values()))))
         if args.plot:
-            draw(args.plot, folders)
+            draw(args.plot, runs)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,6 @@ from retina.settings import FIELDS, Settings
 BASES = [*PAPER_BASES, *(name for name in paper_train.BASES if name not in PAPER_BASES)]
 _OTHERS = {name: method for name, method in methods().items() if not method.teaches}
 _NEED_TRUTH = [name for name, method in _OTHERS.items() if method.needs_truth]
-METHODS = [name for name in _OTHERS if name not in _NEED_TRUTH] + _NEED_TRUTH + BASES
 # What may follow a base learner's name, and the flags that it gives.
 OPTIONS = {name: f"--selection {name}" for name in selection.SAMPLERS} | {
     "published": "--published",
@@ -76,6 +75,9 @@ TABLES = {
 }
 # The published figures: PAPER[a block's flags][method][annotator count].
 PAPER = json.loads(Path(__file__).with_name("paper.json").read_text())
+_IN_THE_PAPER = {name for block in PAPER.values() for name in block}
+# The paper's rows come first, and of those RETINA's.
+METHODS = sorted([*BASES, *_OTHERS], key=lambda name: name not in _IN_THE_PAPER)
 
 
 # ---- One run
@@ -262,26 +264,58 @@ RANKING_HOLDOUT = 0.2
 CLOSE_ENOUGH = 1.0  # points of test accuracy
 
 
-def run_cell(
-    args: argparse.Namespace, data: list[str], method: str, count: int | None, listed: set[Path]
-) -> list[Path]:
-    """Run or list a cell's unfinished seeds. Returns the folders of the finished ones.
+class Job(NamedTuple):
+    """One seed of one cell."""
 
-    Two rows may share a run, so `listed` gathers the folders whose commands have been printed.
-    """
-    folders = []
-    for seed in range(args.seeds):
-        words, folder = command(data, method, count, seed, args.out)
-        if not read_summary(folder) and folder not in listed:
-            if args.list:
-                print(shlex.join([sys.executable, paper_train.__file__, *words]))
-                listed.add(folder)
-            elif not args.report:
-                with contextlib.redirect_stdout(sys.stderr):  # stdout is for the table alone
-                    train.main(words)
-        if read_summary(folder):
-            folders.append(folder)
-    return folders
+    block: Block
+    method: str
+    row: str  # the method, and any values of --vary
+    count: int | None
+    words: list[str]  # for train.py
+    folder: Path
+
+
+def all_jobs(args: argparse.Namespace, extra: list[str], noise: str | None) -> list[Job]:
+    """Every run of the table, finished or not, in the order of its rows."""
+    blocks = choose_blocks(args.table, noise)
+    variants = _variants(args, extra)
+    jobs = []
+    for method, block, label in product(choose_methods(args), blocks, variants):
+        data = [*shlex.split(block.flags), *extra, *variants[label]]
+        for count, seed in product(counts_of(args, block), range(args.seeds)):
+            words, folder = command(data, method, count, seed, args.out)
+            jobs.append(Job(block, method, method + label, count, words, folder))
+    return jobs
+
+
+def counts_of(args: argparse.Namespace, block: Block) -> Counts:
+    counts: Counts = list(dict.fromkeys(args.annotators or block.annotators)) or [None]
+    if args.rank and len(counts) > 1:
+        console.refuse("--rank takes one count of annotators; give it with --annotators")
+    return counts
+
+
+def unfinished(jobs: Sequence[Job]) -> list[Job]:
+    """Two rows may share a run, which is then listed once."""
+    by_folder = {job.folder: job for job in jobs}
+    return [job for folder, job in by_folder.items() if not read_summary(folder)]
+
+
+def say_how_many(jobs: Sequence[Job]) -> None:
+    left = unfinished(jobs)
+    total = len({job.folder for job in jobs})
+    of_the_paper = sum(_without(job.method, "published") in _IN_THE_PAPER for job in left)
+    whose = f"{of_the_paper:,} are of the paper's methods"
+    fewer = "--methods, --annotators and --seeds choose fewer"
+    console.warn(f"{len(left):,} of {total:,} runs are to do, of which {whose}; {fewer}")
+
+
+def finished_folders(jobs: Sequence[Job], counts: Counts) -> Grid:
+    grid: Grid = {job.row: [[] for _ in counts] for job in jobs}
+    for job in jobs:
+        if read_summary(job.folder):
+            grid[job.row][counts.index(job.count)].append(job.folder)
+    return grid
 
 
 def measured(measure: Callable[[Path], float | None], folders: list[Path]) -> list[float]:
@@ -336,7 +370,7 @@ def choose_blocks(table: str, noise: str | None) -> list[Block]:
 
 def choose_methods(args: argparse.Namespace) -> list[str]:
     if args.methods:
-        return args.methods
+        return list(dict.fromkeys(args.methods))
     if args.table == "table10":
         return ["dividemix+biased", "dividemix"]
     return [name for name in METHODS if not (args.rank and name in _NEED_TRUTH)]
@@ -375,23 +409,27 @@ def _variants(args: argparse.Namespace, extra: list[str]) -> dict[str, list[str]
 def accuracy_tables(
     args: argparse.Namespace, extra: list[str], changed: dict[str, Any]
 ) -> Iterator[Table]:
-    """Run each block of the table in turn."""
+    """Run each block of the table in turn. With --list, only print the commands."""
     has_other_labels = any(name in changed for name in ("labels", "variant", "trusted"))
     if args.table != "cifar100" and "noise" in changed:  # there, it only chooses a block
         has_other_labels = True
 
-    variants = _variants(args, extra)
-    listed: set[Path] = set()
+    jobs = all_jobs(args, extra, changed.get("noise"))
+    if not args.report:
+        say_how_many(jobs)
+    if args.list:
+        for job in unfinished(jobs):
+            print(shlex.join([sys.executable, paper_train.__file__, *job.words]))
+        return
 
     for block in choose_blocks(args.table, changed.get("noise")):
+        of_block = [job for job in jobs if job.block == block]
+        for job in [] if args.report else unfinished(of_block):
+            with contextlib.redirect_stdout(sys.stderr):  # stdout is for the table alone
+                train.main(job.words)
         data = [*shlex.split(block.flags), *extra]
-        counts: Counts = args.annotators or block.annotators or [None]
-        if args.rank and len(counts) > 1:
-            console.refuse("--rank takes one count of annotators; give it with --annotators")
-        grid = {}
-        for method, (label, words) in product(choose_methods(args), variants.items()):
-            cells = [run_cell(args, data + words, method, count, listed) for count in counts]
-            grid[method + label] = cells
+        counts = counts_of(args, block)
+        grid = finished_folders(of_block, counts)
         by_method = {method: list(chain(*columns)) for method, columns in grid.items()}
         rules = {method: origins.rules(folders) for method, folders in by_method.items()}
         finished = list(chain(*by_method.values()))
@@ -454,8 +492,6 @@ def print_tables(
 
     tables = []
     for table in accuracy_tables(args, extra, changed):
-        if args.list:
-            continue
         layouts.print_table(table)
         if args.rank:
             print(judge_ranking(table), end="")

@@ -17,6 +17,8 @@ from typing import Any, NoReturn
 Say = Callable[[str], None]
 
 LISTED_NAMES = 10
+# What a scheduler sends to stop a job, or to warn that it will. Windows has no SIGUSR1.
+STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGUSR1")]
 
 
 def keep_quiet(note: str) -> None:
@@ -25,6 +27,11 @@ def keep_quiet(note: str) -> None:
 
 def warn(note: str) -> None:
     print(note, file=sys.stderr)
+
+
+def shows_bars(verbose: bool) -> bool:
+    """A log file would keep every refresh of a progress bar."""
+    return verbose and sys.stderr.isatty()
 
 
 def listing(names: Sequence[str], most: int = LISTED_NAMES) -> str:
@@ -42,16 +49,17 @@ def refuse(message: str) -> NoReturn:
 
 
 @contextlib.contextmanager
-def handling(number: signal.Signals, handler: Any) -> Iterator[None]:
-    """Give a signal this handler for a while. Only the main thread has signals."""
+def handling(numbers: Sequence[signal.Signals], handler: Any) -> Iterator[None]:
+    """Give these signals a handler for a while. Only the main thread has signals."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(number, handler)
+    before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
-        signal.signal(number, before)
+        for number in numbers:
+            signal.signal(number, before[number])
 
 
 def stop_at_once(*_: object) -> NoReturn:
@@ -68,7 +76,7 @@ def guard_imports() -> None:
 
 @contextlib.contextmanager
 def command(when_stopped: str, mistake: type[Exception]) -> Iterator[None]:
-    """The body of a command. SIGTERM acts as Ctrl-C does.
+    """The body of a command. The STOP_SIGNALS act as Ctrl-C does.
 
     The user's `mistake`, or a file or text that the system cannot handle, ends it in one line.
     """
@@ -80,8 +88,8 @@ def command(when_stopped: str, mistake: type[Exception]) -> Iterator[None]:
         on_ctrl_c = signal.default_int_handler
     try:
         with (
-            handling(signal.SIGINT, on_ctrl_c),
-            handling(signal.SIGTERM, signal.default_int_handler),
+            handling([signal.SIGINT], on_ctrl_c),
+            handling(STOP_SIGNALS, signal.default_int_handler),
         ):
             yield
     except (mistake, OSError, UnicodeError) as error:

@@ -35,7 +35,7 @@ from retina.training.log import Log
 
 _ABOUT_FILES = (
     "dataset inputs data_dir labels columns trusted noise annotators test_labels holdout limit "
-    "variant variant_seed out resume spot_check where classes skip_several"
+    "variant variant_seed out resume tensorboard spot_check where classes skip_several"
 )
 
 

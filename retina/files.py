@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,22 +20,17 @@ SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Write so that a kill at any moment leaves the old file or the new one."""
-    replace_files({path: content})
-
-
-def replace_files(contents: dict[Path, bytes]) -> None:
-    """Write every file under a hidden name, and only then rename each one, in order."""
-    partials = {path: path.with_name(f".{path.name}.{os.getpid()}.partial") for path in contents}
+    """Write so that a kill or a power cut at any moment leaves the old file or the new one."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        for path, content in contents.items():
-            partials[path].write_bytes(content)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
     except OSError as error:  # such as a full disk
-        for partial in partials.values():
-            partial.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None
-    for path, partial in partials.items():
-        partial.replace(path)
+    partial.replace(path)
 
 
 def replace_keeping_edits(path: Path, content: bytes, say: Say) -> None:

@@ -39,7 +39,7 @@ class Settings(paper.Settings):
     dataset: str = _flag("digits", "a name, a table of items, a folder of images or an .npz")
     backbone: str = _flag(PRESET, "the network", choices=_backbones)
     device: str | None = _flag(None, "cpu, cuda or cuda:N (default cuda if present)")
-    resume: bool = _flag(False, "continue a run; it keeps every setting that no flag gives")
+    resume: bool = _flag(False, "continue the run with these settings, or the one in --out")
 
     # Your own data
     inputs: list[str] | None = _flag(None, "COLUMN,... of a table: texts, numbers or categories")
@@ -54,6 +54,7 @@ class Settings(paper.Settings):
     test_labels: Path | None = _flag(None, "an item,label table of verified items, to test on")
     holdout: float = _flag(0.0, "share of items to compare model and answers on", low=0, high=1)
     out: Path | None = _flag(None, "the run folder (default: a new one under results/)")
+    tensorboard: bool = _flag(False, "also write each epoch's figures there for TensorBoard")
 
     # Other methods, and our adaptations
     method: str = _flag(PRESET, "crossfit on your own answers, unless you give --base; else retina")

@@ -17,7 +17,7 @@ from retina.datasets.subsets import set_aside
 from retina.items import Dataset
 from retina.paper import data
 from retina.paper.data import InputError
-from retina.runs import finish, header, overview, resume
+from retina.runs import board, finish, header, overview, resume
 from retina.runs.folder import Run
 from retina.runs.origin import fingerprints
 from retina.runs.rules import rules_of
@@ -45,11 +45,14 @@ def prepared(typed: dict[str, Any]) -> Iterator[Job]:
     device = hardware.choose_device(typed.get("device"), console.warn)
     settings = resume.with_folder(typed, say)
     check_choices(settings)
+    if settings.tensorboard:
+        board.check_installed()
     header.note_unused(settings, set(typed))
     header.warn_if_slow(settings, device)
 
     # The items and their answers, and then the settings that depend on them.
     settings, everything = prepare.read(settings, say)
+    settings = resume.with_twin(settings, everything, say)
     everything = resume.with_its_answers(settings, everything)
     noises = data.read_noise(settings.noise, settings.annotators) if settings.noise else []
     overview.describe(everything, rates=[rate for _, rate in noises])

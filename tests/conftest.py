@@ -14,7 +14,7 @@ from PIL import Image
 
 from retina import flags, train
 from retina.paper import models
-from retina.runs import origin
+from retina.runs import folder, origin
 from retina.runs.folder import Run
 from retina.training.fit import fit
 
@@ -45,6 +45,13 @@ def seeded_and_apart(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # for any process that it starts
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     monkeypatch.setattr(origin, "HOME", tmp_path)  # which is no clone
+
+
+@pytest.fixture(autouse=True)
+def draws_only_at_the_end(request, monkeypatch):
+    """A picture takes longer than most tests' training."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr(folder, "figures", mock.Mock())
 
 
 @pytest.fixture

@@ -159,7 +159,7 @@ from importlib.machinery import PathFinder
 class Finder(PathFinder):
     @classmethod
     def find_spec(cls, name, *rest):
-        if name not in ("retina", "pandas", "matplotlib", "tqdm", "filelock", "transformers"):
+        if name not in ("retina", "pandas", "matplotlib", "tqdm", "transformers"):
             return super().find_spec(name, *rest)
 
 sys.meta_path[sys.meta_path.index(PathFinder)] = Finder

@@ -122,7 +122,7 @@ class Features:
         precision = self.encoder["precision"]
         is_lower = precision != "float32"
         autocast = torch.autocast(self.device.type, models.PRECISIONS[precision], is_lower)
-        is_shown = self.verbose and missing
+        is_shown = console.shows_bars(self.verbose) and missing
         bar = tqdm(total=len(missing), desc=f"{unit} features", unit=unit, disable=not is_shown)
         with torch.no_grad(), autocast, bar:
             for rows, batch in work:

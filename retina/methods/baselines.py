@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from retina.console import shows_bars
 from retina.crowd import aggregation
 from retina.methods.crowd_models import CrowdModel
 from retina.methods.setup import Built, Setup
@@ -112,7 +113,7 @@ def crowdlab(setup: Setup) -> Tensor:
     parts = shuffled.tensor_split(min(CROWDLAB_FOLDS, len(answered)))
 
     probs = torch.zeros(len(majority), setup.classes)
-    for fold in tqdm(parts, unit="fold", disable=not setup.verbose):
+    for fold in tqdm(parts, unit="fold", disable=not shows_bars(setup.verbose)):
         other_folds = majority.index_fill(0, fold, -1)
         learner = setup.learner(setup.network(), Plain(other_folds))
         list(train([learner], range(setup.settings.epochs)))  # the loop runs only as it is read

@@ -10,12 +10,12 @@ from retina.settings import FIELDS, Measured, type_of
 
 Config = dict[str, Any]  # its settings, what was measured, and where it comes from
 
-# What a resumed run may change: where its files lie, and what it runs on.
+# What a resumed run may change: where its files lie, and how it is run and watched.
 PLACES = {"dataset", "labels", "trusted", "test_labels", "columns", "counts", "data_dir"}
 PLACES |= {"where", "classes", "skip_several", "inputs"}  # the fingerprints catch another reading
 PLACES |= {"spot_check"}  # which nothing learns from, so it may hold other labels too
-SPEED = {"precision", "compile"}
-MAY_CHANGE = PLACES | SPEED | {"device", "out", "resume", "versions", "code", "files"}
+MANNER = {"precision", "compile", "tensorboard"}
+MAY_CHANGE = PLACES | MANNER | {"device", "out", "resume", "versions", "code", "files"}
 
 
 def read_config(folder: Path) -> dict[str, Any]:

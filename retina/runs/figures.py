@@ -21,6 +21,7 @@ from retina.audit.posterior import Audit
 from retina.datasets.encode import pixels
 from retina.files import replace_file
 from retina.items import Dataset
+from retina.training.log import epoch_figures
 
 DOTS_PER_INCH = 110
 
@@ -94,14 +95,11 @@ def plot_progress(plot: Axes, history: History) -> None:
     """Test accuracy; without test labels, the students' mean loss."""
     final_accuracy = history[-1]["test_accuracy"]
     if final_accuracy is None:
-        values = []
-        for record in history:
-            losses = [student["loss"]["clean"] for student in record["students"]]
-            values.append(np.mean(losses))
+        values = [epoch_figures(record)["loss"] for record in history]
         plot.set_title("Training loss (no test labels)")
     else:
         values = [record["test_accuracy"] for record in history]
-        plot.set_title(f"Test accuracy: {final_accuracy:.1f}% at the end")
+        plot.set_title(f"Test accuracy: {final_accuracy:.1f}% at epoch {len(history)}")
     epochs = [record["epoch"] for record in history]
     plot.plot(epochs, values, ".-", color="black")
     label_epochs(plot)
@@ -111,17 +109,12 @@ def plot_selection(plot: Axes, taught: History) -> None:
     """The share of labels kept; with true labels, also their precision and recall."""
     epochs = [record["epoch"] for record in taught]
     plot.set_prop_cycle(color=_OTHER_COLOURS)
+    by_epoch = [epoch_figures(record) for record in taught]
     for measure in ("kept", "precision", "recall"):
-        by_epoch = [students_percentages(record, measure) for record in taught]
-        if all(by_epoch):
-            means = [np.mean(percentages) for percentages in by_epoch]
-            plot.plot(epochs, means, ".-", label=measure)
+        if all(measure in figures for figures in by_epoch):
+            plot.plot(epochs, [figures[measure] for figures in by_epoch], ".-", label=measure)
     plot.set(title="Labels selected as clean (%)", ylim=(0, 102))
     label_epochs(plot)
-
-
-def students_percentages(record: dict[str, Any], measure: str) -> list[float]:
-    return [100 * student[measure] for student in record["students"] if measure in student]
 
 
 def label_epochs(plot: Axes) -> None:

@@ -10,23 +10,24 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-import filelock
 import numpy as np
 import torch
 from torch import Tensor
 
 from retina import files
 from retina.audit.calibration import Calibration
-from retina.console import Say, handling
+from retina.console import STOP_SIGNALS, Say, handling
 from retina.paper import train as paper
 from retina.paper.data import InputError
 from retina.paper.train import Learner
+from retina.runs import board, figures, lock
 from retina.runs.checkpoint import as_bytes, load_checkpoint
-from retina.runs.config import PLACES, SPEED, Config, check_unchanged, read_config, read_summary
+from retina.runs.config import MANNER, PLACES, Config, check_unchanged, read_config, read_summary
 from retina.runs.naming import check_free, new_folder
 from retina.runs.origin import files_fingerprint, fingerprint
+from retina.runs.rules import rules_of
 from retina.training.log import Log
 from retina.upgrade import FORMAT
 
@@ -49,26 +50,21 @@ class Run(Log):
         self._say = say
         self._config = config
         self._is_open = False
-        self._lock: filelock.BaseFileLock | None = None
+        self._lock: BinaryIO | None = None
+        self._board: board.Board | None = None
         if config["out"] and config["out"].is_dir():  # now, and not after encoding the images
             self._take_lock(config["out"])
 
     def _take_lock(self, folder: Path) -> None:
-        """The system frees the lock when its process ends, however it does."""
-        if self._lock or not os.access(folder, os.W_OK):
-            return
-        lock = filelock.FileLock(folder.resolve() / ".lock", timeout=0, is_singleton=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            remedy = "wait for it or end it, or choose another --out"
-            raise InputError(f"another run is writing to {folder}; {remedy}") from None
-        self._lock = lock
+        if not self._lock and os.access(folder, os.W_OK):
+            self._lock = lock.hold(folder, self._say)
 
     def close(self) -> None:
         """Let another process write to the folder."""
+        if self._board:
+            self._board.close()
         if self._lock:
-            self._lock.release()
+            self._lock.close()
             self._lock = None
 
     def begin(self, answers: Tensor) -> None:
@@ -116,7 +112,7 @@ class Run(Log):
             return
         check_unchanged(self.folder, config)
         if not self.is_finished():  # the next resume starts from where the files lie now
-            latest = {name: config[name] for name in (PLACES | SPEED) & config.keys()}
+            latest = {name: config[name] for name in (PLACES | MANNER) & config.keys()}
             latest["code"] = config["code"]
             files.write_json(self.folder / "config.json", old | latest)
 
@@ -141,16 +137,21 @@ class Run(Log):
         return read_summary(self.folder)
 
     def restore(self, learners: Sequence[Learner]) -> None:
-        """Put the learners and the random generators where the checkpoint left them."""
-        if not self.saved:
-            return
-        paper.restore(learners, self.saved)
-        self.write_metrics()
+        """Put the learners, the random generators and the log where the checkpoint left them."""
+        if self.saved:
+            paper.restore(learners, self.saved)
+        self._write_metrics()
+        if self._config["tensorboard"]:
+            self._board = board.Board(self.folder / "tensorboard", self.history)
 
     def save(
         self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]
     ) -> None:
-        """Keep a finished epoch. Within `saving_on_exit` it waits in memory for a timer."""
+        """Keep a finished epoch. Within `saving_on_exit` its checkpoint waits for a timer."""
+        with (self.folder / "metrics.jsonl").open("ab") as file:
+            file.write(json_lines(self.history[-1:]))
+        if self._board:
+            self._board.add(self.history[-1])
         self._unwritten = {
             "format": FORMAT,
             "classes": classes,
@@ -165,34 +166,28 @@ class Run(Log):
             self.write()
 
     def write(self) -> None:
-        """Write the waiting epoch's checkpoint, and the log up to that same epoch.
-
-        A kill between the two renames leaves the log behind, and `restore` then rewrites it.
-        """
-        if self._unwritten is None:
+        """Write the waiting epoch's checkpoint, and draw the curves up to it."""
+        checkpoint = self._unwritten
+        if checkpoint is None:
             return
-        files.replace_files(
-            {
-                self.folder / "checkpoint.pt": as_bytes(self._unwritten),
-                self.folder / "metrics.jsonl": json_lines(self._unwritten["history"]),
-            }
-        )
+        files.replace_file(self.folder / "checkpoint.pt", as_bytes(checkpoint))
+        title = f"Rules: {rules_of(self._config, len(checkpoint['classes']))}"
+        if len(checkpoint["history"]) < self.epochs:  # `finish.write` draws the last
+            history = checkpoint["history"]
+            figures.curves(self.folder / "curves.png", history, checkpoint["histogram"], title)
         self._unwritten = None
         self._written_at = time.monotonic()
 
     @contextlib.contextmanager
     def saving_on_exit(self) -> Iterator[None]:
-        """Write the last finished epoch, however the block ends. SIGTERM acts as Ctrl-C does."""
-        with handling(signal.SIGTERM, signal.default_int_handler):
+        """Write the last finished epoch, however the block ends. A stop signal acts as Ctrl-C."""
+        with handling(STOP_SIGNALS, signal.default_int_handler):
             self._saves_on_exit = True
             try:
                 yield
             finally:  # a second signal must not cut this write short
                 self._saves_on_exit = False
-                with (
-                    handling(signal.SIGTERM, signal.SIG_IGN),
-                    handling(signal.SIGINT, signal.SIG_IGN),
-                ):
+                with handling([signal.SIGINT, *STOP_SIGNALS], signal.SIG_IGN):
                     self.write()
 
     def kept_blind(self, compute: Callable[[], Tensor]) -> Tensor:
@@ -224,5 +219,5 @@ class Run(Log):
         files.write_json(self.folder / "summary.json", summary)  # which marks a finished run
         (self.folder / _FINISHING).unlink()
 
-    def write_metrics(self) -> None:
+    def _write_metrics(self) -> None:
         files.replace_file(self.folder / "metrics.jsonl", json_lines(self.history))

@@ -2,12 +2,11 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from retina.paper.data import InputError
-from retina.runs.config import SPEED, changed_data, changed_settings, read_config
+from retina.runs.config import read_config
 
 FILES = [
     "config.json",
@@ -54,19 +53,6 @@ def namesakes(config: dict[str, Any]) -> list[Path]:
     folders = [path for path in RESULTS.glob("*") if numbered.fullmatch(path.name)]
     folders.sort(key=lambda path: (len(path.name), path.name), reverse=True)
     return [folder for folder in folders if read_config(folder)]
-
-
-def closest(folders: Sequence[Path], config: dict[str, Any], given: set[str]) -> Path:
-    """The first of the runs that is most like `config`: in `given` flags, data, then the rest."""
-
-    def distance(folder: Path) -> tuple[int, ...]:
-        old = read_config(folder)
-        settings = changed_settings(old, config)
-        speed = [name for name in SPEED if old[name] != config.get(name)]
-        differences = [given.intersection(settings), changed_data(old, config), settings, speed]
-        return tuple(len(names) for names in differences)
-
-    return min(folders, key=distance)
 
 
 def new_folder(config: dict[str, Any]) -> Path:

@@ -1,5 +1,6 @@
 """A resumed run keeps what its folder holds: its settings, its measurements and its answers."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,18 @@ import torch
 
 from retina import presets, upgrade
 from retina.console import Say, keep_quiet
-from retina.datasets import named, prepare
+from retina.datasets import named
 from retina.datasets.subsets import set_aside
 from retina.items import Dataset
-from retina.runs.config import Config, check_unchanged, read_config, read_summary, settings_in
-from retina.runs.naming import check_free, closest, namesakes
+from retina.runs.config import (
+    Config,
+    check_unchanged,
+    differences,
+    read_config,
+    read_summary,
+    settings_in,
+)
+from retina.runs.naming import check_free, namesakes
 from retina.runs.origin import fingerprints, with_this_code
 from retina.settings import Measured, Settings
 
@@ -23,33 +31,59 @@ NOTED_IF_INHERITED = ("published", "selection", "variant", "holdout", "limit")
 
 
 def with_folder(typed: dict[str, Any], say: Say) -> Settings:
-    """The `typed` settings, with the folder that they mean and the rest from any run in it."""
+    """The `typed` settings, with the rest from any run in --out."""
     settings = presets.from_given(typed)
-    folder = settings.out
-    if settings.resume and not folder:
-        folder = find(settings, set(typed))
-    if not folder:
+    if not settings.out:
         return settings
-    check_free(folder, settings.resume)
+    check_free(settings.out, settings.resume)
     implied = {"method": "retina"} if presets.asks_for_retina(typed) else {}
-    check_unchanged(folder, implied | typed)
-    return inherited(replace(settings, out=folder), read_config(folder), set(typed), say)
+    check_unchanged(settings.out, implied | typed)
+    return inherited(settings, read_config(settings.out), set(typed), say)
 
 
-def find(settings: Settings, given: set[str]) -> Path | None:
-    """The folder under results/ that --resume means, when no --out names one.
-
-    Of several with this command's name, it is the one whose data and settings are closest.
-    """
-    folders = namesakes(vars(named.with_dataset(settings)))
-    if len(folders) < 2:
-        return folders[0] if folders else None
-    # See what this command would have begun.
-    settings, everything = prepare.read(settings, keep_quiet)
+def with_twin(settings: Settings, everything: Dataset, say: Say) -> Settings:
+    """Without --out, --resume means the run under results/ that this very command began."""
+    folders = [] if settings.out else namesakes(vars(settings))
+    if not folders:
+        return settings
     _, dataset = set_aside(settings, everything, keep_quiet)
-    settings, _ = presets.resolved(settings, dataset)
-    config = vars(settings) | {"data": fingerprints(everything)}
-    return closest(folders, config, given)
+    complete, _ = presets.resolved(settings, dataset)
+    config = vars(complete) | {"data": fingerprints(everything)}
+    twins = [folder for folder in folders if not _changes(read_config(folder), config)]
+    ours = [folder for folder in twins if _suits_this_code(folder)]
+    if settings.resume and ours:
+        return replace(complete, out=ours[0])
+
+    unfinished = [folder for folder in twins if not read_summary(folder)]
+    if settings.resume and twins:
+        say(f"note: {twins[0]} has these settings but other code, so this is a new run")
+    elif settings.resume:
+        changes = "; ".join(_changes(read_config(folders[0]), config))
+        say(f"note: this is a new run, as {folders[0]} is another experiment: {changes}")
+    elif unfinished:
+        flags = shlex.join(["--out", str(unfinished[0]), "--resume"])
+        say(f"note: a run with these settings is unfinished; to continue that one, give {flags}")
+    return settings
+
+
+def _changes(old: Config, new: Config) -> list[str]:
+    """What makes the run with the `old` config another experiment than the `new` one."""
+    if old["noise"] and new["noise"]:  # the settings make the answers: see `with_its_answers`
+        new = new | {"data": new["data"] | {"answers": old["data"]["answers"]}}
+    changes = differences(old, new)
+    if old["precision"] != new["precision"]:
+        changes.append(f"precision was {old['precision']}, now {new['precision']}")
+    return changes
+
+
+def _suits_this_code(folder: Path) -> bool:
+    """Whether this code trained the run. If unfinished, it outlasts an upgrade, not an edit."""
+    versions = read_config(folder)["code"]
+    with_ours = with_this_code(versions)
+    if with_ours == versions:
+        return True
+    is_edited = any(version["edited"] for version in with_ours)
+    return not (is_edited or read_summary(folder))
 
 
 def inherited(settings: Settings, config: Config, given: set[str], say: Say) -> Settings:

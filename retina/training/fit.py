@@ -22,7 +22,7 @@ from retina.paper import train as paper
 from retina.paper.augment import Inputs
 from retina.paper.train import Learner
 from retina.settings import Measured, Settings
-from retina.training.log import Log
+from retina.training.log import Log, epoch_figures
 from retina.training.progress import Progress
 
 
@@ -92,7 +92,7 @@ def fit(
                 accuracy = percent(paper.predict(nets, test).argmax(1) == dataset.test.y)
             log.log(lessons, accuracy, dataset.train.y.to(device))
             log.save(learners, dataset.classes, preprocessing)
-            progress.end_epoch(accuracy)
+            progress.end_epoch(epoch_figures(log.history[-1]))
 
     if settings.holdout:
         inputs = Inputs(x, mean, deviation, device)

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any, TypeGuard
 
 from torch import Tensor
@@ -53,6 +54,19 @@ def split_histogram(split: Split, labels: Tensor, probs: Tensor, truth: Tensor) 
         histogram[f"{verdict} right"] = score[has_it & is_right].histc(HISTOGRAM_BINS, 0, top)
         histogram[f"{verdict} wrong"] = score[has_it & is_wrong].histc(HISTOGRAM_BINS, 0, top)
     return histogram
+
+
+def epoch_figures(record: dict[str, Any]) -> dict[str, float]:
+    """What there is to watch, as means over the students. Shares are in per cent."""
+    students = record["students"]
+    figures = {"seconds": record["seconds"]}
+    figures["loss"] = fmean(student["loss"]["clean"] for student in students)
+    if record["test_accuracy"] is not None:
+        figures["test_accuracy"] = record["test_accuracy"]
+    for name in ("kept", "precision", "recall"):
+        if shares := [student[name] for student in students if name in student]:
+            figures[name] = 100 * fmean(shares)
+    return figures
 
 
 class Log:

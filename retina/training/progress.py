@@ -1,4 +1,4 @@
-"""The progress bar: it moves within an epoch, and tells the time that remains."""
+"""Progress and the time that remains: a bar on a terminal, and a line per epoch in a log file."""
 
 import sys
 import time
@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from retina.console import shows_bars
 from retina.paper.train import Learner
 
-TERMINAL_REFRESH = 0.2  # seconds
-LOG_REFRESH = 30.0  # for a file, which keeps every refresh
+REFRESH = 0.2  # seconds
+_SHARES_IN_A_LINE = {"test_accuracy": "test", "kept": "kept", "precision": "precision"}
 
 
 class Mark(NamedTuple):
@@ -33,7 +34,7 @@ class Progress:
         self.pace_from: Mark | None = None  # the start of the stretch that predicts the rest
         self.epoch_start: Mark | None = None
 
-        self.refresh_every = TERMINAL_REFRESH if sys.stderr.isatty() else LOG_REFRESH
+        self.prints_lines = verbose and not (sys.stdout.isatty() and sys.stderr.isatty())
         self.refreshed = time.monotonic()
         layout = "{percentage:3.0f}%|{bar:10}| {elapsed}, {desc}"
         self.bar = tqdm(
@@ -41,7 +42,7 @@ class Progress:
             total=self.epochs,
             initial=self.epoch,
             bar_format=layout,
-            disable=not verbose,
+            disable=not shows_bars(verbose),
         )
         for number, learner in enumerate(learners):
             learner.on_step = partial(self.step, number)
@@ -60,12 +61,13 @@ class Progress:
         self.shares[number] = share
         if self.pace_from is None:  # only now, since a first step may compile or tune kernels
             self.pace_from = self.now()
-        if time.monotonic() - self.refreshed >= self.refresh_every:
+        if time.monotonic() - self.refreshed >= REFRESH:
             self.draw()
 
-    def end_epoch(self, accuracy: float | None) -> None:
+    def end_epoch(self, figures: dict[str, float]) -> None:
+        """`figures` are from `log.epoch_figures`."""
         self.epoch += 1
-        self.accuracy = accuracy
+        self.accuracy = figures.get("test_accuracy")
         self.shares = [0.0] * len(self.shares)
         if self.epoch == self.warmup:  # the pace of warm-up says little about teaching
             self.pace_from = None
@@ -73,6 +75,9 @@ class Progress:
         else:  # go by the last whole epoch and the present one
             self.pace_from = self.epoch_start or self.pace_from
             self.epoch_start = self.now()
+        if self.prints_lines:
+            self.bar.write(self.line(figures), sys.stdout)  # above the bar, if `tee` shows both
+            sys.stdout.flush()
 
     def seconds_left(self) -> float | None:
         now = self.now()
@@ -85,14 +90,25 @@ class Progress:
         parts = [f"epoch {min(self.epoch + 1, self.epochs)}/{self.epochs}"]
         if self.accuracy is not None:
             parts.append(f"test {self.accuracy:.1f}%")
+        return ", ".join([*parts, *self.time_left()])
+
+    def line(self, figures: dict[str, float]) -> str:
+        parts = [f"epoch {self.epoch} of {self.epochs}", tqdm.format_interval(figures["seconds"])]
+        parts.append(f"loss {figures['loss']:.3f}")
+        for name, word in _SHARES_IN_A_LINE.items():
+            if name in figures:
+                parts.append(f"{word} {figures[name]:.1f}%")
+        return "  ".join([*parts, *self.time_left()])
+
+    def time_left(self) -> list[str]:
+        """In words, if it is known."""
         seconds = self.seconds_left()
-        if seconds is not None and self.epoch < self.epochs:
-            left = tqdm.format_interval(seconds)
-            if self.epoch < self.warmup < self.epochs:  # teaching will be slower
-                parts.append(f"warm-up, over {left} left")
-            else:
-                parts.append(f"about {left} left")
-        return ", ".join(parts)
+        if seconds is None or self.epoch == self.epochs:
+            return []
+        left = tqdm.format_interval(seconds)
+        if self.epoch < self.warmup < self.epochs:  # teaching will be slower
+            return [f"warm-up, over {left} left"]
+        return [f"about {left} left"]
 
     def draw(self) -> None:
         self.refreshed = time.monotonic()

@@ -1,5 +1,7 @@
 """Only one process writes to a run folder."""
 
+import errno
+import os
 import signal
 import subprocess
 import sys
@@ -7,13 +9,16 @@ import sys
 import pytest
 
 from retina.runs import figures
-from tests.conftest import ROOT, blobs, refusal, run, stop_after
+from tests.conftest import ROOT, blobs, refusal, run, stop_after, trained
+
+fcntl = pytest.importorskip("fcntl")
 
 COMMAND = "--dataset blobs.npz --method crossfit --epochs 3"
 
 HOLDER = """
-import sys, filelock
-with filelock.FileLock("run/.lock", timeout=0):
+import fcntl, sys
+with open("run/.lock") as file:
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     print(flush=True)
     sys.stdin.read()
 """
@@ -43,7 +48,6 @@ def test_a_second_writer_is_refused_and_a_killed_one_leaves_no_lock(capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
 def test_a_suspended_run_keeps_its_folder(capsys):
     blobs()
     words = [sys.executable, ROOT / "train.py", *COMMAND.split(), "--epochs=9999", "--out=run"]
@@ -54,3 +58,18 @@ def test_a_suspended_run_keeps_its_folder(capsys):
             assert "another run is writing" in refusal(capsys, "--out run --resume")
         finally:
             first.kill()
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524])
+def test_a_run_starts_and_resumes_on_a_file_system_without_locks(number, monkeypatch, capsys):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    blobs()
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with stop_after(1):
+        trained(COMMAND)
+    with open("run/.lock", "w") as file:
+        file.write("4242\nanother-node\n")  # what a soft lock leaves when its job is killed
+    assert trained("--resume")["test_accuracy"] > 90
+    assert capsys.readouterr().out.count("has no locks") == 2

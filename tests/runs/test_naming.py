@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 
 from retina import flags, train
-from tests.conftest import blobs, refusal, stop_after
+from retina.paper import data
+from retina.paper import train as paper
+from retina.runs import origin
+from retina.training.fit import fit
+from tests.conftest import blobs, checkpoint, refusal, stop_after
 
 
 def test_a_run_is_never_overwritten(capsys):
@@ -37,18 +41,82 @@ def test_resume_finds_its_own_folder_and_leaves_a_finished_one_alone(capsys):
     assert "ignores --rho" in capsys.readouterr().out
 
 
-@pytest.mark.slow
-def test_resume_prefers_the_run_that_this_command_began():
+def begin(command):
+    """Train in the folder that the command chooses. Returns its number, and the epochs it had."""
+    with train.prepared(flags.typed(command.split())) as job:
+        done = len(checkpoint(job.settings.out)["history"]) if job.settings.out else 0
+        fit(job.settings, job.measured, job.dataset, job.run)
+        return job.run.folder.name.partition("seed0")[2], done
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "--limit 30",
+        "--epochs 3",
+        "--selection self",
+        "--annotators 2",
+        "--anne-rule teacher",
+        "--no-published",
+        "--precision bfloat16",
+    ],
+)
+def test_resume_continues_only_a_run_with_the_commands_own_settings(other, monkeypatch, capsys):
+    digits = data.limit(data.load_digits(), 60, seed=0)
+    monkeypatch.setattr(data, "load_digits", lambda: digits)
+    monkeypatch.setattr(paper, "OUR_FEATURES", paper.OUR_FEATURES._replace(epochs=2))
+    command = "--base anne --resume"
+    with stop_after(1):
+        begin(f"{command} {other}")
+    with stop_after(1):
+        begin(command)
+    assert "seed0 is another experiment: " in capsys.readouterr().out
+    assert begin(f"{command} {other}") == ("", 1)
+    assert begin(command) == ("-2", 1)
+
+
+def test_other_data_under_the_same_name_is_another_run():
+    command = "--dataset blobs.npz --method majority --epochs 2 --resume"
     blobs(n=40)
-    for extra in ("", "--lr 0.1", "--batch-size 8", "--precision bfloat16"):
-        with stop_after(1):
-            train.train(
-                flags.typed(f"--dataset blobs.npz --method crossfit --epochs 2 {extra}".split())
-            )
+    begin(command)
+    blobs(n=40, edit=lambda arrays: arrays["labels"][0].fill(3))
+    assert begin(command) == ("-2", 0)
 
-    def finished(command):
-        train.main(f"--dataset blobs.npz --method crossfit --resume {command}".split())
-        return sorted(path.parent.name[-2:] for path in Path("results").glob("*/summary.json"))
 
-    assert finished("--lr 0.1") == ["-2"]
-    assert finished("--epochs 2") == ["-2", "d0"]
+def test_resume_finds_its_run_after_a_move_to_another_place_and_processor(monkeypatch):
+    def rounds_otherwise(*args, generate=data.NOISES["sym"]):
+        labels = generate(*args)
+        labels[0] = (labels[0] + 1) % 4
+        return labels
+
+    blobs(n=40)
+    command = "--noise sym30 --method majority --epochs 2 --resume"
+    with stop_after(1):
+        begin(f"--dataset blobs.npz {command}")
+    os.renames("blobs.npz", "moved/blobs.npz")
+    monkeypatch.setitem(data.NOISES, "sym", rounds_otherwise)
+    assert begin(f"--dataset moved/blobs.npz {command}") == ("", 1)
+
+
+@pytest.mark.parametrize(
+    ("is_finished", "edited", "expected"),
+    [(False, [], ("", 2)), (False, ["losses.py"], ("-2", 0)), (True, [], ("-2", 0))],
+)
+def test_a_result_of_other_code_is_not_this_commands(is_finished, edited, expected, monkeypatch):
+    blobs(n=40)
+    command = "--dataset blobs.npz --method majority --epochs 2 --resume"
+    train.main(command.split()) if is_finished else begin(command)
+    monkeypatch.setattr(origin, "CODE", "other")
+    monkeypatch.setattr(origin, "edited_files", lambda: edited)
+    assert begin(command) == expected
+
+
+def test_without_resume_a_run_mentions_only_an_unfinished_twin(capsys):
+    blobs(n=40)
+    command = "--dataset blobs.npz --method majority --epochs 2"
+    with stop_after(1):
+        begin(command)
+    begin(f"{command} --lr 0.1")
+    assert "unfinished" not in capsys.readouterr().out
+    assert begin(command) == ("-3", 0)
+    assert "give --out results/blobs-majority-seed0 --resume" in capsys.readouterr().out

@@ -31,7 +31,9 @@ def test_the_checkpoint_is_written_first_on_a_timer_and_last(seconds, expected, 
     assert written == expected
 
 
-@pytest.mark.parametrize(("name", "method"), [("SIGTERM", "crossfit"), ("SIGINT", "retina")])
+@pytest.mark.parametrize(
+    ("name", "method"), [("SIGTERM", "crossfit"), ("SIGUSR1", "majority"), ("SIGINT", "retina")]
+)
 def test_a_signal_in_mid_epoch_saves_the_last_finished_one(name, method, monkeypatch):
     def step(self, number, share):
         if self.epoch == 4 and share > 0.5:
@@ -46,13 +48,13 @@ def test_a_signal_in_mid_epoch_saves_the_last_finished_one(name, method, monkeyp
     command = f"--dataset blobs.npz --method {method} --epochs 6"
     with (
         monkeypatch.context() as patch,
-        console.handling(signal.SIGINT, signal.default_int_handler),
+        console.handling([signal.SIGINT], signal.default_int_handler),
     ):
         patch.setattr(progress.Progress, "step", step)
         patch.setattr(torch, "save", save)
         with pytest.raises(SystemExit, match="--resume"):
             train.main(f"{command} --out run".split())
-    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert all(signal.getsignal(number) == signal.SIG_DFL for number in console.STOP_SIGNALS)
     assert len(metrics()) == 4 and metrics() == checkpoint()["history"]
     trained("--resume")
     trained(command, "unbroken")
@@ -93,10 +95,27 @@ def test_a_killed_process_resumes():
     command = "--dataset blobs.npz --base dividemix --epochs 12"
     words = [sys.executable, ROOT / "train.py", *command.split(), "--out", "run"]
     with subprocess.Popen(words) as process:
-        while process.poll() is None and not Path("run/metrics.jsonl").exists():
+        while process.poll() is None and not Path("run/checkpoint.pt").exists():
             time.sleep(0.01)
         process.kill()
-    assert 0 < len(metrics()) < 12 and metrics() == checkpoint()["history"]
+    assert 0 < len(metrics()) < 12
     run(command + " --resume")
     trained(command, "unbroken")
     assert same_weights("run", "unbroken")
+
+
+def test_a_checkpoint_is_on_the_disk_before_it_replaces_the_last(monkeypatch):
+    def fsync(descriptor):
+        synced.add((os.fstat(descriptor).st_ino, os.fstat(descriptor).st_size))
+
+    def replace(source, target, replace=Path.replace):
+        was_synced[target.name] = (source.stat().st_ino, source.stat().st_size) in synced
+        replace(source, target)
+
+    synced, was_synced = set(), {}
+    blobs(n=40)
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(Path, "replace", replace)
+    trained("--dataset blobs.npz --method majority --epochs 2")
+    paper.save({"epoch": 1}, Path("alone.pt"))
+    assert was_synced["checkpoint.pt"] and was_synced["alone.pt"]

@@ -19,7 +19,7 @@ def test_the_time_left_follows_the_pace_of_teaching(monkeypatch):
         work(learners[0], 5)
         assert bar.text() == "epoch 1/12, warm-up, over 01:55 left"
         work(learners[1], 5)
-        bar.end_epoch(12.5)
+        bar.end_epoch({"test_accuracy": 12.5, "seconds": 510, "loss": 2.0})
         assert bar.text() == "epoch 2/12, test 12.5%"
         work(learners[0], 30)
         assert bar.text() == "epoch 2/12, test 12.5%, about 10:30 left"
