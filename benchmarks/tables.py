@@ -270,7 +270,7 @@ class Job(NamedTuple):
     block: Block
     method: str
     row: str  # the method, and any values of --vary
-    count: int | None
+    annotators: int | None
     words: list[str]  # for train.py
     folder: Path
 
@@ -314,7 +314,7 @@ def finished_folders(jobs: Sequence[Job], counts: Counts) -> Grid:
     grid: Grid = {job.row: [[] for _ in counts] for job in jobs}
     for job in jobs:
         if read_summary(job.folder):
-            grid[job.row][counts.index(job.count)].append(job.folder)
+            grid[job.row][counts.index(job.annotators)].append(job.folder)
     return grid
 
 

@@ -42,9 +42,9 @@ def listing(names: Sequence[str], most: int = LISTED_NAMES) -> str:
     return shown
 
 
-def refuse(message: str) -> NoReturn:
-    """End in one line, with exit status 2."""
-    print("error:", *message.split(), file=sys.stderr)
+def refuse(message: str, has_lines: bool = False) -> NoReturn:
+    """End with exit status 2, and in one line unless the message is laid out in several."""
+    print("error:", message if has_lines else " ".join(message.split()), file=sys.stderr)
     sys.exit(2)
 
 
@@ -93,7 +93,7 @@ def command(when_stopped: str, mistake: type[Exception]) -> Iterator[None]:
         ):
             yield
     except (mistake, OSError, UnicodeError) as error:
-        refuse(str(error))
+        refuse(str(error), getattr(error, "has_lines", False))
     except KeyboardInterrupt:
         sys.exit(when_stopped)
 

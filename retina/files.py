@@ -69,7 +69,7 @@ def from_text(cell: str) -> str:
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(header)
+    writer.writerow(map(as_text, header))
     for row in rows:
         writer.writerow(map(as_text, row))
     return text.getvalue()

@@ -27,6 +27,7 @@ class Items(data.Items):
     """A table's `columns` may stand in for `x`, as image files do."""
 
     columns: list[Column] = field(default_factory=list)
+    named_by: dict[Path, str] = field(default_factory=dict)  # that table, and its column of ids
 
     @property
     def texts(self) -> list[Column]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from retina import console, files, flags, hardware, inference, scoring
+from retina.answers.cells import BLANKS
 from retina.datasets import item_table
 from retina.datasets.encode import note_dark_images
 from retina.datasets.folders import list_images
@@ -107,8 +108,23 @@ def prediction_table(
         figures = torch.cat([figures, probs], dim=1)
         header = [*HEADER, *(f"p_{name}" for name in classes)]
     rounded = figures.double().round(decimals=DECIMALS).tolist()
+    for row in _without_inputs(items):
+        labels[row] = ""
+        rounded[row] = [None] * figures.shape[1]
     rows = zip(items.ids, labels, rounded, strict=True)
     return header, [(item, label, *values) for item, label, values in rows]
+
+
+def _without_inputs(items: Items) -> list[int]:
+    """The rows of a table whose inputs are all gaps."""
+    rows = list(range(len(items))) if items.columns else []
+    for _, kind, cells in items.columns:
+        gaps = {"", *BLANKS} if kind == "number" else {""}
+        rows = [row for row in rows if cells[row].lower() in gaps]
+    if rows:
+        names = console.listing([items.ids[row] for row in rows])
+        console.warn(f"note: {len(rows):,} items have no inputs, and so get no label: {names}")
+    return rows
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -27,9 +27,10 @@ def class_folders(items: Items) -> pd.Series:
 def true_classes(cells: pd.Series, classes: Sequence[str], source: Path, say: Say) -> np.ndarray:
     """Each item's class number, or NO_ANSWER. Names are matched as in a table of labels."""
     notes: list[str] = []
-    truth, _ = read_labels(pd.concat({str(source): cells}), classes, notes)  # by file and row
-    is_unknown = truth == NO_ANSWER
-    if is_unknown.all():
+    by_file_and_row = pd.concat({str(source): cells.fillna("")})
+    truth, _ = read_labels(by_file_and_row, classes, notes)
+    is_unknown = (truth == NO_ANSWER) & cells.notna().to_numpy()
+    if (truth == NO_ANSWER).all():
         raise InputError(f"{source} has no true label; fill them in, or drop --truth")
     if is_unknown.any():
         notes.append(f"{is_unknown.sum():,} items have no true label, and are not scored")
@@ -40,7 +41,7 @@ def true_classes(cells: pd.Series, classes: Sequence[str], source: Path, say: Sa
 
 def report(truth: np.ndarray, predicted: Sequence[str], classes: Sequence[str]) -> str:
     """Accuracy, and then precision, recall and F1 by class."""
-    is_known = truth != NO_ANSWER
+    is_known = (truth != NO_ANSWER) & (np.array(predicted) != "")
     wanted = np.array(classes)[truth[is_known]]
     given = np.array(predicted)[is_known]
     by_class = classification_report(wanted, given, digits=_DECIMALS, zero_division=0)

@@ -125,7 +125,7 @@ Y = [["a", "b"], ["a", "a"], ["b", "b"], ["b", None]]
         ({"y": [0, 1, 0, 1], "trusted": np.ones(4, bool)}, "is a mask"),
         ({"trusted": {9: "a"}}, "the item 9"),
         ({"trusted": ["c", None, None, None]}, "'c' of item .*3.* is not among"),
-        ({"X": X.assign(price=["1", "2", "3", "$4"])}, "'price' of x is no number"),
+        ({"X": X.assign(price=["1", "2", "3", "$4"])}, "'price' of x is no plain"),
         ({"X": np.zeros((4, 8, 8, 3))}, "uint8 images"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -115,3 +115,24 @@ def test_test_labels_of_unknown_items_name_the_remedy(capsys):
     assert "predict.py with --truth" in refusal(capsys, f"{TABLE} --test-labels test.csv")
     write_rows("test.csv", "item,label", [("t0", "ash"), ("t1", "yew")])
     assert "--truth" not in refusal(capsys, f"{TABLE} --test-labels test.csv")
+
+
+def test_each_row_gets_a_prediction_unless_it_has_no_inputs(new, capsys):
+    write_rows("rows.csv", "store_id,height", [(1, 0), (2, 2), (2, 2), (3, "NA"), (4, "")])
+    printed, notes = scored(capsys, "run rows.csv")
+    rows = [line.split(",")[:2] for line in printed.splitlines()[1:]]
+    assert rows == [["1", "ash"], ["2", "oak"], ["2", "oak"], ["3", ""], ["4", ""]]
+    assert "2 items have no inputs" in notes
+
+
+def test_new_numbers_have_one_decimal_mark(new, capsys):
+    Path("rows.csv").write_text("id,height\na,1.125\nb,110\n")
+    assert "a,elm," in scored(capsys, "run rows.csv").out
+    Path("rows.csv").write_text("id;height\na;1.125\nb;2.400\n")
+    assert "row 2: '1.125' in 'height' is no plain number, or may" in refused(
+        capsys, "run rows.csv"
+    )
+    Path("rows.csv").write_text("id;height\na;1,125\nb;0,5\n")
+    assert "a,elm," in scored(capsys, "run rows.csv").out
+    Path("rows.csv").write_text("id,height\na,1\nb")
+    assert "row 3 ends before 'height'" in refused(capsys, "run rows.csv")

@@ -17,6 +17,11 @@ FINAL_FULL_STOP = re.compile(r"(?<=\w)\.$")
 # "3,0" and "3,00" have a decimal comma, but "3,000" may be three thousand.
 WHOLE_NUMBER = re.compile(r"(?:\+|(?P<minus>-))?0*(?P<digits>\d+)(?:\.0*|,00?)?")
 QUOTED_CHARACTERS = 80  # of a cell, in an error message
+SAMPLE_ROWS = 1000  # the rows by which a column's values are judged
+ROWS_TO_JUDGE = 20  # in fewer, a pattern may be chance
+# How programs write a missing value; and with them, how people may.
+MISSING = {"na", "nan", "<na>", "#n/a", "null"}
+BLANKS = MISSING | {"n/a", "none", "-", "?", "."}
 
 
 def fold(text: str) -> str:
@@ -53,6 +58,17 @@ def to_numbers(column: pd.Series) -> pd.Series:
 
 def is_number(column: pd.Series) -> pd.Series:
     return to_numbers(column).notna()
+
+
+def is_numeric(column: pd.Series) -> bool:
+    """Whether every cell is a number or a gap."""
+    values = pd.Series(sorted(values_in(column)), dtype=str)
+    return bool(is_number(values).all())
+
+
+def values_in(cells: pd.Series | pd.DataFrame) -> set[str]:
+    """The distinct folded values. An empty cell has none, nor has one that R or pandas left NA."""
+    return {fold(value) for value in set(cells.to_numpy().ravel())} - {"", *MISSING}
 
 
 def parsed(cell: str) -> Any:

@@ -7,14 +7,25 @@ import numpy as np
 import pandas as pd
 
 from retina.answers import columns
-from retina.answers.cells import each, fold, forbid, in_class_order, is_number, named, numbers
-from retina.answers.items import Finder, read_items
+from retina.answers.cells import (
+    SAMPLE_ROWS,
+    each,
+    fold,
+    forbid,
+    in_class_order,
+    is_number,
+    named,
+    numbers,
+)
+from retina.answers.items import Finder
+from retina.answers.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, without
+from retina.answers.question import Ask
 from retina.answers.votes import COUNTS_REMEDY, look_like_counts
 from retina.paper.data import MAX_ANNOTATORS, InputError
 
 # Columns of numbers that are no class. "no", "clean" and "gold" may well be one.
 NOT_A_CLASS = (
-    rf"{columns.ANY_ID}|{columns.COUNTER}|{columns.LABEL}|(true|gold|clean|\w+_)label|true_\w+"
+    rf"{ANY_ID}|{COUNTER}|{LABEL}|(true|gold|clean|\w+_)label|true_\w+"
     r"|truth|ground_?truth|gt|majority\w*|consensus|entropy|agreement|batch|split|fold|width|height"
     r"|total|sum|count|((n|num|total)_)?(votes|answers|annotators|raters|workers)"
 )
@@ -23,15 +34,13 @@ NOT_A_CLASS = (
 def count_columns(rows: pd.DataFrame, classes: Sequence[str]) -> list[str]:
     """The columns that may hold a class's votes."""
     names = list(rows.columns)
-    may_name_items = [
-        name for name in names[:1] + named(columns.ITEM, names) if rows[name].is_unique
-    ]
+    may_name_items = [name for name in names[:1] + named(ITEM, names) if rows[name].is_unique]
     class_keys = {fold(name) for name in classes}
     others = may_name_items + named(NOT_A_CLASS, names)
     others = [name for name in others if fold(name) not in class_keys]
 
-    sample = rows.head(columns.SAMPLE_ROWS)
-    names = [name for name in columns.without(names, others) if holds_numbers(sample[name])]
+    sample = rows.head(SAMPLE_ROWS)
+    names = [name for name in without(names, others) if holds_numbers(sample[name])]
     total = total_column(sample, names)
     return [name for name in names if name != total]
 
@@ -40,7 +49,7 @@ def has_class_columns(rows: pd.DataFrame, classes: Sequence[str], wanted: Sequen
     """Whether a table of votes has a column for each class, and not one column of answers."""
     if wanted:
         return len(wanted) > 3
-    has_people = bool(named(columns.ANNOTATOR, rows.columns) and named(columns.LABEL, rows.columns))
+    has_people = bool(named(ANNOTATOR, rows.columns) and named(LABEL, rows.columns))
     return not rows.empty and not has_people and len(count_columns(rows, classes)) > 1
 
 
@@ -75,11 +84,11 @@ def as_counts(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
 
 def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path) -> None:
     """Refuse to take the classes of a table of counts for annotators."""
-    if named(columns.ANNOTATOR, rows.columns):
+    if named(ANNOTATOR, rows.columns):
         return
-    rows = rows.head(columns.SAMPLE_ROWS)
+    rows = rows.head(SAMPLE_ROWS)
     names = [name for name in count_columns(rows, classes) if each(rows[name], is_count).all()]
-    names = columns.without(names, columns.tallies(rows))
+    names = without(names, columns.tallies(rows))
     if len(names) < 2:
         return
 
@@ -91,57 +100,32 @@ def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path) -> Non
         raise InputError(f"{path} {COUNTS_REMEDY}")
 
 
-def read_count_table(
-    rows: pd.DataFrame,
-    find: Finder,
-    classes: Sequence[str],
-    wanted: Sequence[str],
-    path: Path,
-    notes: list[str],
-) -> pd.DataFrame:
-    """The votes in one file, with items' numbers as the index and a column for each class."""
-    if path.suffix.lower() == ".npy" and len(rows.columns) == 1 + len(classes) and not wanted:
-        rows = rows.set_axis(["", *classes], axis=1)  # an array's columns go by their places
-    item, names = choose_count_columns(rows, find, classes, wanted, path)
-    columns.note_ignored(rows, [item, *names], path, notes)
-    is_named = rows[item] != ""
-    if not is_named.all():  # FER+ keeps the rows of the images that it has dropped
-        notes.append(f"{path.name}: skipped {(~is_named).sum():,} rows that name no item")
-        rows = rows[is_named]
-
-    items = read_items(rows[item], find, path)
-    problem = f"is not a count of votes, from 0 to {MAX_ANNOTATORS:,}; correct it"
-    for name in names:
-        forbid(rows[name], ~each(rows[name], is_count), problem, path)
-    return pd.DataFrame(as_counts(rows, names), index=items.to_numpy(), columns=names)
-
-
 def choose_count_columns(
-    rows: pd.DataFrame, find: Finder, classes: Sequence[str], wanted: Sequence[str], path: Path
+    rows: pd.DataFrame, find: Finder, classes: Sequence[str], wanted: Sequence[str], ask: Ask
 ) -> tuple[str, list[str]]:
     """The item column, and the columns of the classes."""
     if wanted:
-        item, annotator, names = columns.look_up_columns(rows, wanted, path)
+        item, annotator, labels = columns.look_up_columns(rows, wanted, ask)
+        names = list(labels)
         if annotator:
             raise InputError("counts have no annotator; give --columns ITEM,,CLASS,CLASS,...")
     else:
         names = count_columns(rows, classes)
-        candidates = columns.without(rows.columns, names)
-        item = columns.find_item_columns(rows, candidates, find, False, path)[0]
-    if len(names) < 2:
-        raise InputError(f"{path} has no column of numbers for each class; drop --counts")
+        item = columns.find_item_columns(rows, without(rows.columns, names), find, False, ask)[0]
     if len({fold(name) for name in names}) < len(names):
-        raise InputError(f"{path}: a class has two of the columns {names}; keep one for each")
+        raise InputError(f"a class has two of the columns {names}; keep one for each")
+    for name in names:
+        if classes and fold(name) not in map(fold, classes):
+            raise ask(f"{name!r} is not a class of the data set. Rename it, or leave its votes out")
+    return str(item), names
 
-    class_keys = {fold(name) for name in classes}
-    known = [name for name in names if fold(name) in class_keys]
-    if classes and known != names:
-        stranger = columns.without(names, known)[0]
-        remedy = "name the columns as the data set names its classes"
-        if len(known) > 1:
-            remedy = f"rename it, or leave its votes out with {columns.flag(item, '', *known)}"
-        raise InputError(f"{path}: column {stranger!r} is not a class of the data set; {remedy}")
-    return item, names
+
+def read_votes(rows: pd.DataFrame, items: pd.Series, names: list[str], path: Path) -> pd.DataFrame:
+    """The votes in one file, with the `items`' numbers as the index and a column for each class."""
+    problem = f"is not a count of votes, from 0 to {MAX_ANNOTATORS:,}; correct it"
+    for name in names:
+        forbid(rows[name], ~each(rows[name], is_count), problem, path)
+    return pd.DataFrame(as_counts(rows, names), index=items.to_numpy(), columns=names)
 
 
 def add_up(tables: list[pd.DataFrame], classes: Sequence[str], notes: list[str]) -> pd.DataFrame:

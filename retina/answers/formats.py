@@ -1,4 +1,4 @@
-"""From a file to a table of text cells, whatever its columns mean."""
+"""From a file to a table of text cells, whatever its columns mean: for items and labels alike."""
 
 import contextlib
 import csv
@@ -14,157 +14,123 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from retina.answers import studio
-from retina.answers.cells import each, fold, numbers, recipe
-from retina.answers.items import NO_ITEM, Finder
+from retina.answers import records
+from retina.answers.cells import each, fold, named, numbers, recipe
+from retina.answers.items import NO_ITEM, Finder, no_item
+from retina.answers.names import ANNOTATOR, ANY_ID, ITEM, LABEL, unprefixed
+from retina.files import from_text
 from retina.paper.data import InputError
 
-JSON_START = re.compile(r"\s*[\[{]\s*[{\"\]]")  # a bracket alone may start a CSV file's title
-PARSING_ERRORS = (ValueError, EOFError, SyntaxError, RecursionError, csv.Error, zipfile.BadZipFile)
 WORKBOOKS = (".xlsx", ".xlsm")
-SEPARATORS = "\t;,|"  # the earlier one wins a tie
+JSON_FILES = (".json", ".jsonl", ".ndjson")
+_JSON_START = re.compile(r"\s*[\[{]\s*[{\"\]]")  # a bracket alone may start a CSV file's title
+_PARSING_ERRORS = (ValueError, EOFError, SyntaxError, RecursionError, csv.Error, zipfile.BadZipFile)
+_SEPARATORS = "\t;,|"  # the earlier one wins a tie
 _NO_SEPARATOR = "\x1f"
-SEPARATOR_SAMPLE_LINES = 50
-HEADER_SEARCH_ROWS = 20
+_SEPARATOR_SAMPLE_LINES = 50
+_HEADER_SEARCH_ROWS = 20
 _BESIDE_A_RUNS_LABEL = r"vote$|p_"  # no answers, and p_a would clash with p_A
 
 
-class Export(NamedTuple):
+class Table(NamedTuple):
     path: Path
-    rows: pd.DataFrame  # text, under distinct column names
-    heading: set[str]  # the cells in and above the header
+    rows: pd.DataFrame  # text, under distinct column names, and indexed by row number
+    heading: frozenset[str] = frozenset()  # the cells in and above the header
+    skipped: Sequence[int] = ()  # the rows among those that are empty, or repeat the header
+    widths: Sequence[int] = ()  # how many cells each row of a CSV file has, from its first
+    separator: str = ""  # of such a file
 
 
-def read_exports(paths: Sequence[Path], find: Finder, items: int) -> list[Export]:
-    """A table for each file, in a data set of this many `items`. A folder stands for its files.
+def read_table(path: Path, find: Finder = no_item, lone: str = "text") -> Table:
+    """`find` knows the items that a table of labels is about. A column `lone` may stand alone."""
+    suffix = path.suffix.lower()
+    with _naming(path):
+        if suffix == ".npy":
+            table = Table(path, _read_matrix(path, find))
+        elif suffix in WORKBOOKS:
+            table = _under_header(path, _read_workbook(path, find, lone), find)
+        else:
+            text = path.read_text("utf-8-sig")
+            if not text.strip():
+                raise InputError("it is empty")
+            if _JSON_START.match(text) or suffix in JSON_FILES:
+                table = Table(path, records.read_json(text, find))
+            else:
+                table = _read_csv(path, text, find, lone)
+
+        rows = table.rows
+        if {"item", "label", "votes"} <= set(rows.columns):  # a run's labels.csv
+            rows = rows.loc[:, ~rows.columns.str.match(_BESIDE_A_RUNS_LABEL)]
+        for name, count in Counter(map(fold, rows.columns)).items():
+            if count > 1:
+                raise InputError(f"it has two columns named {name!r}; name each one in its header")
+    return table._replace(rows=rows)
+
+
+def read_tables(paths: Sequence[Path], find: Finder) -> list[Table]:
+    """A table for each file. A folder stands for its files.
 
     A Label Studio storage has a file for each task or annotation. Those make one table together.
     """
-    exports = []
-    stored = {}
-    for path in files_in(paths):
-        with naming(path):
-            task = stored_task(path)
-            if task:
-                stored[path] = task
-            else:
-                exports.append(Export(path, *read_cells(path, find, items)))
-    if stored:
-        folder = next(iter(stored)).parent
-        with naming(folder):
-            rows = studio.tabulate((f"of {path.name}", task) for path, task in stored.items())
-        exports.append(Export(folder, rows, set()))
-    return exports
+    stored = {path: _stored_task(path) for path in files_in(paths)}
+    tables = [read_table(path, find) for path, task in stored.items() if not task]
+    if tasks := {path: task for path, task in stored.items() if task}:
+        folder = next(iter(tasks)).parent
+        with _naming(folder):
+            rows = records.tabulate((f"of {path.name}", task) for path, task in tasks.items())
+        tables.append(Table(folder, rows))
+    return tables
 
 
 def files_in(paths: Sequence[Path]) -> Iterator[Path]:
     for path in map(Path, paths):
-        if not path.is_dir():
-            yield path
-            continue
-        files = sorted(file for file in path.glob("[!.~]*"))  # ~ starts an open workbook's lock
+        # ~ starts an open workbook's lock
+        files = sorted(path.glob("[!.~]*")) if path.is_dir() else [path]
         if not files:
             raise InputError(f"the folder {path} is empty")
         yield from files
 
 
 @contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
+def _naming(path: Path) -> Iterator[None]:
     """Turn whatever goes wrong in parsing a file into one message that names it."""
     try:
         yield
     except UnicodeDecodeError as error:
         row = len((error.object[: error.start] + b".").splitlines())
-        raise InputError(
-            f"{path} is not UTF-8 text, in row {row}; save it as 'CSV UTF-8'"
-        ) from None
-    except PARSING_ERRORS as error:
+        remedy = "save it as 'CSV UTF-8'"
+        raise InputError(f"{path} is not UTF-8 text, in row {row}; {remedy}") from None
+    except _PARSING_ERRORS as error:
         raise InputError(f"{path} cannot be read as a table: {str(error).strip()}") from None
     except (LookupError, TypeError, AttributeError):  # valid JSON of another shape
-        raise InputError(
-            f"{path} is not a list of single-choice tasks; export it as JSON, JSON-MIN or CSV"
-        ) from None
+        remedy = "export it as JSON, JSON-MIN or CSV"
+        raise InputError(f"{path} is not a list of single-choice tasks; {remedy}") from None
 
 
-def stored_task(path: Path) -> studio.Record | None:
+def _stored_task(path: Path) -> records.Record | None:
     """The file's content, if that is one Label Studio task or annotation and no list."""
     if path.suffix.lower() not in (".json", "") or not path.is_file():
         return None
-    text = path.read_text("utf-8-sig")
-    if not text.lstrip().startswith("{"):
-        return None
-    task, *others = studio.tasks_in(text)
-    return task if studio.annotations_of(task) and not others else None
-
-
-def read_cells(path: Path, find: Finder, items: int | None = None) -> tuple[pd.DataFrame, set[str]]:
-    """A file's rows under distinct column names, and the cells in and above its header."""
-    suffix = path.suffix.lower()
-    heading: set[str] = set()
-    if suffix == ".npy":
-        rows = read_matrix(path, items)
-        if find("0") == NO_ITEM:
-            remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('A bare matrix')}"
-            raise InputError(f"its rows have numbers, but the items have names; {remedy}")
-    elif suffix in WORKBOOKS:
-        rows, heading = split_at_header(read_workbook(path, find), find)
-    else:
-        text = _read_text(path)
-        if _is_json(text, suffix):
-            rows = studio.read_json(text, find)
-        else:
-            rows, heading = read_csv(text, find)
-
-    if {"item", "label", "votes"} <= set(rows.columns):  # a run's labels.csv
-        rows = rows.loc[:, ~rows.columns.str.match(_BESIDE_A_RUNS_LABEL)]
-    _forbid_equal_names(rows)
-    return rows, heading
-
-
-def read_item_cells(path: Path, find_heading: Finder, lone: str) -> pd.DataFrame:
-    """As `read_cells`, for a table of items. An empty row among them is kept.
-
-    A workbook's sheet is known by its headings. A header that is `lone` may be the only column.
-    """
-    suffix = path.suffix.lower()
-    if suffix in WORKBOOKS:
-        rows = _under_first_header(read_workbook(path, find_heading))
-    else:
-        text = _read_text(path)
-        if _is_json(text, suffix):
-            rows = studio.read_item_records(text)
-        else:
-            rows = _read_item_csv(text, lone, may_be_unquoted=suffix != ".csv")
-    _forbid_equal_names(rows)
-    return rows
-
-
-def _read_text(path: Path) -> str:
-    text = path.read_text("utf-8-sig")
-    if not text.strip():
-        raise InputError("it is empty")
-    return text
-
-
-def _is_json(text: str, suffix: str) -> bool:
-    return bool(JSON_START.match(text)) or suffix in (".json", ".jsonl")
-
-
-def _forbid_equal_names(rows: pd.DataFrame) -> None:
-    name_counts = Counter(fold(name) for name in rows.columns)
-    for name, count in name_counts.items():
-        if count > 1:
-            raise InputError(f"it has two columns named {name!r}; its header must name each one")
+    with _naming(path):
+        text = path.read_text("utf-8-sig")
+        if not text.lstrip().startswith("{"):
+            return None
+        task, *others = records.tasks_in(text)
+        return task if records.annotations_of(task) and not others else None
 
 
 # ---- NumPy and Excel
 
 
-def read_matrix(path: Path, items: int | None) -> pd.DataFrame:
+def _read_matrix(path: Path, find: Finder) -> pd.DataFrame:
     """An array with a row for each item. Rows and columns are named by their numbers, from 0."""
     with path.open("rb") as file:
         matrix = np.lib.format.read_array(file, allow_pickle=False)
-    if matrix.ndim not in (1, 2) or items not in (None, len(matrix)):
+    items = next(number for number in itertools.count() if find(str(number)) == NO_ITEM)
+    if not items:
+        remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('A bare matrix')}"
+        raise InputError(f"its rows have numbers, but the items have names; {remedy}")
+    if matrix.ndim not in (1, 2) or len(matrix) != items:
         raise InputError(f"its shape is {matrix.shape}; expected a row for each of {items} items")
     rows = pd.DataFrame(matrix)
     rows = rows.astype(str).mask(rows.isna(), "").rename(columns=str)
@@ -172,58 +138,73 @@ def read_matrix(path: Path, items: int | None) -> pd.DataFrame:
     return rows
 
 
-def read_workbook(path: Path, find: Finder) -> pd.DataFrame:
-    """The cells of a workbook's one sheet that names items. Others may hold notes."""
+def _read_workbook(path: Path, find: Finder, lone: str) -> pd.DataFrame:
+    """The cells of the one sheet that names items, or has their headings. Others may hold notes."""
     try:
         sheets = pd.read_excel(
             path, None, header=None, dtype=str, keep_default_na=False, engine="openpyxl"
         )
     except ImportError:
-        raise InputError(
-            'workbooks need an extra; run pip install -e ".[excel]" in the clone'
-        ) from None
+        remedy = 'run pip install -e ".[excel]" in the clone'
+        raise InputError(f"workbooks need an extra; {remedy}") from None
     except KeyError:  # another kind of zip file
         raise InputError("it is no workbook; save it as 'CSV UTF-8'") from None
-    grids = {name: as_grid(sheet) for name, sheet in sheets.items() if not sheet.empty}
+
+    def is_about_items(cell: str) -> bool:
+        if find is not no_item:
+            return find(cell) != NO_ITEM
+        return fold(cell) == fold(lone) or bool(named(f"{ITEM}|{ANY_ID}|text", [cell]))
+
+    grids = {name: _as_grid(sheet) for name, sheet in sheets.items() if not sheet.empty}
     if not grids:
         raise InputError("it is empty")
-    about_items = [name for name, grid in grids.items() if names_an_item(grid, find)]
-    if len(about_items) > 1:
+    chosen = [name for name in grids if any(map(is_about_items, grids[name].to_numpy().flat))]
+    if len(chosen) > 1:
         remedy = f"save each as a file, or {recipe('Several sheets')}"
-        raise InputError(f"the sheets {about_items} all name items; {remedy}")
-    return grids[about_items[0] if about_items else next(iter(grids))]
+        raise InputError(f"the sheets {chosen} all name items; {remedy}")
+    return grids[chosen[0] if chosen else next(iter(grids))]
 
 
-def names_an_item(grid: pd.DataFrame, find: Finder) -> bool:
-    return any(find(cell) != NO_ITEM for cell in pd.unique(grid.to_numpy().ravel()))
+def _as_grid(grid: pd.DataFrame) -> pd.DataFrame:
+    """Every cell as stripped text. Rows count from 1, as in a spreadsheet, and columns from 0."""
+    cells = np.frompyfunc(str.strip, 1, 1)(grid.to_numpy(object, na_value=""))
+    return pd.DataFrame(cells, range(1, len(grid) + 1), dtype=object)
 
 
 # ---- CSV
 
 
-def read_csv(text: str, find: Finder) -> tuple[pd.DataFrame, set[str]]:
-    """The rows under the header, by row number, and the cells of the header and any title."""
-    lines = text.rstrip("\n").split("\n")
-    separator = choose_separator(lines)
-    grid = read_grid(text, separator, _width(text, separator))
-    if len(grid) < len(lines):  # some cell spans lines
-        forbid_runaway_quotes(grid, separator, find)
-    return split_at_header(grid, find)
-
-
-def _read_item_csv(text: str, lone: str, may_be_unquoted: bool) -> pd.DataFrame:
+def _read_csv(path: Path, text: str, find: Finder, lone: str) -> Table:
     first_line = text.lstrip().partition("\n")[0]
-    is_lone = fold(first_line.strip('"')) == fold(lone)
-    separator = _NO_SEPARATOR if is_lone else choose_separator(text.split("\n"))
-    width = _width(text, separator)
-    _forbid_stray_quotes(text, separator, width, may_be_unquoted)
-    return _under_first_header(read_grid(text, separator, width))
+    is_lone = fold(unprefixed(first_line.strip('"'))) == fold(lone)
+    separator = _NO_SEPARATOR if is_lone else _choose_separator(text.split("\n"))
+    # A quoted text may have many separators and line ends, which do not count.
+    quoted_cell = re.compile(rf'(?<![^\n{separator}]) *"[^"]*(?:""[^"]*)*"')
+    bare = quoted_cell.sub("", text) if '"' in text else text
+    widths = [line.count(separator) + 1 for line in bare.split("\n")]
+
+    for cell in quoted_cell.finditer(text if '"' in text else ""):
+        if "\n" in cell[0] and _has_swallowed_rows(cell, separator, max(widths), path, find):
+            row = quoted_cell.sub("", text[: cell.start()]).count("\n") + 1
+            remedy = "close or remove it, or save the table as .csv from a spreadsheet or pandas"
+            raise InputError(f"a quote in row {row} runs on into the next rows; {remedy}")
+    grid = pd.read_csv(
+        io.StringIO(text),
+        sep=separator,
+        header=None,
+        names=range(max(widths)),
+        dtype=object,
+        keep_default_na=False,  # "NA" and "None" may be classes
+        skip_blank_lines=False,  # they count in the row numbers
+        skipinitialspace=True,
+    )
+    return _under_header(path, _as_grid(grid), find)._replace(widths=widths, separator=separator)
 
 
-def choose_separator(lines: list[str]) -> str:
+def _choose_separator(lines: list[str]) -> str:
     """The separator that splits the largest share of the rows, and among those the most evenly."""
-    filled_lines = (line for line in lines if line.strip(SEPARATORS + '" '))
-    sample = list(itertools.islice(filled_lines, SEPARATOR_SAMPLE_LINES))
+    filled_lines = (line for line in lines if line.strip(_SEPARATORS + '" '))
+    sample = list(itertools.islice(filled_lines, _SEPARATOR_SAMPLE_LINES))
 
     def merit(separator: str) -> tuple[float, int]:
         rows = list(csv.reader(sample, delimiter=separator, skipinitialspace=True))
@@ -231,132 +212,78 @@ def choose_separator(lines: list[str]) -> str:
         distinct_widths = len(set(widths))
         return len(widths) / max(1, len(rows)), -distinct_widths
 
-    return max(SEPARATORS, key=merit)
+    return max(_SEPARATORS, key=merit)
 
 
-def _quoted_cell(separator: str) -> re.Pattern[str]:
-    at_start_of_cell = rf"(?<![^\n{separator}]) *"
-    return re.compile(at_start_of_cell + '"[^"]*(?:""[^"]*)*"')
-
-
-def _width(text: str, separator: str) -> int:
-    """The most cells in a row. A quoted text may have many commas, which do not count."""
-    bare = _quoted_cell(separator).sub("", text) if '"' in text else text
-    return max(line.count(separator) for line in bare.split("\n")) + 1
-
-
-def read_grid(text: str, separator: str, width: int) -> pd.DataFrame:
-    grid = pd.read_csv(
-        io.StringIO(text),
-        sep=separator,
-        header=None,
-        names=range(width),
-        dtype=str,
-        keep_default_na=False,  # "NA" and "None" may be classes
-        skip_blank_lines=False,  # they count in the row numbers
-        skipinitialspace=True,
-    )
-    return as_grid(grid)
-
-
-def as_grid(grid: pd.DataFrame) -> pd.DataFrame:
-    """Every cell as stripped text. Rows count from 1, as in a spreadsheet, and columns from 0."""
-    grid = grid.fillna("")
-    grid = grid.apply(lambda column: column.str.strip())
-    return grid.set_axis(grid.index + 1)
-
-
-def forbid_runaway_quotes(grid: pd.DataFrame, separator: str, find: Finder) -> None:
+def _has_swallowed_rows(
+    cell: re.Match[str], separator: str, width: int, path: Path, find: Finder
+) -> bool:
     """A cell may span lines, but between two stray quotes it swallows whole rows.
 
-    Such a cell names an item, and holds a row's worth of separators.
+    The second stray quote seldom ends a cell. If it does, the file is valid. It is then in doubt
+    only if its kind is often written without quoting, or the cell holds an item's name.
     """
-    cells = grid.stack()
-    spanning_cells = cells[cells.str.contains("\n")]
-    for (row, _), cell in spanning_cells.items():
-        parts = re.split(f"[\n{separator}]", cell)
-        holds_an_item = any(find(part.strip()) != NO_ITEM for part in parts)
-        filled_cells = (grid.loc[row] != "").sum()
-        if find(cell) < 0 and holds_an_item and cell.count(separator) >= filled_cells - 1:
-            raise InputError(f"a quote in row {row} runs on into the next rows; close or remove it")
-
-
-def _forbid_stray_quotes(text: str, separator: str, width: int, may_be_unquoted: bool) -> None:
-    """The same where no items are known yet. The second stray quote seldom ends a cell.
-
-    If it does, the file is valid, and in doubt only if its kind is often written without quoting.
-    """
-    quoted_cell = _quoted_cell(separator)
-    end_of_cell = re.compile(rf" *([\n{separator}]|$)")
-    for cell in quoted_cell.finditer(text):
-        breaks = cell[0].count("\n")
-        holds_whole_rows = may_be_unquoted and cell[0].count(separator) == breaks * (width - 1)
-        if breaks and (holds_whole_rows or not end_of_cell.match(text, cell.end())):
-            row = quoted_cell.sub("", text[: cell.start()]).count("\n") + 1
-            remedy = "close or remove it, or save the table as .csv from a spreadsheet or pandas"
-            raise InputError(f"a quote in row {row} runs on into the next rows; {remedy}")
+    if not re.compile(rf" *([\n{separator}]|$)").match(cell.string, cell.end()):
+        return True
+    inside = cell[0].strip()[1:-1].replace('""', '"').strip()
+    if inside.count(separator) < inside.count("\n") * (width - 1) or find(inside) >= 0:
+        return False
+    holds_whole_rows = inside.count(separator) == inside.count("\n") * (width - 1)
+    holds_an_item = any(find(part.strip()) >= 0 for part in re.split(f"[\n{separator}]", inside))
+    return holds_an_item or (holds_whole_rows and path.suffix.lower() != ".csv")
 
 
 # ---- The header
 
 
-def split_at_header(grid: pd.DataFrame, find: Finder) -> tuple[pd.DataFrame, set[str]]:
-    """The rows under the header, by row number, and the cells of the header and any title."""
-    is_filled = (grid != "").any(axis=1)
-    grid = grid[is_filled]
-    if len(grid) < 2 or len(grid.columns) < 2:
-        expected = "expected a header and rows of answers, separated by commas, semicolons or tabs"
-        raise InputError(f"{expected}; for bare numbers, {recipe('A bare matrix')}")
-    return _split_at(find_header_row(grid), grid, find)
-
-
-def _under_first_header(grid: pd.DataFrame) -> pd.DataFrame:
-    """Here the fullest row may be a text with bare commas, so only a lone cell is a title."""
+def _under_header(path: Path, grid: pd.DataFrame, find: Finder) -> Table:
     filled = grid[(grid != "").any(axis=1)]
-    if len(filled) < 2:
-        raise InputError("expected a header and rows")
-    header_row = (filled.iloc[:, 1:] != "").any(axis=1).idxmax()  # with one column, the first
-    rows, _ = _split_at(header_row, filled, lambda _: NO_ITEM)
-    return rows.reindex(range(header_row + 1, filled.index[-1] + 1), fill_value="")
+    # One column may hold new texts, but a table of labels names their items too.
+    if len(filled) < 2 or (len(filled.columns) < 2 and find is not no_item):
+        expected = "expected a header and rows, separated by commas, semicolons or tabs"
+        raise InputError(f"{expected}; for bare numbers, {recipe('A bare matrix')}")
+    header_row = _find_header_row(filled)
+    header = filled.loc[header_row]
+    rows = filled.loc[header_row + 1 :]
+    rows = rows[(rows != header).any(axis=1)]  # files joined end to end repeat the header
+
+    is_used = (filled != "").any()
+    _forbid_missing_header(header[is_used], rows.loc[:, is_used], find)
+    heading = frozenset(filled.loc[:header_row].to_numpy().flat)
+    skipped = sorted(set(range(header_row + 1, filled.index[-1])) - set(rows.index))
+    return Table(path, _name_columns(rows, header.map(from_text)), heading, skipped)
 
 
-def _split_at(header_row: int, grid: pd.DataFrame, find: Finder) -> tuple[pd.DataFrame, set[str]]:
-    header = grid.loc[header_row]
-    rows = grid.loc[header_row + 1 :]
-    differs_from_header = (rows != header).any(axis=1)  # files joined end to end repeat it
-    rows = rows[differs_from_header]
+def _find_header_row(grid: pd.DataFrame) -> int:
+    """The first of the fullest rows near the top. A title or an instruction is emptier.
 
-    is_used = (grid != "").any()
-    forbid_missing_header(header[is_used], rows.loc[:, is_used], find)
-    heading = set(grid.loc[:header_row].values.ravel())
-    return name_columns(rows, header), heading
+    But a text with bare commas is fuller. So without a usual name, that row yields to an earlier
+    one that has a cell in every column that the rows below all fill.
+    """
+    # A header may leave the first column unnamed, as pandas does.
+    is_filled = grid.head(_HEADER_SEARCH_ROWS).iloc[:, 1:] != ""
+    fullest = is_filled.sum(axis=1).idxmax()
+    is_essential = is_filled.loc[fullest:].all()
+    if named(f"{ITEM}|{ANY_ID}|{ANNOTATOR}|{LABEL}|text", grid.loc[fullest]):
+        return fullest
+    return is_filled.loc[:, is_essential].all(axis=1).idxmax() if is_essential.any() else fullest
 
 
-def forbid_missing_header(header: pd.Series, rows: pd.DataFrame, find: Finder) -> None:
+def _forbid_missing_header(header: pd.Series, rows: pd.DataFrame, find: Finder) -> None:
     """Refuse a first row whose every cell names an item, is a number, or recurs in its column."""
     is_number = each(header, lambda cell: numbers([fold(cell)]))
     looks_like_value = is_number | (each(header, find) != NO_ITEM) | (rows == header).any()
     is_unnamed = header == ""
     # A header may leave the column of the items unnamed, but a matrix has gaps anywhere.
-    may_be_header = (
-        is_unnamed.iloc[0] and rows.iloc[:, 0].is_unique and "" not in set(rows.iloc[:, 0])
-    )
-    if not (looks_like_value | is_unnamed).all() or may_be_header:
-        return
-    remedy = f"if a row is one answer, {recipe('No header')}"
-    remedy += f"; if it is one item's answers, {recipe('A bare matrix')}"
-    raise InputError(f"it has no header; {remedy}")
+    first = rows.iloc[:, 0]
+    may_be_header = is_unnamed.iloc[0] and first.is_unique and "" not in set(first)
+    if (looks_like_value | is_unnamed).all() and not may_be_header:
+        remedy = f"if a row is one answer, {recipe('No header')}"
+        remedy += f"; if it is one item's answers, {recipe('A bare matrix')}"
+        raise InputError(f"it has no header; {remedy}")
 
 
-def find_header_row(grid: pd.DataFrame) -> int:
-    """The first of the fullest rows near the top. A title is emptier."""
-    top = grid.head(HEADER_SEARCH_ROWS)
-    top = top.iloc[:, 1:]  # a header may leave the first column unnamed, as pandas does
-    filled_cells = (top != "").sum(axis=1)
-    return filled_cells.idxmax()
-
-
-def name_columns(rows: pd.DataFrame, header: pd.Series) -> pd.DataFrame:
+def _name_columns(rows: pd.DataFrame, header: pd.Series) -> pd.DataFrame:
     """The rows with the header's names, less the columns with no name and no value."""
     has_name = header != ""
     has_values = (rows != "").any()
@@ -365,5 +292,4 @@ def name_columns(rows: pd.DataFrame, header: pd.Series) -> pd.DataFrame:
             row = (rows[column] != "").idxmax()
             problem = f"column {column + 1} has no name, but row {row} has a value there"
             raise InputError(f"{problem}; name it, or put quotes around a text that has commas")
-    is_kept = has_name.values | has_values.values
-    return rows.set_axis(header, axis=1).loc[:, is_kept]
+    return rows.set_axis(list(header), axis=1).loc[:, (has_name | has_values).to_numpy()]

@@ -14,17 +14,8 @@ import torch
 from pandas.api.types import is_hashable, is_numeric_dtype
 
 from retina.answers import repeats
-from retina.answers.cells import fold, in_class_order, named
-from retina.answers.columns import (
-    ANNOTATOR,
-    ANY_ID,
-    COUNTER,
-    ITEM,
-    LABEL,
-    OTHER,
-    ROWS_TO_JUDGE,
-    TRUTH,
-)
+from retina.answers.cells import ROWS_TO_JUDGE, fold, in_class_order, named
+from retina.answers.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, TRUTH
 from retina.answers.votes import counts_to_answers, look_like_counts
 from retina.items import Dataset, Items
 from retina.paper.data import MAX_ANNOTATORS, NO_LABEL, InputError

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from retina.answers.cells import each, fold, forbid, recipe
+from retina.answers.spreadsheets import Twins, forbid_rewritten
 from retina.files import from_text
 
 Finder = Callable[[str], int]  # a cell's text -> an item's number, NO_ITEM or SEVERAL_ITEMS
@@ -25,6 +26,11 @@ _FRACTION_OR_DATE = re.compile(r"[\d.]+(/[\d.]+)+")  # which is no path
 DROPPED_IN_UPLOAD = re.compile(r"[^-\w.]")  # once spaces have become _
 
 
+def no_item(_: str) -> int:
+    """The `Finder` where no items are known yet."""
+    return NO_ITEM
+
+
 def item_finder(ids: Sequence[str]) -> Finder:
     """A function from a name, path or URL to an item's place in `ids`."""
     by_exact_name = {name: item for item, name in enumerate(ids)}
@@ -37,7 +43,7 @@ def item_finder(ids: Sequence[str]) -> Finder:
     def find(value: str) -> int:
         if not value:
             return NO_ITEM
-        for exact in (value, from_text(value)):  # our own tables may have added an apostrophe
+        for exact in (value, value.removeprefix("'")):  # which marks text in a spreadsheet
             if exact in by_exact_name:
                 return by_exact_name[exact]
         is_foreign = FOREIGN_START.match(value) is not None
@@ -108,7 +114,7 @@ def spellings(value: str, is_foreign: bool) -> list[str]:
     return candidates
 
 
-def read_items(cells: pd.Series, find: Finder, path: Path) -> pd.Series:
+def read_items(cells: pd.Series, find: Finder, twins: Twins, path: Path) -> pd.Series:
     """The number of the one item that each cell names."""
     forbid(cells, cells == "", "is where the row's item belongs; fill it in", path)
     items = each(cells, find)
@@ -117,6 +123,7 @@ def read_items(cells: pd.Series, find: Finder, path: Path) -> pd.Series:
         remedy = f"nor does any other row: check --dataset, or {recipe('Other item names')}"
     forbid(cells, items == NO_ITEM, f"{NAMES_NO_ITEM}; {remedy}", path)
     forbid(cells, items == SEVERAL_ITEMS, "names several items; give its folder too", path)
+    forbid_rewritten(cells, twins, path)
 
     # /a/1.jpg and /b/1.jpg both match a local 1.jpg, but are likely to be two pictures.
     folders = each(cells, folder_of)

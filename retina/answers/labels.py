@@ -1,38 +1,51 @@
 """From the text in label cells to class numbers. A key is a label as `fold` spells it."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from retina.answers.cells import each, fold, forbid, in_class_order, named, numbers, parsed, recipe
-from retina.answers.columns import COLUMNS
+from retina.answers.cells import (
+    BLANKS,
+    MISSING,
+    each,
+    fold,
+    forbid,
+    in_class_order,
+    named,
+    numbers,
+    parsed,
+    recipe,
+)
+from retina.console import listing
 from retina.files import as_text, from_text
 from retina.items import MAX_CLASSES
 from retina.paper.data import InputError
 
 NO_ANSWER = -1
-# How some programs write "no answer".
-BLANKS = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?", "."}
 # Labels are free text if there are more than this many, and nearly every answer has its own.
 FREE_TEXT_LABELS = 20
 FREE_TEXT_LABELS_PER_ANSWER = 0.9
-LISTED_CLASSES = 10  # in an error message
-_LISTED_SPELLINGS = 100
 SEVERAL_CHOICES = "has several choices; keep one"
 REMARK_KEYS = r"(\w+_)?(comments?|notes?|feedback|confidence)"  # of a JSON object
+_DECIMAL = re.compile(r"-?\d+([.,]\d+)?")
+_NO_WORD = re.compile(rf"{_DECIMAL.pattern}|true|false")
 
 
 def read_labels(
-    cells: pd.Series, classes: Sequence[str], notes: list[str], skip_several: bool | None = None
+    cells: pd.Series,
+    classes: Sequence[str],
+    notes: list[str],
+    skip_several: bool | None = None,
+    codes_gaps: bool | None = None,
 ) -> tuple[pd.Series, list[str]]:
     """Each cell's class number or NO_ANSWER, and the class names.
 
     The names are `classes` if any are given, and else the labels in sorted order. An answer with
-    several choices is an error, which offers `skip_several` unless that is None.
+    several choices is an error, which offers `skip_several` unless that is None. An array
+    `codes_gaps` as -1, a platform's export does not, and any other file may.
     """
     as_written = {name: number for number, name in enumerate(classes)}
     # Our own tables may have added an apostrophe, and reading has stripped the cell.
@@ -42,6 +55,7 @@ def read_labels(
     texts = chosen.str.join("")
     if classes:
         texts = each(texts, lambda text: text if text in as_written else from_text(text))
+    texts = _with_one_decimal_mark(texts, classes)
     class_keys = [fold(name) for name in classes]
 
     is_several = (chosen.str.len() > 1) | _are_joined(texts, class_keys)
@@ -54,30 +68,83 @@ def read_labels(
     keys = each(texts, fold)
     used = set(keys.unique().tolist()) - {""}
     check_label_count(len(used), len(cells), has_classes=bool(class_keys))
-
-    sure_classes = set(class_keys) or (used - BLANKS - {"-1"})
-    is_numeric = bool(sure_classes) and numbers(sure_classes)
-    if "-1" in used and is_numeric and minus_one_is_blank(class_keys, sure_classes):
-        remedy = _to_list(in_class_order(sure_classes | {"-1"}), classes)
-        notes.append(
-            f"read {(keys == '-1').sum():,} cells of -1 as no answer; if it is a class, {remedy}"
-        )
-        used.remove("-1")
+    for gap in sorted(_gaps(cells, keys, class_keys, codes_gaps, notes)):
+        remedy = "if it is a class, list it among the classes"
+        notes.append(f"read {(keys == gap).sum():,} cells of {gap} as no answer; {remedy}")
+        used.remove(gap)
 
     if class_keys:
-        forbid_other_classes(cells, keys.isin(used - set(class_keys)), classes)
+        problem = f"is not a class of the data set ({listing(classes)}); correct one of them"
+        forbid(cells, keys.isin(used - set(class_keys)), problem)
         twins = [key for key, count in Counter(class_keys).items() if count > 1]
         is_unclear = keys.isin(twins) & ~texts.isin(as_written)
         forbid(cells, is_unclear, "could be either of two classes; spell it as the data set does")
     else:
-        check_labels_are_classes(cells, keys, used, is_numeric, notes)
         class_keys = in_class_order(used)
-        _note_spellings(texts, is_numeric, notes)
-        classes = class_keys if is_numeric else commonest_spellings(class_keys, texts)
+        classes = class_keys if numbers(used) else _commonest_spellings(class_keys, texts, notes)
+        _forbid_equal_numbers(classes)
 
     number_of = {key: number for number, key in enumerate(class_keys)}
     found = each(texts, lambda text: as_written.get(text, number_of.get(fold(text), NO_ANSWER)))
     return found, list(classes)
+
+
+def _gaps(
+    cells: pd.Series,
+    keys: pd.Series,
+    class_keys: list[str],
+    codes_gaps: bool | None,
+    notes: list[str],
+) -> set[str]:
+    """The keys that stand for no answer. One that may as well be a class is asked about."""
+    doubtful = set(keys.unique()) & {*BLANKS, "-1"} - set(class_keys)
+    sure = set(class_keys) or set(keys.unique()) - doubtful - {""}
+    are_words = not sure or not all(map(_NO_WORD.fullmatch, sure))
+    if class_keys:
+        return set() if are_words else doubtful
+
+    gaps = set()
+    if are_words:  # beside which None and NA are classes, and only -1 is out of place
+        for key in sorted(doubtful - {"-1"}):
+            notes.append(f"{key!r} is read as a class; an empty cell means no answer")
+        doubtful &= {"-1"}
+    else:
+        gaps = doubtful & MISSING
+    is_signed = sure == {"1"} or any(key.startswith("-") for key in sure)
+    if codes_gaps is False or (is_signed and not are_words):
+        doubtful -= {"-1"}
+    elif not are_words and numbers(sure) and (codes_gaps or not sure <= {"0", "1"}):
+        gaps |= doubtful & {"-1"}
+    remedy = "empty those cells, or list those of the labels that are classes in --classes"
+    forbid(cells, keys.isin(doubtful - gaps), f"could be a class or no answer; {remedy}")
+    return gaps
+
+
+def _with_one_decimal_mark(texts: pd.Series, classes: Sequence[str]) -> pd.Series:
+    """Among numbers, 0,25 is 0.25. It is spelled as a class is, or else with a point if any is."""
+    spellings = [text for text in [*classes, *texts.unique()] if fold(text) not in {"", *BLANKS}]
+    if not all(map(_DECIMAL.fullmatch, spellings)):
+        return texts
+    own = {float(name.replace(",", ".")): name for name in classes if name in spellings}
+    has_point = any("." in text for text in spellings)
+
+    def respelled(text: str) -> str:
+        if text in classes or text not in spellings or numbers([fold(text)]):
+            return text
+        dotted = text.replace(",", ".")
+        return own.get(float(dotted), dotted if has_point else text)
+
+    return each(texts, respelled)
+
+
+def _forbid_equal_numbers(classes: Sequence[str]) -> None:
+    """0.5 and 0.50 are one rating, but 1.1 and 1.10 may be two sections."""
+    by_value: dict[float, str] = {}
+    for name in classes if all(map(_DECIMAL.fullmatch, classes)) else ():
+        other = by_value.setdefault(float(name.replace(",", ".")), name)
+        if other != name:
+            problem = f"the labels {other} and {name} may be one class or two"
+            raise InputError(f"{problem}; list the classes in --classes")
 
 
 def _are_joined(texts: pd.Series, class_keys: list[str]) -> pd.Series:
@@ -101,22 +168,16 @@ def _several_choices(is_several: pd.Series, skip_several: bool | None) -> str:
     return f"{SEVERAL_CHOICES}, or give --skip-several to leave out all {is_several.sum():,} such"
 
 
-def _to_list(names: Sequence[str], classes: Sequence[str]) -> str:
-    if classes:
-        return "add it to the data set's classes"
-    return f"give --classes {shlex.join(names)}"
-
-
-def _note_spellings(texts: pd.Series, is_numeric: bool, notes: list[str]) -> None:
+def _commonest_spellings(keys: list[str], texts: pd.Series, notes: list[str]) -> list[str]:
+    """For each key, the way in which `texts` write it most often."""
     spellings: dict[str, list[str]] = {}
-    for text in sorted(set(texts.unique()) - {""}):
+    for text in texts.value_counts().index:  # the commonest first
         spellings.setdefault(fold(text), []).append(text)
-    merged = [" = ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]
-    if merged and not is_numeric:
-        every = [text for key in sorted(spellings) for text in spellings[key]]
-        remedy = _to_list(every, ()) if len(every) <= _LISTED_SPELLINGS else "list all in --classes"
-        listed = ", ".join(merged[:LISTED_CLASSES])
-        notes.append(f"read as one class: {listed}; to keep them apart, {remedy}")
+    merged = [" = ".join(map(repr, spellings[key])) for key in keys if len(spellings[key]) > 1]
+    if merged:
+        remedy = "to keep them apart, list every class in --classes"
+        notes.append(f"read as one class: {listing(merged)}; {remedy}")
+    return [spellings[key][0] for key in keys]
 
 
 def choices(cell: Any) -> list[str]:
@@ -160,43 +221,7 @@ def check_label_count(labels: int, answers: int, has_classes: bool) -> None:
     """Refuse more distinct labels than a choice among classes would give."""
     looks_like_free_text = labels > max(FREE_TEXT_LABELS, FREE_TEXT_LABELS_PER_ANSWER * answers)
     if labels > MAX_CLASSES or (looks_like_free_text and not has_classes):
-        raise InputError(
-            f"{labels:,} labels in {answers:,} answers are too many "
-            f"(the limit is {MAX_CLASSES:,}); "
-            f"free text mistaken for the label column is the usual cause: {COLUMNS}"
-        )
-
-
-def minus_one_is_blank(class_keys: list[str], sure_classes: set[str]) -> bool:
-    """Whether -1, beside classes that are numbers, stands for no answer."""
-    if class_keys:
-        return "-1" not in class_keys
-    if sure_classes == {"1"}:  # -1 and 1 are a usual pair of classes
-        return False
-    return all(int(key) >= 0 for key in sure_classes)
-
-
-def forbid_other_classes(cells: pd.Series, is_other: pd.Series, classes: Sequence[str]) -> None:
-    listed = ", ".join(classes[:LISTED_CLASSES])
-    if len(classes) > LISTED_CLASSES:
-        listed += ", ..."
-    forbid(cells, is_other, f"is not a class of the data set ({listed}); correct one of them")
-
-
-def check_labels_are_classes(
-    cells: pd.Series, keys: pd.Series, used: set[str], is_numeric: bool, notes: list[str]
-) -> None:
-    """Refuse a label that may mean no answer. Each `used` key becomes a class."""
-    doubtful = BLANKS if is_numeric else {"-1"}
-    remedy = "leave the cell empty for no answer, or give the class another name"
-    forbid(cells, keys.isin(used & doubtful), f"could be a class or no answer; {remedy}")
-    for key in sorted(used & BLANKS):
-        notes.append(f"{key!r} is read as a class; an empty cell means no answer")
-
-
-def commonest_spellings(keys: list[str], texts: pd.Series) -> list[str]:
-    """For each key, the way in which `texts` write it most often."""
-    spelling: dict[str, str] = {}
-    for text in texts.value_counts().index:  # the commonest first
-        spelling.setdefault(fold(text), text)
-    return [spelling[key] for key in keys]
+        problem = f"{labels:,} labels in {answers:,} answers are too many"
+        cause = "free text mistaken for the label column is the usual cause"
+        remedy = "name the right one in --columns"
+        raise InputError(f"{problem} (the limit is {MAX_CLASSES:,}); {cause}: {remedy}")

@@ -1,7 +1,6 @@
 """What labelling platforms add to a table: void rows, control tasks, and a column per option."""
 
 import json
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,18 +8,27 @@ import pandas as pd
 
 from retina.answers.cells import each, fold, named, parsed
 from retina.answers.items import NO_ITEM, Finder
-from retina.paper.data import InputError
+from retina.answers.names import platform_answers
+from retina.answers.question import Ask
 
 VOID_STATUSES = ["rejected", "expired", "cancelled", "canceled", "skipped", "discarded"]
 VOID_FLAGS = "was_cancelled|reject"
 PRODIGY_VERDICTS = ["accept", "reject", "ignore"]
 _PRODIGY_FIELDS = ("_view_id", "_input_hash", "_task_hash", "_session_id", "_annotator_id")
+# Of Prodigy, CrowdFlower, Zooniverse, Argilla and Label Studio.
+_OWN_COLUMNS = [*_PRODIGY_FIELDS, "_unit_id", "classification_id", "_server_id"]
+_OWN_COLUMNS += ["completed_by", "lead_time", "annotation_id"]
 UNSET_FLAGS = ["", "false", "0", "no"]
 CONTROL_ANSWER = r"golden_\w+|\w+_gold"  # Toloka's GOLDEN:x and CrowdFlower's x_gold
 
 
+def is_export(rows: pd.DataFrame) -> bool:
+    """Whether it has a platform's own columns."""
+    return bool(platform_answers(rows.columns) or set(rows.columns) & set(_OWN_COLUMNS))
+
+
 def prodigys_answers(
-    rows: pd.DataFrame, columns: Sequence[str], classes: Sequence[str], path: Path
+    rows: pd.DataFrame, columns: Sequence[str], classes: Sequence[str], ask: Ask
 ) -> pd.DataFrame:
     """Prodigy's numbered options as their texts, and its yes-or-no verdicts as the answers."""
     if "answer" not in rows or not rows["answer"].isin(PRODIGY_VERDICTS).all():
@@ -39,12 +47,9 @@ def prodigys_answers(
         return rows
 
     if "label" in rows and "label" not in columns:  # which is the question
-        flags = [f"--where {shlex.quote(f'label={one}')}" for one in rows["label"].unique()]
-        if len(flags) > 1:
-            remedy = (
-                f"give {' or '.join(flags)}; if label is the answer, give --where answer=accept"
-            )
-            raise InputError(f"{path} seems to ask several questions; {remedy}")
+        if rows["label"].nunique() > 1:
+            remedy = "Keep one with --where label=VALUE, or name it as the label"
+            raise ask(f"'label' seems to hold several questions. {remedy}")
         rows = rows.drop(columns="label")
     return rows.assign(answer=rows["answer"].replace("ignore", ""))
 

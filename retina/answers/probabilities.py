@@ -12,8 +12,8 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from retina.answers import frames
-from retina.answers.columns import ITEM
 from retina.answers.frames import Crowd
+from retina.answers.names import ITEM
 from retina.crowd.aggregation import count_votes
 from retina.paper.data import InputError
 

@@ -10,16 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from retina.answers.cells import each, fold, forbid, named, to_numbers
-from retina.answers.columns import (
-    ANNOTATOR,
-    LABEL,
-    SAMPLE_ROWS,
-    look_up,
-    named_like_labels,
-    without,
-)
+from retina.answers.cells import SAMPLE_ROWS, each, fold, forbid, named, to_numbers
 from retina.answers.items import NO_ITEM, Finder
+from retina.answers.names import ANNOTATOR, LABEL, look_up, named_like_labels, without
 from retina.files import from_text
 from retina.items import Column, Items
 
@@ -78,7 +71,7 @@ def _ids_of(texts: pd.Series, column: Column, ids: list[str], path: Path) -> lis
 
 def _showing(sample: pd.DataFrame, column: Column) -> list[str]:
     """The column of that name, unless answers go by it. Else any column with these texts."""
-    name = look_up(sample, column.name)
+    name = look_up(sample.columns, column.name)
     if name and not named_like_labels([name]):
         return [name]
     if column.kind == "text":
@@ -129,7 +122,7 @@ def check(shown: Shown, ids: pd.Series, find: Finder, path: Path) -> None:
         theirs, differs = _compare(cells, column, numbers)
         differs &= theirs != ""
         if column.kind == "text":
-            remedy = f"to match by text, give --columns {column.name},ANNOTATOR,LABEL"
+            remedy = "to match by text, name the text as the item in --columns"
             problem = f"has another id in --dataset; {remedy}"
             forbid(theirs, differs & theirs.isin(column.cells), problem, path)
         if differs.mean() > 1 / 2:

@@ -15,19 +15,44 @@ import numpy as np
 import pandas as pd
 import torch
 
-from retina.answers import columns
-from retina.answers.cells import each, fold, forbid, named, parsed, recipe
-from retina.answers.columns import ANNOTATOR, ITEM, LABEL, OTHER, SAMPLE_ROWS, TALLY, TRUTH, without
+from retina.answers.cells import (
+    ROWS_TO_JUDGE,
+    SAMPLE_ROWS,
+    each,
+    fold,
+    forbid,
+    is_numeric,
+    named,
+    parsed,
+    recipe,
+    values_in,
+)
+from retina.answers.columns import Columns, is_fixed_by
 from retina.answers.items import Finder
-from retina.answers.studio import KEYED, as_cell
+from retina.answers.names import (
+    ANNOTATOR,
+    ANY_ID,
+    COUNTER,
+    ITEM,
+    LABEL,
+    LABELS,
+    OTHER,
+    TALLY,
+    TRUTH,
+    look_up,
+    named_like_labels,
+    short_name,
+    with_word,
+    without,
+)
+from retina.answers.question import Ask
+from retina.answers.records import as_cell, as_table
 from retina.answers.votes import COUNTS_REMEDY, look_like_counts
 from retina.crowd.agreement import LEAST_KAPPA, kappas
-from retina.items import Column
 from retina.paper.data import MAX_ANNOTATORS, InputError
 
-_PEOPLE = rf"({ANNOTATOR})s"
-_SLOT_PERSON = rf"{ANNOTATOR}|\w*(turk|turker|person|name|id)"
-_LABELS = rf"(\w+_)?({LABEL}|vote|rating|score|judge?ment)s?(_list)?"
+_PEOPLE = rf"(\w+_)?({ANNOTATOR})s|(\w+_)({ANNOTATOR})"
+_SLOT_PERSON = rf"({ANNOTATOR})(_\w+)?|\w*(turk|turker|person|name|id)"
 _VOTES = rf"(\w+_)?votes|{TALLY}|\w*counter"
 _INNER_KEY = "inner_key"
 _NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
@@ -46,20 +71,17 @@ class Source(NamedTuple):
     classes: Sequence[str]
     counts: bool | None  # --counts, --no-counts or neither
     is_alone: bool
-    shown: Sequence[tuple[pd.Series, Column]] = ()  # inputs, which `rows` no longer has
+    ask: Ask
 
 
 class Unfolded(NamedTuple):
     rows: pd.DataFrame
-    label: str = ""  # the column of the answers, if unfolding has shown it
-    annotator: str = ""  # beside a `label`, none means that nobody is named
-    item: str = ""
+    known: Columns = Columns()  # what unfolding has shown. Labels with no annotator are unnamed
 
 
 def unfold(source: Source) -> Unfolded:
     if len(source.wanted) > 3:  # the user has named a column for each annotator
         return Unfolded(source.rows)
-    source = source._replace(rows=_spread_records(source))
     for way in (_records_in_cell, _side_by_side, _slots, _object_in_cell, _list_in_cell, _ticks):
         unfolded = way(source)
         if unfolded and (source.wanted or not _has_other_labels(unfolded)):
@@ -69,12 +91,12 @@ def unfold(source: Source) -> Unfolded:
 
 def _has_other_labels(unfolded: Unfolded) -> bool:
     """Whether a plain column `label` holds other answers than those that were unfolded."""
-    rows, label, _, _ = unfolded
-    if not label:
+    rows, (_, annotator, labels) = unfolded
+    if annotator and with_word(f"({ANNOTATOR})s?", [annotator]):  # surely people's answers
         return False
-    found = columns.values_in(rows, [label])
-    for name in without(named(LABEL, rows.columns), [label]):
-        own = columns.values_in(rows, [name])
+    found = values_in(rows[list(labels)])
+    for name in without(named(LABEL, rows.columns), labels) if labels else ():
+        own = values_in(rows[name])
         if _sizes(rows[name]).max() == 1 and len(own & found) <= len(own) / 2:
             return True
     return False
@@ -101,26 +123,26 @@ def _asked_for(source: Source, place: int, names: Sequence[str], usual: list[str
     """Of `names`, the one at this place in --columns; without that flag, the `usual` ones."""
     if not source.wanted:
         return usual
-    return [name for name in names if fold(name) == fold(source.wanted[place])]
+    found = look_up(names, source.wanted[place], short_name) if source.wanted[place] else None
+    return [found] if found else []
 
 
 def _label_columns(source: Source) -> list[str]:
     names = list(source.rows.columns)
-    usual = names[1:] if len(names) == 2 else named(_LABELS, names)
+    usual = names[1:] if len(names) == 2 else named(LABELS, names)
     return _asked_for(source, 2, names, without(usual, named(TRUTH, names)))
 
 
 def _names_people(source: Source) -> bool:
-    if source.wanted:
-        return source.wanted[1] in source.rows and source.wanted[1] not in KEYED
-    return bool(named(ANNOTATOR, source.rows.columns))
+    names = without(source.rows.columns, ["key"])
+    return bool(_asked_for(source, 1, names, named(ANNOTATOR, names)))
 
 
 def _seem_counts(table: pd.DataFrame) -> bool:
     """Whether columns of numbers are classes. People would agree more than by chance."""
     if look_like_counts(table.to_numpy(float)):
         return True
-    if len(table) < columns.ROWS_TO_JUDGE or table.isna().any(axis=None):
+    if len(table) < ROWS_TO_JUDGE or table.isna().any(axis=None):
         return False
     labels = torch.tensor(pd.factorize(table.to_numpy().ravel())[0]).view(table.shape)
     kappa, _ = kappas(labels[:, :_COLUMNS_TO_JUDGE], int(labels.max()) + 1)
@@ -134,37 +156,13 @@ def _exploded(rows: pd.DataFrame, lists: dict[str, list[list[Any]]]) -> pd.DataF
     return rows.iloc[np.arange(len(rows)).repeat(sizes)].assign(**flat)
 
 
-def _only(source: Source, annotator: str, labels: list[str]) -> str:
+def _only(source: Source, labels: list[str]) -> str:
     if len(labels) > 1:
-        others = without(source.rows.columns, [annotator, *labels])
-        item = columns.find_item_columns(source.rows, others, source.find, False, source.path)[0]
-        raise columns.several_questions(item, annotator, labels, source.path)
+        raise source.ask(f"each of {labels} could hold the labels")
     return labels[0]
 
 
 # ---- The ways
-
-
-def _spread_records(source: Source) -> pd.DataFrame:
-    """{"a.png": {"labels": ..., "split": ...}}: the fields become columns."""
-    rows = source.rows
-    if tuple(rows.columns) != KEYED:
-        return rows
-    if named(f"{ITEM}|{ANNOTATOR}|{LABEL}", rows["key"]):  # an object of whole columns
-        problem = f"{source.path} is not a list of tasks or records"
-        raise InputError(f"{problem}; save a record for each row")
-    records = [parsed(cell) for cell in rows["value"]]
-    if not all(isinstance(record, dict) for record in records):
-        return rows
-    fields = {field for record in records for field in record}
-    if not named(f"{_PEOPLE}|{ANNOTATOR}|{_LABELS}|{_VOTES}|{TRUTH}|{OTHER}", fields):
-        return rows
-    return pd.concat([rows[["key"]], _as_table(records, rows.index)], axis=1)
-
-
-def _as_table(records: list[dict[str, Any]], index: pd.Index) -> pd.DataFrame:
-    cells = [{key: as_cell(value) for key, value in one.items()} for one in records]
-    return pd.DataFrame(cells, index, dtype=str).fillna("")
 
 
 def _records_in_cell(source: Source) -> Unfolded | None:
@@ -172,54 +170,70 @@ def _records_in_cell(source: Source) -> Unfolded | None:
     rows = source.rows
     if _names_people(source):
         return None
-
-    def records_in(cell: str) -> list[dict[str, Any]]:
-        value = parsed(cell)
-        if isinstance(value, dict) and all(isinstance(one, list) for one in value.values()):
-            entries = itertools.zip_longest(*value.values())  # an object of lists, one per field
-            value = [dict(zip(value, entry, strict=True)) for entry in entries]
-        return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
-
+    wanted = source.wanted or ["", "", ""]
+    as_fields = source._replace(wanted=[name.rpartition(".")[2] for name in source.wanted])
+    holders = {}  # each column of such lists, with their fields
     for name in rows.columns:
-        sample = [one for cell in rows[name].head(SAMPLE_ROWS) for one in records_in(cell)]
-        fields = list({field for record in sample for field in record})
-        if _asked_for(source, 1, fields, named(ANNOTATOR, fields)):
-            outer = _exploded(rows, {name: [records_in(cell) for cell in rows[name]]})
-            inner = _as_table(outer.pop(name).tolist(), outer.index)
-            outer = outer.drop(columns=named(LABEL, outer.columns))  # which is a summary
-            inner = inner[without(inner.columns, list(outer.columns))]  # such as a record's own id
-            return Unfolded(pd.concat([outer, inner], axis=1))
-    return None
+        sample = [one for cell in rows[name].head(SAMPLE_ROWS) for one in _records_in(cell)]
+        fields = list(dict.fromkeys(field for record in sample for field in record))
+        if _asked_for(as_fields, 1, fields, named(ANNOTATOR, fields)):
+            holders[name] = fields
+    if not holders:
+        return None
+    chosen = [name for name in holders if name in (wanted[2], wanted[2].rpartition(".")[0])]
+    if len(holders) > 1 and not chosen:
+        raise source.ask(f"each of {holders} lists answers. Name the label as COLUMN.FIELD")
+
+    name, *_ = chosen or holders
+    outer = _exploded(rows, {name: [_records_in(cell) for cell in rows[name]]})
+    inner = as_table(outer.pop(name).tolist(), outer.index)
+    if name in source.wanted:  # Argilla's question, whose answers are each called value
+        inner = inner.rename(columns={"value": name})
+    # The row's label and status are summaries, and a record's own id is not the item's.
+    summaries = named(LABEL, outer.columns) + named("status", inner.columns)
+    outer = outer[without(outer.columns, summaries)]
+    inner = inner[without(inner.columns, outer.columns)]
+    answers = pd.concat([outer, inner], axis=1)
+    labels = named(f"{LABELS}|value", inner.columns)
+    people = named(ANNOTATOR, inner.columns)
+    is_plain = len(labels) == len(people) == 1 and not source.wanted
+    return Unfolded(answers, Columns(None, people[0], labels) if is_plain else Columns())
+
+
+def _records_in(cell: str) -> list[dict[str, Any]]:
+    value = parsed(cell)
+    if isinstance(value, dict) and all(isinstance(one, list) for one in value.values()):
+        entries = itertools.zip_longest(*value.values())  # an object of lists, one per field
+        value = [dict(zip(value, entry, strict=True)) for entry in entries]
+    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
 
 
 def _side_by_side(source: Source) -> Unfolded | None:
-    """w1,w2,w3 beside oak,oak,elm, joined or as lists."""
+    """w1,w2,w3 beside oak,oak,elm, joined or as lists. Other lists of that length go along."""
     rows = source.rows
     names = list(rows.columns)
     for who in _asked_for(source, 1, names, named(f"{_PEOPLE}|{ANNOTATOR}", names)):
         sizes = _sizes(rows[who])
         if sizes.max() < 2:
             continue
+        beside = [name for name in without(names, [who]) if _sizes(rows[name]).equals(sizes)]
         labels = [name for name in _label_columns(source) if _sizes(rows[name]).max() > 1]
-        is_plural = bool(named(_PEOPLE, [who]))
-        if not is_plural:  # so it may be one person's name, with a comma
-            labels = [name for name in labels if _sizes(rows[name]).equals(sizes)]
+        if not (named(_PEOPLE, [who]) or rows[who].str.startswith("[").any()):
+            labels = [name for name in labels if name in beside]  # or it is a name with a comma
         elif not labels and not source.wanted:
-            labels = [name for name in without(names, [who]) if _sizes(rows[name]).equals(sizes)]
-        if labels:
-            label = _only(source, who, labels)
+            labels = without(beside, named(OTHER, beside))
+        if labels := without(labels, [who]):
+            label = _only(source, labels)
             problem = f"has more or fewer entries than {who!r} has; give one for each"
             forbid(rows[label], _sizes(rows[label]) != sizes, problem, source.path)
-            lists = {name: [_parts(cell) for cell in rows[name]] for name in (who, label)}
-            return Unfolded(_exploded(rows, lists), label, who)
+            lists = {name: [_parts(cell) for cell in rows[name]] for name in [who, *beside]}
+            return Unfolded(_exploded(rows, lists), Columns(None, who, [label]))
     return None
 
 
 def _slots(source: Source) -> Unfolded | None:
     """Score1, Score2 beside TurkId1, TurkId2. A slot is not a person."""
     rows = source.rows
-    if _names_people(source):
-        return None
     families: dict[str, dict[int, str]] = {}  # the name without its number -> number -> column
     for name in rows.columns:
         if match := _NUMBERED.fullmatch(name):
@@ -227,27 +241,36 @@ def _slots(source: Source) -> Unfolded | None:
             families.setdefault(stem, {})[int(match[2])] = name
     stems = [stem for stem, slots in families.items() if len(slots) > 1]
 
+    def asked_for(place: int, usual: list[str]) -> list[str]:
+        """The user may name a family by its stem, by the start of that, or by any one slot."""
+        wanted = source.wanted[place].rstrip("*") if source.wanted else ""
+        found = _asked_for(source, place, stems, usual)
+        found = found or [one for one in stems if wanted in families[one].values()]
+        if wanted and wanted not in rows:
+            found = found or [one for one in stems if one.startswith(wanted.rstrip("_"))]
+        return found
+
     def differs_within_rows(stem: str) -> bool:  # as people do, and their answers do not
         sample = rows[list(families[stem].values())].head(SAMPLE_ROWS)
         distinct = sample.where(sample != "").nunique(axis=1)
         return (distinct == (sample != "").sum(axis=1)).mean() > _NEARLY_ALL
 
-    people = [stem for stem in named(_SLOT_PERSON, stems) if differs_within_rows(stem)]
-    for who in _asked_for(source, 1, stems, named(ANNOTATOR, people) or people):
-        beside = [
-            one for one in without(stems, people) if families[one].keys() == families[who].keys()
-        ]
+    usual = [] if _names_people(source) else named(_SLOT_PERSON, stems)
+    people = [stem for stem in usual if differs_within_rows(stem)]
+    for who in asked_for(1, named(ANNOTATOR, people) or people):
+        slots = families[who].keys()
+        beside = [one for one in without(stems, [who, *people]) if families[one].keys() == slots]
         agreeing = [one for one in beside if not differs_within_rows(one)]
-        usual = named(_LABELS, beside) or without(agreeing, named(OTHER, agreeing))
-        if labels := _asked_for(source, 2, stems, usual):
-            label = _only(source, who, labels)
-            slots = sorted(families[who].keys() & families[label].keys())
+        if labels := asked_for(2, named(LABELS, beside) or without(agreeing, named(OTHER, beside))):
+            label = _only(source, labels)
+            numbers = sorted(slots & families[label].keys())
             lists = {}
-            for stem in (who, label):
-                lists[stem] = rows[[families[stem][slot] for slot in slots]].to_numpy().tolist()
-            used = [*families[who].values(), *families[label].values()]
-            answers = _exploded(rows.drop(columns=used), lists)
-            return Unfolded(answers[(answers[who] != "") | (answers[label] != "")], label, who)
+            for stem in {who, label, *beside}:
+                lists[stem] = rows[[families[stem][one] for one in numbers]].to_numpy().tolist()
+            used = [name for stem in lists for name in families[stem].values()]
+            answers = _exploded(rows.drop(columns=used), dict(sorted(lists.items())))
+            answers = answers[(answers[who] != "") | (answers[label] != "")]
+            return Unfolded(answers, Columns(None, who, [label]))
     return None
 
 
@@ -258,7 +281,7 @@ def _object_in_cell(source: Source) -> Unfolded | None:
     def entries(cell: str) -> dict[str, Any]:
         """Nothing for one person's answer, such as {"label": "oak"} or {"oak": true}."""
         value = parsed(cell)
-        if not isinstance(value, dict) or named(f"{_LABELS}|comments?", value):
+        if not isinstance(value, dict) or named(f"{LABELS}|comments?", value):
             return {}
         filled = {key: one for key, one in value.items() if one is not None}
         return filled if all(map(_may_be_a_label, filled.values())) else {}
@@ -275,7 +298,7 @@ def _object_in_cell(source: Source) -> Unfolded | None:
         forbid(rows[name], is_other, "is no object, as the others are; correct it", source.path)
         if _are_votes(source, name, sample):
             votes = [[key for key, count in one.items() for _ in range(count)] for one in objects]
-            return Unfolded(_exploded(rows, {name: votes}), name)
+            return Unfolded(_exploded(rows, {name: votes}), Columns(labels=[name]))
         lists = {
             _INNER_KEY: [list(one) for one in objects],
             name: [[as_cell(value) for value in one.values()] for one in objects],
@@ -307,16 +330,14 @@ def _are_votes(source: Source, name: str, sample: list[dict[str, Any]]) -> bool:
 
 def _by_whom(source: Source, rows: pd.DataFrame, label: str, names_items: bool) -> Unfolded:
     """Whether an object's keys are the annotators, or the items."""
-    if source.wanted:
-        return Unfolded(rows)
     outer = named(ANNOTATOR, rows.columns) or named("key", rows.columns)
-    if not (names_items and outer):
-        return Unfolded(rows, label, _INNER_KEY)
+    if source.wanted or not (names_items and outer):
+        is_item = _INNER_KEY in source.wanted[:1]
+        return Unfolded(rows, Columns() if is_item else Columns(None, _INNER_KEY, [label]))
     if outer == ["key"] and (each(rows["key"], source.find) >= 0).all():
-        flags = [columns.flag("key", _INNER_KEY, label), columns.flag(_INNER_KEY, "key", label)]
-        remedy = f"if the outer ones are the items, give {flags[0]}; else give {flags[1]}"
-        raise InputError(f"{source.path}: both levels of keys could name items; {remedy}")
-    return Unfolded(rows, label, outer[0], _INNER_KEY)
+        inner = f"the keys within {label!r}, which --columns knows as {_INNER_KEY}"
+        raise source.ask(f"the items could be in 'key', or be {inner}")
+    return Unfolded(rows, Columns(_INNER_KEY, outer[0], [label]))
 
 
 def _list_in_cell(source: Source) -> Unfolded | None:
@@ -332,10 +353,10 @@ def _list_in_cell(source: Source) -> Unfolded | None:
     lists = [[part for part in _parts(cell) if part] for cell in rows[name]]
     repeating = [len(set(map(fold, one))) < len(one) for one in set(map(tuple, lists))]
     if not rows[name].str.startswith("[").any():  # a separator may be a part of a class's name
-        is_plural = bool(named(f"({_LABELS})(?<=s)", [name]))
+        is_plural = bool(named(f"({LABELS})(?<=s)", [name]))
         mostly_repeat = sum(repeating) > max(1, len(repeating) / 2)
         are_votes = source.counts or mostly_repeat or (is_plural and any(repeating))
-        if not are_votes or source.counts is False or columns.is_numeric(rows[name]):
+        if not are_votes or source.counts is False or is_numeric(rows[name]):
             return None
     elif not (any(repeating) or source.counts):
         is_usual = np.mean([len(one) > 1 for one in lists]) > 1 / 2
@@ -351,7 +372,11 @@ def _list_in_cell(source: Source) -> Unfolded | None:
         problem = f"{name!r} seems to list a number for each class"
         remedy = f"{recipe('A list of counts')}, or give --no-counts if each is a person's answer"
         raise InputError(f"{source.path}: {problem}; {remedy}")
-    return Unfolded(_exploded(rows, {name: lists}), name)
+    others = without(rows.columns, [name, *named(OTHER, rows.columns)])
+    for other in [] if source.wanted else others:
+        if _sizes(rows[other]).equals(_sizes(rows[name])):
+            raise source.ask(f"{other!r} has an entry for each of the answers in {name!r}")
+    return Unfolded(_exploded(rows, {name: lists}), Columns(labels=[name]))
 
 
 def _list_counts(lists: list[list[str]]) -> bool:
@@ -369,11 +394,11 @@ def _ticks(source: Source) -> Unfolded | None:
     """A column of 0 and 1 for each class, where a row is one person's answer."""
     rows = source.rows
     is_one_persons = _names_people(source) or (not source.is_alone and source.counts is None)
-    if not is_one_persons or source.wanted or columns.named_like_labels(list(rows.columns)):
+    if not is_one_persons or source.wanted or named_like_labels(rows.columns):
         return None
-    others = named(f"{ITEM}|{ANNOTATOR}|{columns.ANY_ID}|{columns.COUNTER}", rows.columns)
+    others = named(f"{ITEM}|{ANNOTATOR}|{ANY_ID}|{COUNTER}", rows.columns)
     names = without(rows.columns, others)
-    names = [name for name in names if columns.values_in(rows, [name]) <= {"0", "1"}]
+    names = [name for name in names if values_in(rows[name]) <= {"0", "1"}]
     names = [name for name in names if each(rows[name], fold).nunique() > 1]
     rest = without(rows.columns, others + names + named(f"{OTHER}|{TRUTH}", rows.columns))
     if len(names) < 2 or any(_may_hold_answers(source, name) for name in rest):
@@ -389,8 +414,8 @@ def _ticks(source: Source) -> Unfolded | None:
 def _may_hold_answers(source: Source, name: str) -> bool:
     """Whether a column has a few values, beyond true and false, which an item does not fix."""
     rows = source.rows.head(SAMPLE_ROWS)
-    values = columns.values_in(rows, [name]) - {"true", "false"}
+    values = values_in(rows[name]) - {"true", "false"}
     keys = [one for one in rows.columns if source.find(rows[one].iloc[0]) >= 0]
-    item, *_ = named(f"{ITEM}|{columns.ANY_ID}", keys) or keys or rows.columns
-    is_about_item = name == item or columns.is_fixed_by(rows, item, name)
+    item, *_ = named(f"{ITEM}|{ANY_ID}", keys) or keys or rows.columns
+    is_about_item = name == item or is_fixed_by(rows, item, name)
     return 1 < len(values) <= len(rows) / 2 and not is_about_item

@@ -6,11 +6,12 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from retina.answers import columns, shown_inputs
-from retina.answers.cells import forbid, named
-from retina.answers.formats import read_exports
+from retina.answers import columns, shown_inputs, spreadsheets
+from retina.answers.cells import forbid, named, values_in
+from retina.answers.formats import read_tables
 from retina.answers.items import Finder, item_finder, read_items
 from retina.answers.labels import NO_ANSWER, read_labels
+from retina.answers.names import ANNOTATOR, COUNTER, OTHER, named_like_labels, without
 from retina.answers.platforms import drop_cancelled
 from retina.items import Items
 from retina.paper.data import NO_LABEL, InputError
@@ -30,8 +31,10 @@ def read_trusted(
     `kind` is what messages call these labels. A table may show the inputs of the `items`.
     """
     find = item_finder(ids)
+    twins = spreadsheets.twins_among(ids)
     frames = {}
-    for path, rows, _ in read_exports(paths, shown_inputs.or_by_text(find, items), len(ids)):
+    for path, rows, *_ in read_tables(paths, shown_inputs.or_by_text(find, items)):
+        rows = spreadsheets.with_true_ids(rows, ids, path)
         taken = []
         if "votes" in rows:  # a run's labels.csv
             if kind == "sample":
@@ -39,7 +42,7 @@ def read_trusted(
                 raise InputError(f"{problem}; fill in sample.csv, or give it to --trusted")
             taken = ["votes", "confidence", "trusted"]
         rows, shown = shown_inputs.split_off(rows, items, find, path, taken)
-        frames[str(path)] = read_pairs(rows, find, path, notes)
+        frames[str(path)] = read_pairs(rows, find, twins, path, notes)
         shown_inputs.check(shown, frames[str(path)]["name"], find, path)
     rows = pd.concat(frames)  # indexed by (file, row)
 
@@ -62,13 +65,15 @@ def read_trusted(
     return trusted
 
 
-def read_pairs(rows: pd.DataFrame, find: Finder, path: Path, notes: list[str]) -> pd.DataFrame:
+def read_pairs(
+    rows: pd.DataFrame, find: Finder, twins: spreadsheets.Twins, path: Path, notes: list[str]
+) -> pd.DataFrame:
     """One file as columns name (as it is written), item (a number) and label (text)."""
     rows = drop_cancelled(rows, (), path, notes)
     if rows.empty:
         raise InputError(f"{path} holds no labels, or only cancelled ones")
     item, label = choose_pair(rows, find, path)
-    items = read_items(rows[item], find, path)
+    items = read_items(rows[item], find, twins, path)
     return pd.DataFrame({"name": rows[item], "item": items, "label": rows[label]})
 
 
@@ -76,18 +81,17 @@ def choose_pair(rows: pd.DataFrame, find: Finder, path: Path) -> tuple[str, str]
     """The item and the label column. A second column of labels may be the corrections."""
     names = list(rows.columns)
     remedy = "keep only two columns, named item and label, and only the rows that were checked"
-    label_like = columns.named_like_labels(names)
-    try:
-        item_like = columns.without(names, label_like)
-        items = columns.find_item_columns(rows, item_like, find, False, path)
-    except InputError:
-        raise InputError(f"{path}: cannot tell which column names the item; {remedy}") from None
+    label_like = named_like_labels(names)
+    no_item = InputError(f"{path}: cannot tell which column names the item; {remedy}")
+    items = columns.find_item_columns(
+        rows, without(names, label_like), find, False, lambda _: no_item
+    )
 
-    bookkeeping = named(f"{columns.COUNTER}|{columns.OTHER}|{columns.ANNOTATOR}", names)
+    bookkeeping = named(f"{COUNTER}|{OTHER}|{ANNOTATOR}", names)
     if named("votes", names):  # a run's labels.csv, whose column `trusted` only marks rows
         bookkeeping += named("trusted", names)
-    others = columns.without(names, items + label_like + bookkeeping)
-    candidates = label_like + [name for name in others if columns.values_in(rows, [name])]
+    others = without(names, items + label_like + bookkeeping)
+    candidates = label_like + [name for name in others if values_in(rows[name])]
     if len(candidates) != 1:
         among = candidates or names
         raise InputError(

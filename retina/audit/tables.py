@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from retina.answers.spreadsheets import KEY, key_of
 from retina.audit.posterior import Audit
 from retina.console import Say
 from retina.files import csv_bytes, replace_file, replace_keeping_edits
@@ -28,6 +29,7 @@ _OUR_HEADINGS = (
     "trusted",
     "annotator",
     "suggested",
+    KEY,
 )
 
 Columns = dict[str, list]  # a table, by its columns' names
@@ -47,10 +49,17 @@ def write_tables(
     """A table that is there already is set aside, unless its file's name is among `unedited`."""
     for name, columns in tables(dataset, result).items():
         path = folder / f"{name}.csv"
+        if name == "labels":
+            columns = with_keys(columns)
         if path.name in unedited:
             replace_file(path, as_csv(columns))
         else:
             replace_keeping_edits(path, as_csv(columns), say)
+
+
+def with_keys(columns: Columns) -> Columns:
+    """For a table that comes back from a spreadsheet, which may have rewritten its items' ids."""
+    return columns | {KEY: [key_of(item) for item in columns["item"]]}
 
 
 def as_csv(columns: Columns) -> bytes:

@@ -3,7 +3,8 @@
 What is `learnt` about a column is a dict of plain values, which a checkpoint can hold.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,36 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from retina.answers.cells import each, fold, named, to_numbers
-from retina.answers.labels import BLANKS
+from retina.answers.cells import BLANKS, QUOTED_CHARACTERS, each, fold, named, to_numbers
+from retina.answers.names import SURELY_TEXT
 from retina.console import Say, listing
 from retina.items import Column
 
 Learnt = dict[str, Any]
 
 KINDS = ("text", "number", "category")
-# Column names, as in columns.py.
-_SURELY_TEXT = r"(\w+_)?(text|sentence)"
-TEXT = rf"{_SURELY_TEXT}|(\w+_)?(content|body|message|review|tweet|comment|document)"
+MEASURES = "holds dates, or numbers with a unit, which would be unrelated categories"
+NUMBER_REMEDY = "is no plain number, or may mark thousands; write it as 2400 or 2.4000"
 
 # With any currency or per cent sign, so that such a column is refused and is not taken for words.
 _SIGNS = "[-+\u2212$€£¥% \xa0]{0,3}"
 _LIKE_A_NUMBER = f"{_SIGNS}[.]?[0-9][0-9.,' \xa0]*([eE][+-]?[0-9]+)?{_SIGNS}"
-_MAY_BE_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-_HUNDREDS = r"[+-]?[1-9]\d\d"
+_NO_PART_OF_A_NUMBER = re.compile("[^-+0-9.eE\n]")
+_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\W\d_]{0,8}[°²³/]?[^\W\d_]{0,3}\.?|[A-Z]{3} \d[\d.,]*"
+_DATE_OR_TIME = r"\d{1,4}([-/.:]|[- ][A-Za-z]{3,9}[- ])\d{1,4}([-/.:,\d TZ+]|[AP]M|UTC)*"
+_DATE_IN_WORDS = r"[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
 _LARGEST = 1e18  # whose square still fits in float32
 _LONGEST_CATEGORY = 30  # characters, on average
 _FEW_VALUES = 10  # which may be categories though none repeats
+_FEW_MEASURES = 5  # which may be categories, as 3G, 4G and 5G are
 _MOST_CATEGORIES = 200
 
 
 def kind_of(cells: pd.Series) -> str:
     """A category is short, and its values repeat."""
+    if are_plain_numbers(cells):
+        return "number"
     filled = cells[~_is_gap(cells)]
     if filled.str.fullmatch(_LIKE_A_NUMBER).mean() > 1 / 2:
         return "number"
@@ -43,37 +49,64 @@ def kind_of(cells: pd.Series) -> str:
     is_long = values.str.len().mean() > _LONGEST_CATEGORY
     seldom_repeat = len(values) > max(_FEW_VALUES, len(filled) / 2)
     is_varied = seldom_repeat or len(values) > _MOST_CATEGORIES
-    return "text" if is_long or is_varied or named(_SURELY_TEXT, [cells.name]) else "category"
+    return "text" if is_long or is_varied or named(SURELY_TEXT, [cells.name]) else "category"
+
+
+def are_measures(cells: pd.Series) -> bool:
+    """Such as 57 kg or 2024-02-18."""
+    values = cells[~_is_gap(cells)].drop_duplicates()
+    is_measure = values.str.fullmatch(f"{_WITH_UNIT}|{_DATE_OR_TIME}|{_DATE_IN_WORDS}")
+    return len(values) > _FEW_MEASURES and is_measure.mean() > 1 / 2
 
 
 def _is_gap(cells: pd.Series) -> pd.Series:
     return cells.str.lower().isin(["", *BLANKS])
 
 
-def have_commas(columns: Iterable[Column]) -> bool:
-    """Whether a table's numbers are written with a comma anywhere."""
-    return any("," in "".join(column.cells) for column in columns if column.kind == "number")
+def _plain_numbers(cells: Any) -> np.ndarray | None:
+    """Their values, if each is a number as programs write one. It is quick, for wide tables."""
+    cells = np.asarray(cells, object)
+    if _NO_PART_OF_A_NUMBER.search("\n".join(cells)):
+        return None
+    try:
+        return cells.astype(float)
+    except ValueError:
+        return None
 
 
-def are_bad_numbers(cells: pd.Series, beside_commas: bool) -> pd.Series:
-    """The cells that are neither a gap nor one sure number.
+def are_plain_numbers(cells: pd.Series) -> bool:
+    return _plain_numbers(cells) is not None
 
-    In 1,234 the comma may mark thousands. So may the point in 1.234, among numbers such as 622, or
-    `beside_commas` in other columns of numbers.
+
+def numbers_in(cells: Any) -> np.ndarray:
+    """With NaN for a gap."""
+    plain = _plain_numbers(cells)
+    return to_numbers(pd.Series(cells, dtype=str)).to_numpy() if plain is None else plain
+
+
+def bad_numbers(columns: Sequence[pd.Series], has_points: bool) -> Iterator[tuple[str, Any, Any]]:
+    """The cells that are neither a gap nor one sure number, each with its column and row.
+
+    In 2.400 or 2,400 the mark may part thousands. It is a decimal mark if it is the table's only
+    one: by the cells that leave no doubt, or else because its format `has_points`.
     """
-    is_bad = ~_is_gap(cells) & ~(to_numbers(cells).abs() <= _LARGEST)
-    has_comma = cells.str.contains(",")
-    has_point = cells.str.contains(r"\.\d")
-    if has_point.any() or _may_be_thousands(cells[has_comma]):
-        is_bad |= has_comma
-    are_points_unsure = _may_be_thousands(cells[has_point])
-    if are_points_unsure and (beside_commas or cells.str.fullmatch(_HUNDREDS).any()):
-        is_bad |= has_point
-    return is_bad
 
+    def is_decimal_in(column: pd.Series, mark: str) -> bool:
+        cells = (cell for cell in column.to_numpy() if cell.count(mark) == 1 and len(cell) > 1)
+        return any(not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in cells)
 
-def _may_be_thousands(cells: pd.Series) -> bool:
-    return not cells.empty and cells.str.fullmatch(_MAY_BE_THOUSANDS).all()
+    marks = {mark for mark in ".," if any(is_decimal_in(column, mark) for column in columns)}
+    marks = marks or ({"."} if has_points else set())
+    for column in columns:
+        is_bad = ~(np.abs(numbers_in(column)) <= _LARGEST)
+        if is_bad.any():
+            is_bad &= ~_is_gap(column).to_numpy()
+        text = "".join(column.to_numpy())
+        for mark in (mark for mark in ".," if marks != {mark} and mark in text):
+            has_mark = column.str.contains(mark, regex=False)
+            is_bad |= (has_mark & column.str.fullmatch(_MAY_BE_THOUSANDS)).to_numpy(bool)
+        for place in is_bad.nonzero()[0]:
+            yield column.iloc[place][:QUOTED_CHARACTERS], column.name, column.index[place]
 
 
 def _category_keys(cells: pd.Series) -> pd.Series:

@@ -4,64 +4,48 @@ An id, an answer or a true label must never become an input, so any doubt asks f
 """
 
 import fnmatch
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from retina.answers import repeats
-from retina.answers.cells import forbid, named, parsed
-from retina.answers.columns import (
+from retina.answers.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, forbid, named, parsed
+from retina.answers.names import (
     ANNOTATOR,
     ANY_ID,
     COUNTER,
     ITEM,
     LABEL,
-    ROWS_TO_JUDGE,
-    SAMPLE_ROWS,
+    TEXT,
     TRUTH,
+    like,
     look_up,
     without,
 )
+from retina.answers.question import Ask
 from retina.console import listing
 from retina.datasets import inputs
-from retina.datasets.inputs import TEXT
 from retina.paper.data import InputError
 
-# Column names, as in columns.py. Those of the id have the likeliest first.
-IDS = ["(input_)?item", rf"(?=\w*id$)({ITEM})", "(input_)?id", ITEM, rf"{ANY_ID}|id_\w+"]
+# Column names, as in names.py. Those of the id have the likeliest first.
+_IDS = ["(input_)?item", rf"(?=\w*id$)({ITEM})", "(input_)?id|key", ITEM, rf"{ANY_ID}|id_\w+"]
 SURELY_ID = "item|id"
 NEVER_INPUTS = rf"{TRUTH}|label|id|item|idx"  # even by name
-_BOOKKEEPING = "|".join([*IDS, *repeats.TIMES, COUNTER, "split|fold|subset|lead_time"])
+_SURELY_NO_INPUTS = rf"{NEVER_INPUTS}|{COUNTER}|target|split|fold|subset|lead_time"
+_BOOKKEEPING = "|".join([*_IDS, *repeats.TIMES, COUNTER, "split|fold|subset|lead_time"])
 _ANSWERS = rf"({ANNOTATOR}|{LABEL}|vote)s?(_?\d+)?|(annotator|rater|label|answer)_\w+|\w+_labels?"
-_MAY_BE_REMARKS = r"(\w+_)?comment"  # an annotator's, which would give the answer away
 _LEFT_OUT = rf"{_BOOKKEEPING}|{_ANSWERS}|{TRUTH}|target"
+# An annotator's, which would give the answer away.
+_REMARKS = r"(\w+_)?(notes?|remarks?|reason(s|ing)?|explanations?|rationales?|justifications?)"
 
+_MOST_SLIPS = 0.25  # the share of empty or repeated cells in what is still meant as an id
 _FOOTER_ROWS = 3
 _TOTALS = "(grand_|sub_?)?totals?|sum|mean|average"  # in a cell, as `named` spells it
 
 
-def required(rows: pd.DataFrame, name: str, path: Path) -> str:
-    found = look_up(rows, name)
-    if found is None:
-        problem = f"{path} has no column {name!r}; it has {listing(list(rows.columns))}"
-        raise InputError(f"{problem}; if it has no header, add a first row of column names")
-    return found
-
-
-def like(pattern: str, names: Iterable[str]) -> list[str]:
-    """As `named`, with PassengerId as passenger_id."""
-    return [name for name in names if named(pattern, [re.sub("(?<=[a-z])(?=[A-Z])", "_", name)])]
-
-
 def _sample(cells: pd.Series) -> pd.Series:
     return cells[cells != ""].head(SAMPLE_ROWS)
-
-
-def _is_prose(cells: pd.Series) -> bool:
-    sample = _sample(cells)
-    return sample.str.contains(r"\s").mean() > 1 / 2 and inputs.kind_of(sample) == "text"
 
 
 def _is_code(cells: pd.Series) -> pd.Series:
@@ -76,39 +60,70 @@ def are_codes(cells: pd.Series) -> bool:
     return _is_code(_sample(cells)).all()
 
 
+def _is_prose(cells: pd.Series) -> bool:
+    """Words with spaces between them, or letters of a script that has none."""
+    if inputs.are_plain_numbers(cells):
+        return False
+    sample = _sample(cells).drop_duplicates()
+    has_words = sample.str.contains(r"[^\W\d]\W*\s|\s\W*[^\W\d]|[^\0-\u0dff]").mean() > 1 / 2
+    return has_words and inputs.kind_of(sample) == "text" and not _is_nested(cells)
+
+
 def _is_text(cells: pd.Series) -> bool:
-    """Prose, or by its name, for single words and for scripts without spaces."""
+    """Prose, or by its name, for single words."""
     return (_is_prose(cells) or bool(named(TEXT, [cells.name]))) and not are_codes(cells)
 
 
 def _is_nested(cells: pd.Series) -> bool:
-    sample = _sample(cells)
-    return sum(not isinstance(parsed(cell), str) for cell in sample) > len(sample) / 2
+    sample = [cell for cell in cells.to_numpy()[:SAMPLE_ROWS] if cell]
+    lists = [cell for cell in sample if cell[0] in "[{" and not isinstance(parsed(cell), str)]
+    return len(lists) > len(sample) / 2
+
+
+def _varies(cells: pd.Series) -> bool:
+    return len(set(cells.to_numpy())) > 1
 
 
 # ---- The id
 
 
-def id_column(rows: pd.DataFrame, names: list[str], has_answers: bool) -> str | None:
-    """By its name, or else the first column, if its cells could be ids."""
+def id_column(
+    rows: pd.DataFrame, names: list[str], given: list[str], has_answers: bool = False
+) -> str | None:
+    """The likeliest column that goes with the inputs that are `given`, or else with the rows.
+
+    One with a few slips is still meant as the id, and its slips are refused later.
+    """
     texts = [name for name in named(TEXT, rows.columns) if _is_text(rows[name])]
-    names = without(names, texts + named(ANNOTATOR, names))
-    found = [name for pattern in IDS for name in like(pattern, names)]
+    names = without(names, [*texts, *given, *named(ANNOTATOR, names)])
+    found = [name for pattern in _IDS for name in like(pattern, names)]
     perhaps = named(r"\w+id", names) + [name for name in names if name == rows.columns[0]]
-    found += [name for name in perhaps if _could_be_ids(rows[name])]
-    found += named(COUNTER, names)
+    items = rows
+    is_long = has_answers and named(ANNOTATOR, rows.columns)
+    if is_long and any(repeats.are_many(rows, keys) for keys in [given, *([one] for one in found)]):
+        items = rows.drop_duplicates(given)
+        names = [name for name in names if not rows[name].is_unique]  # which numbers the answers
+    if has_answers:  # where the inputs are known, so any column may go one to one with them
+        uploaded = named(r"input_\w+", rows.columns)
+        perhaps = uploaded or perhaps + [name for name in names if not name.startswith("_")]
+    perhaps = without(perhaps, like(_BOOKKEEPING, perhaps))
+    found += [name for name in perhaps if _could_be_ids(items[name])]
+    found = [name for name in found if name in names] or named(COUNTER, names)
     found_texts = [name for name in found if _is_text(rows[name])]
-    found = without(found, found_texts) + named(SURELY_ID, found_texts)  # a last resort
 
-    is_long = has_answers and bool(named(ANNOTATOR, rows.columns))
-    if is_long and any(repeats.are_many(rows, [name]) for name in found + texts):
-        found = [name for name in found if not rows[name].is_unique]  # which numbers the answers
-
-    most = max((rows[name].nunique() for name in found + texts), default=0)
-    for name in found:
-        if named(SURELY_ID, [name]) or rows[name].nunique() > most / 2:  # and no batch's id
+    for name in without(found, found_texts) + named(SURELY_ID, found_texts):  # those a last resort
+        slips = (contradicts(rows, name, given or names) | (rows[name] == "")).mean()
+        is_meant = not has_answers or like(f"{SURELY_ID}|{ANY_ID}", [name])
+        is_sure = named("item" if has_answers else SURELY_ID, [name])
+        if is_sure or slips <= (_MOST_SLIPS if is_meant else 0):
             return name
     return None
+
+
+def contradicts(rows: pd.DataFrame, key: str, names: list[str]) -> pd.Series:
+    """Which rows have an earlier row's id, with new cells in the columns `names`."""
+    is_repeat = rows.duplicated(key)
+    return is_repeat & ~rows.duplicated([key, *names]) if is_repeat.any() else is_repeat
 
 
 def _could_be_ids(cells: pd.Series) -> bool:
@@ -121,13 +136,13 @@ def _could_be_ids(cells: pd.Series) -> bool:
     return len(cells) >= ROWS_TO_JUDGE or cells.str.contains("[0-9]").all()
 
 
-def forbid_rival_ids(rows: pd.DataFrame, key: str, names: list[str], path: Path) -> None:
+def forbid_rival_ids(rows: pd.DataFrame, key: str, names: list[str], ask: Ask) -> None:
     """Answers that go by another column with the same values would land on the wrong items."""
+    ids = set(rows[key])
     for name in without(names, [key, *named(f"{COUNTER}|{ANNOTATOR}", names)]):
-        is_rival = _could_be_ids(rows[name]) and rows[name].isin(rows[key]).mean() > 1 / 2
-        if is_rival and not rows[name].equals(rows[key]):
-            problem = f"cannot tell which column names the items among {[key, name]}"
-            raise InputError(f"{path}: {problem}; call it item, or name it first in --columns")
+        has_these_ids = len(ids.intersection(rows[name].to_numpy())) > len(rows) / 2
+        if has_these_ids and _could_be_ids(rows[name]) and not rows[name].equals(rows[key]):
+            raise ask(f"each of {[key, name]} could name the items. Call the right one item")
 
 
 def forbid_footer(rows: pd.DataFrame, key: str, path: Path) -> None:
@@ -143,6 +158,14 @@ def forbid_footer(rows: pd.DataFrame, key: str, path: Path) -> None:
 # ---- The inputs
 
 
+def required(rows: pd.DataFrame, name: str, path: Path) -> str:
+    found = look_up(rows.columns, name)
+    if found is None:
+        problem = f"{path} has no column {name!r}; it has {listing(list(rows.columns))}"
+        raise InputError(f"{problem}; if it has no header, add a first row of column names")
+    return found
+
+
 def named_inputs(rows: pd.DataFrame, wanted: Sequence[str], path: Path) -> dict[str, str]:
     """The kind of each column in --inputs. An entry may have a * in it, and may end in :KIND."""
     kinds = {}
@@ -152,10 +175,7 @@ def named_inputs(rows: pd.DataFrame, wanted: Sequence[str], path: Path) -> dict[
         if "*" in pattern and pattern not in rows:
             names = fnmatch.filter(without(rows.columns, like(_LEFT_OUT, rows.columns)), pattern)
         for name in names or [required(rows, pattern, path)]:
-            kinds[name] = kind or inputs.kind_of(rows[name])
-            if not kind and _is_nested(rows[name]):
-                remedy = f"give each value a column, or give {name}:text"
-                raise InputError(f"{path}: the column {name!r} holds lists or objects; {remedy}")
+            kinds[name] = kind or _kind(rows[name], path)
     return kinds
 
 
@@ -164,26 +184,64 @@ def name_and_kind(entry: str) -> tuple[str, str]:
     return (name, kind) if name and kind in inputs.KINDS else (entry, "")
 
 
-def likely_inputs(
-    rows: pd.DataFrame, names: list[str], key: str | None, may_be_answers: bool, path: Path
-) -> dict[str, str]:
-    """One text, or else all numbers and categories, unless some of those `may_be_answers`."""
-    names = without(names, like(_BOOKKEEPING, names))
-    names = [name for name in names if rows[name].nunique() > 1 and not _is_nested(rows[name])]
-    prose = [name for name in names if _is_prose(rows[name])]
-    names = without(names, without(like(_LEFT_OUT, names), prose))  # a response may be a text
-    if key is not None and _is_text(rows[key]):
-        names.append(key)  # a text may name its item
-    if len(names) == 1 and _is_text(rows[names[0]]):
-        return {names[0]: "text"}
+def _kind(cells: pd.Series, path: Path) -> str:
+    if _is_nested(cells):
+        remedy = f"give each value a column, or give {cells.name}:text in --inputs"
+        raise InputError(f"{path}: the column {cells.name!r} holds lists or objects; {remedy}")
+    return inputs.kind_of(cells)
 
-    kinds = {name: inputs.kind_of(rows[name]) for name in names}
-    texts = [name for name in names if kinds[name] == "text"]
-    if len(texts) == 1 and named(TEXT, texts) and not named(_MAY_BE_REMARKS, texts):
+
+def evident_text(rows: pd.DataFrame, names: list[str], key: str | None) -> dict[str, str]:
+    """In a file that has the answers too: its one text, whatever its name; or else nothing."""
+    names = named(r"input_\w+", names) or names  # as a platform marks what it showed
+    names = without(names, named(rf"{_REMARKS}|{'|'.join(repeats.TIMES)}|\w+_at", names))
+    names = without(names, named(rf"({ANNOTATOR})s?|({LABEL})s", names))
+    names = [name for name in names if _varies(rows[name])]
+    prose = [name for name in names if _is_prose(rows[name]) and _is_text(rows[name])]
+    texts = prose or [name for name in named(TEXT, names) if _is_text(rows[name])]
+    # Only some answers have a comment.
+    texts = without(texts, [one for one in named(r"\w*comments?", texts) if "" in set(rows[one])])
+    if len(texts) != 1 or (rows[texts[0]] == "").mean() > 1 / 2:
+        return {}
+
+    (text,) = texts
+    parent, _, _ = text.rpartition(".")
+    siblings = [name for name in rows.columns if name.startswith(f"{parent}.") and name != text]
+    is_a_part = parent.lower() != "input" and any(" " in rows[one].iloc[0] for one in siblings)
+    ids = [key] if key is not None else named(_IDS[0], rows.columns)
+    is_about_answers = any(contradicts(rows, one, [text]).mean() > _MOST_SLIPS for one in ids)
+    return {} if is_a_part or is_about_answers else {text: "text"}
+
+
+def likely_inputs(
+    rows: pd.DataFrame, names: list[str], key: str | None, path: Path, ask: Ask
+) -> dict[str, str]:
+    """In a table of items alone: its one text, or else all numbers and categories."""
+    varied = [name for name in names if _varies(rows[name])]
+    doubtful = like(_LEFT_OUT, varied) + [name for name in varied if _is_nested(rows[name])]
+    prose = [name for name in like(_ANSWERS, doubtful) if _is_prose(rows[name])]  # as a response is
+    usable = without(varied, without(doubtful, prose))
+    if key is not None and _is_text(rows[key]):
+        usable.append(key)  # a text may name its item
+    if len(usable) == 1 and _is_text(rows[usable[0]]):
+        return {usable[0]: "text"}
+
+    kinds = {name: inputs.kind_of(rows[name]) for name in usable}
+    texts = [name for name in usable if kinds[name] == "text"]
+    if len(texts) == 1 and named(TEXT, texts) and not named(r"\w*comment", texts):
         cells = rows[texts[0]]
         if _is_text(cells) and (cells != "").mean() > 1 / 2:
             return {texts[0]: "text"}
-    if kinds and not texts and not may_be_answers:
-        return kinds
-    problem = f"cannot tell which columns are inputs among {listing(names or list(rows.columns))}"
-    raise InputError(f"{path}: {problem}; give --inputs COLUMN,..., where * stands for any letters")
+
+    # A column may be left out for its name only if that leaves no doubt.
+    ids = [name for name in like("|".join(_IDS), doubtful) if _could_be_ids(rows[name])]
+    doubtful = without(doubtful, ids + like(_SURELY_NO_INPUTS, doubtful))
+    if path.suffix.lower().startswith(".xls"):
+        for name in without(names, varied):
+            if (rows[name] == "").all():
+                raise ask(f"{name!r} is empty. If it has formulas, save it from a spreadsheet")
+    if texts or doubtful:
+        raise ask(f"cannot tell whether to learn from {listing(texts + doubtful)}")
+    if not kinds:
+        raise ask("no column seems to be an input")
+    return kinds

@@ -50,30 +50,32 @@ def read_table(x: Any, learnt: Sequence[inputs.Learnt] = ()) -> Items:
             remedy = "drop it, make it the index, or rename it if it is an input"
             raise InputError(f"the column {name!r} of x seems to hold ids or labels; {remedy}")
         columns.append(_as_column(name, table[name], kinds.get(name)))
-    has_commas = inputs.have_commas(columns)
-    for column in columns:
-        _check_cells(column, table[column.name], has_commas)
+    _check_numbers(columns, table)
     return from_columns(columns, [str(row) for row in range(len(table))])
 
 
 def _as_column(name: str, values: pd.Series, kind: str | None) -> Column:
     cells = values.astype(str).where(values.notna(), "").str.strip()
-    is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
-    kind = kind or ("category" if is_categorical else inputs.kind_of(cells))
+    remedy = "give strings for texts, plain numbers for numbers, and else .astype('category')"
+    if kind is None and not isinstance(values.dtype, pd.CategoricalDtype):
+        kind = inputs.kind_of(cells)
+        if kind != "number" and inputs.are_measures(cells):
+            raise InputError(f"the column {name!r} of x {inputs.MEASURES}; {remedy}")
+    kind = kind or "category"
+
+    allowed = str if kind == "text" else str | Number | np.bool_ | pd.Interval  # as from pd.cut
+    for value in values.dropna():
+        if not isinstance(value, allowed):
+            cell = str(value)[:QUOTED_CHARACTERS]
+            raise InputError(f"{cell!r} in the column {name!r} of x is no {kind}; {remedy}")
     return Column(name, kind, cells.tolist())
 
 
-def _check_cells(column: Column, values: pd.Series, has_commas: bool) -> None:
-    name, kind, _ = column
-    cells = pd.Series(column.cells, values.index, dtype=str)
-    allowed = str if kind == "text" else str | Number | np.bool_ | pd.Interval  # as from pd.cut
-    is_odd = np.array([not isinstance(value, allowed) for value in values]) & values.notna()
-    expected = kind
-    if kind == "number":
-        is_written = not is_numeric_dtype(values.infer_objects())  # a float's point is in no doubt
-        is_odd |= inputs.are_bad_numbers(cells, has_commas and is_written)
-        expected = "number, or may mark thousands" if is_written else kind
-    if is_odd.any():
-        cell = cells[is_odd].iloc[0][:QUOTED_CHARACTERS]
-        remedy = "give strings for texts, plain numbers for numbers, and else .astype('category')"
-        raise InputError(f"{cell!r} in the column {name!r} of x is no {expected}; {remedy}")
+def _check_numbers(columns: list[Column], table: pd.DataFrame) -> None:
+    """Strings are judged together, as a file's cells are. A float's point is in no doubt."""
+    numeric = [pd.Series(cells, name=name) for name, kind, cells in columns if kind == "number"]
+    written = [one for one in numeric if not is_numeric_dtype(table[one.name].infer_objects())]
+    floats = [one for one in numeric if is_numeric_dtype(table[one.name].infer_objects())]
+    for cells, has_points in [(written, False), (floats, True)]:
+        for cell, name, _ in inputs.bad_numbers(cells, has_points):
+            raise InputError(f"{cell!r} in the column {name!r} of x {inputs.NUMBER_REMEDY}")

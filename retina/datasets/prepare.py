@@ -7,7 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from retina.answers.formats import files_in
 from retina.answers.items import NAMES_NO_ITEM
+from retina.answers.question import Question
 from retina.answers.reading import read_answers, read_counts
 from retina.answers.verified import read_trusted
 from retina.console import Say
@@ -31,10 +33,6 @@ def read(settings: Settings, say: Say) -> tuple[Settings, Dataset]:
 
     if settings.labels:
         dataset = _read_tables(_with_classes(dataset, settings.classes), settings, say)
-    if dataset.train.columns:
-        telling_inputs.forbid_telling(dataset, settings.inputs or (), Path(settings.dataset))
-        chosen = [f"{column.name}:{column.kind}" for column in dataset.train.columns]
-        settings = replace(settings, inputs=chosen)
     if settings.noise:
         dataset = _for_synthesis(dataset)
     if not settings.labels:
@@ -46,6 +44,10 @@ def read(settings: Settings, say: Say) -> tuple[Settings, Dataset]:
         dataset = hold_out_test(dataset, settings.test_labels, settings.trusted or (), say)
     elif settings.trusted:
         dataset = add_trusted(dataset, settings.trusted, (), say)
+    if dataset.train.columns:
+        telling_inputs.forbid_telling(dataset, settings.inputs or (), Path(settings.dataset))
+        chosen = [f"{column.name}:{column.kind}" for column in dataset.train.columns]
+        settings = replace(settings, inputs=chosen)
     if settings.limit:
         dataset = data.limit(dataset, settings.limit, settings.seed)
     return settings, tidy(dataset, say)
@@ -74,11 +76,25 @@ def _load_table(settings: Settings, say: Say) -> Dataset:
     path = Path(settings.dataset)
     if not settings.labels:
         raise InputError(f"a table needs --labels; if it holds the answers too, give {path} again")
-    has_answers = path.resolve() in [one.resolve() for one in settings.labels]
-    items = item_table.read_items(
-        path, settings.inputs or (), settings.columns or (), has_answers, say
-    )
+    has_answers = path.resolve() in [one.resolve() for one in files_in(settings.labels)]
+    wanted = settings.inputs or ()
+    try:
+        items = item_table.read_items(path, wanted, settings.columns or (), has_answers, say)
+    except Question as first:
+        raise _with_any_second(first, settings) from None
     return Dataset(items, test=items[torch.arange(0)], classes=[])
+
+
+def _with_any_second(first: Question, settings: Settings) -> Question:
+    """The question about a table of items, and any about its labels, so that one try is enough."""
+    try:
+        if first.ids and not (settings.columns or settings.counts):
+            read_answers(settings.labels or (), first.ids, where=settings.where or ())
+    except Question as second:
+        return Question(f"{first}\n{second}")
+    except InputError:  # which is said when the items are known
+        pass
+    return first
 
 
 # ---- Where the answers come from

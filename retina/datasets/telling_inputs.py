@@ -3,25 +3,25 @@
 There are N items and C classes.
 """
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retina.answers.cells import each, fold, numbers, plain
-from retina.answers.columns import LABEL, ROWS_TO_JUDGE, TRUTH_WORD, unprefixed, without
-from retina.answers.labels import BLANKS
+from retina.answers.cells import BLANKS, ROWS_TO_JUDGE, each, fold, numbers, plain
+from retina.answers.names import LABEL, TRUTH_WORD, like, unprefixed
+from retina.answers.question import question
 from retina.console import listing
 from retina.crowd.aggregation import count_votes
-from retina.datasets.item_columns import are_codes, like, name_and_kind
+from retina.datasets.inputs import numbers_in
+from retina.datasets.item_columns import are_codes, name_and_kind
 from retina.items import Column, Dataset
-from retina.paper.data import InputError
 
-# Column names, as in columns.py.
+# Column names, as in names.py.
 _SUMMARIES = "(mean|avg|average|median)_(rating|score)s?|agreement"  # of the answers
 _ABOUT_AN_ANSWER = "confidence|reviewer"
 _DOUBTFUL = (
@@ -32,22 +32,60 @@ _UNKNOWN = {"", "-1", *BLANKS}
 _MOST_STRAYS = 0.1  # the share of a truth's cells that may hold a slip, or a word such as unclear
 _TELLING_SHARE = 1 / 3  # of the agreement beyond chance; ten real crowds' truths have 0.42 to 0.98
 _LEAST_AGREEMENT = 0.05  # beyond chance, that is taken to be there
+_REPEATING = 0.9  # of the checked labels beyond chance, that a column gets right
+_REPEATING_THE_MEAN = 0.99  # a correlation
 
 
 def forbid_telling(dataset: Dataset, wanted: Sequence[str], path: Path) -> None:
-    """Refuse an input that may be an id, an answer or the truth, unless it is named."""
+    """Ask about an input that may be an id, an answer or the truth, unless it is named."""
     vouched = {fold(unprefixed(name_and_kind(entry)[0])) for entry in wanted}
     votes = count_votes(dataset.answers, len(dataset.train), len(dataset.classes)).float()
+    _, tally = votes.unique(dim=0, return_inverse=True)  # (N,): the same for the same votes
+    ratings = np.nan_to_num(numbers_in(dataset.classes))  # (C,), all 0 for words
+    mean = F.normalize(votes.double(), p=1, dim=1).numpy() @ ratings
+    is_answered = votes.any(1).numpy()
+
     telling = []
-    for column in dataset.train.columns:
-        is_checked = fold(unprefixed(column.name)) not in vouched
-        if is_checked and _is_telling(column, dataset.classes, votes):
+    for column, of_test in zip(dataset.train.columns, dataset.test.columns, strict=True):
+        if fold(unprefixed(column.name)) in vouched:
+            continue
+        is_telling = _is_telling(column, dataset.classes, votes)
+        if column.kind == "number":
+            values = numbers_in(column.cells)
+            is_known = is_answered & ~np.isnan(values)
+            is_telling |= _follows_from(values[is_known], tally.numpy()[is_known], mean[is_known])
+        for cells, checked in [(column.cells, dataset.trusted), (of_test.cells, dataset.test.y)]:
+            is_telling |= checked is not None and _repeats(cells, checked.numpy())
+        if is_telling:
             telling.append(column.name)
     if telling:
-        others = without([column.name for column in dataset.train.columns], telling)
-        flag = f"--inputs {shlex.quote(','.join(others) or 'COLUMN,...')}"
-        problem = f"{listing(telling)} may hold ids, answers or true labels"
-        raise InputError(f"{path}: {problem}; give {flag}, and add any of those that is an input")
+        columns = [pd.Series(cells, name=name) for name, _, cells in dataset.train.columns]
+        doubt = f"{listing(telling)} may hold ids, answers or true labels"
+        raise question(path, columns, doubt, "--inputs")
+
+
+def _follows_from(values: np.ndarray, tally: np.ndarray, mean: np.ndarray) -> bool:
+    """Whether numbers were worked out from the answers, as their mean, sum or spread is."""
+    if len(values) < ROWS_TO_JUDGE or not np.ptp(values):
+        return False
+    if np.ptp(mean) and abs(np.corrcoef(values, mean)[0, 1]) > _REPEATING_THE_MEAN:
+        return True
+    sizes = np.bincount(tally)
+    centres = np.bincount(tally, values) / np.maximum(sizes, 1)
+    freedom = len(values) - np.count_nonzero(sizes)
+    can_tell = freedom >= max(ROWS_TO_JUDGE, len(values) / 2)
+    return bool(can_tell and np.allclose(values, centres[tally]))
+
+
+def _repeats(cells: list[str], checked: np.ndarray) -> bool:
+    """Whether its values are the `checked` labels (N,), under any names."""
+    rows = (checked >= 0).nonzero()[0]
+    values = [cells[row] for row in rows]
+    if len(rows) < ROWS_TO_JUDGE or len(set(values)) > 2 * len(set(checked[rows])):
+        return False
+    counts = pd.crosstab(np.array(values), checked[rows]).to_numpy()
+    by_chance = counts.sum(0).max()  # as by always naming the commonest class
+    return counts.max(1).sum() - by_chance > _REPEATING * (len(rows) - by_chance)
 
 
 def _is_telling(column: Column, classes: list[str], votes: Tensor) -> bool:
@@ -59,6 +97,9 @@ def _is_telling(column: Column, classes: list[str], votes: Tensor) -> bool:
     is_named_after_a_class = class_words & set(plain(column.name).split("_"))
     if is_named_after_a_class or like(_DOUBTFUL, [column.name]):
         return True
+    is_varied = len(set(column.cells)) > max(2 * len(classes), len(votes) / 2)
+    if column.kind == "number" and is_varied and (numbers_in(column.cells) % 1).any():
+        return False  # a measurement
 
     places, values = pd.factorize(each(pd.Series(column.cells), fold))
     holds_class_names = len(class_words & set(values)) > max(1, len(values) / 2)

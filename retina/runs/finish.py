@@ -84,7 +84,7 @@ def _offer_sample(run: Run, dataset: Dataset) -> None:
     path = run.folder / "sample.csv"
     if not config["noise"] and not path.exists():
         sample = spot_check.sample_table(dataset, config["seed"])
-        replace_file(path, tables.as_csv(sample))
+        replace_file(path, tables.as_csv(tables.with_keys(sample)))
 
 
 def print_again(run: Run, dataset: Dataset) -> dict[str, Any]:

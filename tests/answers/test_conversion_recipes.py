@@ -46,7 +46,8 @@ def follow(path, ids):
     own = PAGE.split(f"### {title}\n")[1]
     blocks = [re.search(r"```python\n(.*?)```", text, re.DOTALL)[1] for text in (start, own)]
     exec("\n".join(blocks), {})
-    return read_answers([Path("answers.csv")], ids).answers.tolist()
+    classes = ["0", "1"] if "-1" in Path("answers.csv").read_text() else []
+    return read_answers([Path("answers.csv")], ids, classes).answers.tolist()
 
 
 @pytest.mark.parametrize(

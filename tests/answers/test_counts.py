@@ -51,7 +51,7 @@ def test_counts_follow_the_data_sets_classes():
     paths = write_counts()
     result = read_counts(paths, SIX, classes=["No", "yes", "Maybe", "Clean"])
     assert votes(result) == [[no, 0, maybe, clean] for clean, maybe, no in COUNTS]
-    with pytest.raises(ValueError, match=r"'maybe' is not a class.*--columns image,,clean,no$"):
+    with pytest.raises(ValueError, match=r"'maybe' is not a class of the data set"):
         read_counts(paths, SIX, classes=["clean", "no"])
     result = read_counts(paths, SIX, ["clean", "no"], columns=["image", "", "clean", "no"])
     assert votes(result) == [[clean, no] for clean, _, no in COUNTS]

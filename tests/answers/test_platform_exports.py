@@ -1,7 +1,6 @@
 """The layouts in which labelling platforms give their answers."""
 
 import json
-import shlex
 from pathlib import Path
 
 import pytest
@@ -140,13 +139,12 @@ def test_a_storage_is_one_export_though_each_file_has_one_annotator(per):
 
 
 @pytest.mark.parametrize("other", ["quality", "status"])
-def test_each_of_two_questions_has_a_flag_that_works_as_printed(other):
+def test_each_of_two_questions_is_listed_and_can_be_named(other):
     text = json.dumps(tasks(lambda label: {"taxonomy": [[label]]}, **{other: chosen("sharp")}))
-    with pytest.raises(ValueError) as error:
+    with pytest.raises(ValueError, match=f"choice:tree .*\n  choice:{other} "):
         read(text)
-    words = shlex.split(str(error.value).split("; give ")[1])
-    assert_expected(read(text, columns=words[1].split(",")))
-    assert read(text, columns=words[4].split(",")).classes == ["sharp"]
+    assert_expected(read(text, columns=["input_photo", "completed_by", "choice:tree"]))
+    assert read(text, columns=["photo", "completed_by", f"choice:{other}"]).classes == ["sharp"]
     assert_expected(read(text, columns=["photo", "completed_by", "tree"]))
 
 
@@ -167,10 +165,10 @@ def test_two_files_that_an_upload_names_alike_are_ambiguous():
         ((long() + "t1.jpg,r3,érable\n").encode("latin-1"), "not UTF-8 text, in row 7"),
         (mturk_json(lambda _: {"tree": dict.fromkeys(TREES, True)}), "row 2: .* several choices"),
         (long("item,annotator,label,x_gold", "{},{},{},oak") + "t9,r1,oak,oak\n", "'t9' names no"),
-        (long("image,annotator,tree,choice", "{},{},{},dark"), "or --columns image,annotator,tree"),
-        (long("url,_worker_id,tree,category", "{0},{1},{2},of {0}"), "url,_worker_id,tree$"),
+        (long("image,annotator,tree,choice", "{},{},{},dark"), "'choice', 'tree'"),
+        (long("url,_worker_id,tree,category", "{0},{1},{2},of {0}"), "'category', 'tree'"),
         (long() + 't1.jpg,r3,"oak\nelm"\n', "row 7: .* several choices"),
-        ("image,a,x,b,y\nt1.jpg,r1,oak,r2,elm\nt2.jpg,r2,elm,r1,oak\n", "no label in common"),
+        ("image,a,x,b,y\nt1.jpg,r1,oak,r2,elm\nt2.jpg,r2,elm,r1,oak\n", "'x' may be an annot"),
         ("image,cat,dog\n" + "t1.jpg,3,\nt2.jpg,1,2\nt2.jpg,,3\n" * 2, "give --counts"),
         ("image,yes,no\nt1.jpg,3,0\nt2.jpg,9,2\n", "give --counts"),
         ('{"item": {"0": "t1.jpg"}, "label": {"0": "oak"}}', "not a list"),

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retina.answers.question import Question
 from retina.answers.reading import read_answers
 from tests.answers.three_items import (
     EXPECTED,
@@ -148,7 +149,7 @@ def test_every_form_reads_alike(form):
     [
         ("repeat", "1 repeated"),
         ("mturk", "skipped 1"),
-        ("excel", "without answers: r3"),
+        ("excel", "ignored the columns r3"),
         ("truth and notes", "ground truth, Notes"),
     ],
 )
@@ -176,33 +177,33 @@ def test_what_is_skipped_is_counted(form, note):
         (long() + "t1.jpg,r3,oak,elm\n", "header"),
         (long() + "t1.jpg,r3,-1\n", "could be a class or no answer"),
         (
-            WIDE.replace("oak", "1").replace("elm", "0").replace(",,", ",NA,"),
-            "row 4: 'NA' could be a class",
+            WIDE.replace("oak", "1").replace("elm", "0").replace(",,", ",None,"),
+            "row 4: 'None' could be a class",
         ),
         (long().split("\n", 1)[1], "header"),
-        (long("Bild,Wer,Art"), "cannot tell which column names the annotator .* --columns"),
-        (long("item,person,label"), "cannot tell which column names the annotator"),
+        (long("Bild,Wer,Art"), "could name the annotator"),
+        (long("item,person,label"), "'person' could name the annotator"),
         (
             long("item,annotator,label,answer", "{0},{1},{2},{2}"),
-            r"holds the label among \['label', 'answer'\]",
+            r"\['label', 'answer'\] could hold the labels",
         ),
         (
             long("left,annotator,label,right", "{},{},{},t1.jpg"),
-            r"names the item among \['left', 'right'\]",
+            r"\['left', 'right'\] could name the item",
         ),
-        (WIDE.replace("r2", "label"), "cannot tell"),
+        (WIDE.replace("r2", "label"), "'r1' has the same labels"),
         (WIDE.replace("r2", "R1"), "two columns named"),
         (
             WIDE.replace("r2\n", "r2,seen\n").replace("oak,elm", "oak,elm,in June"),
-            "'seen' shares few labels",
+            "'seen' may be an annotator",
         ),
-        (long("item,person_id,label"), "names the annotator, give --columns item,person_id,label"),
-        (WIDE.replace("r1", "Judge"), r"holds the label among \['r2', 'Judge'\]"),
+        (long("item,person_id,label"), "'person_id' tells apart"),
+        (WIDE.replace("r1", "Judge"), "'Judge' may name the annotator, or hold"),
         (
             long("image,annotator,tree,label", "{},{},{},oak"),
-            r"holds the label among \['label', 'tree'\]",
+            r"\['label', 'tree'\] could hold the labels",
         ),
-        (long("Input.url,WorkerId,AssignmentStatus", "{},{},Submitted"), "holds the label"),
+        (long("Input.url,WorkerId,AssignmentStatus", "{},{},Submitted"), "no column seems to hold"),
         (long() + "/a/t1.jpg,r3,oak\n/b/t1.jpg,r4,oak\n", "row 8: .* another URL or path"),
         (long().replace(",oak", ',"oak'), "quote in row 2 runs on"),
         ('image,a,notes\nt1.jpg,oak,"dark\nt2.jpg,elm,"fine"\n', "quote in row 2 runs on"),
@@ -218,14 +219,14 @@ def test_what_is_skipped_is_counted(form, note):
         (long().replace("oak", "érable").encode("cp1252"), "not UTF-8"),
         ("", "it is empty"),
         ("item,annotator,label\n", "expected a header"),
-        ('{"tasks": 3}', "not a list"),
+        ('[{"item": "t1.jpg"}, 3]', "not a list"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
 def test_ambiguity_is_refused_with_its_cause(text, message):
     with pytest.raises(ValueError, match=message) as refusal:
         read(text)
-    assert "\n" not in str(refusal.value)
+    assert "\n" not in str(refusal.value) or refusal.type is Question
 
 
 def test_a_column_of_unlike_numbers_is_no_annotator():
@@ -264,7 +265,7 @@ def test_numbers_in_every_column(text, ids):
 
 @pytest.mark.parametrize("header", [",question,worker,label", "id,question_id,worker,label"])
 def test_a_row_counter_is_not_taken_for_the_item(header):
-    with pytest.raises(ValueError, match="names the item"):
+    with pytest.raises(ValueError, match="could name the item"):
         read(header + "\n0,2,a,oak\n1,2,b,elm\n", ids=list("012"))
 
 
@@ -354,4 +355,4 @@ def test_a_doubtful_annotator_gets_a_note(who, note):
 def test_a_long_tables_other_columns_are_listed():
     result = read(long("item,annotator,label,mood", "{0},{1},{2},{0}{1}"))
     assert_expected(result)
-    assert result.notes == ["r1.csv: the label is in 'label'; ignored mood"]
+    assert result.notes == ["r1.csv: ignored the columns mood"]

@@ -43,7 +43,7 @@ def test_answers_may_have_the_name_of_an_input():
     dataset = read(numbered, labels=WIDE.set_axis(["id", 0, 1, 2], axis=1))
     assert kinds(dataset) == "0:number 1:number" and len(dataset.answers) == 3 * N
     export = LONG.rename(columns={"label": "tree"})
-    with pytest.raises(InputError, match=r"tree may hold .* --inputs age,"):
+    with pytest.raises(InputError, match="tree may hold"):
         read(frame(age=AGES, tree=TRUTH), "--columns id,annotator,tree", export)
 
 
@@ -103,7 +103,7 @@ def test_a_test_file_whose_ids_start_again_is_refused(column):
 @pytest.mark.parametrize("ids", [LONG["id"] % N + 1, LONG["id"] + 1], ids=["known", "one unknown"])
 def test_a_tools_own_ids_are_not_taken_for_ours(ids):
     export = LONG.assign(text=LONG["id"].map(dict(enumerate(TEXTS, 1))), id=ids)
-    with pytest.raises(InputError, match=r"another id in --dataset.*--columns text,"):
+    with pytest.raises(InputError, match=r"another id in --dataset.*--columns"):
         read(frame(text=TEXTS), labels=export)
     dataset = read(frame(text=TEXTS), "--columns text,annotator,label", export)
     assert dataset.train.ids == TEXTS and said(dataset) == EXPECTED

@@ -156,8 +156,7 @@ def test_numbered_annotators_beside_their_confidence_are_no_slots():
     )
     found = read(text, "--columns item,,annotator1,annotator2,annotator3")
     assert [label for *_, label in found] == [label for *_, label in NAMED]
-    with pytest.raises(ValueError, match=r"--columns item,,annotator1,annotator2,annotator3 or"):
-        read(text)
+    assert read(text) == found
 
 
 def test_one_persons_file_keeps_its_later_answer():

@@ -35,7 +35,7 @@ def test_the_printed_flags_measure_and_recalibrate_with_no_training(method, caps
     (advice,) = [line for line in capsys.readouterr().out.splitlines() if "--spot-check" in line]
     sample = table("run/sample.csv")
     assert len({row["item"] for row in sample}) == 100
-    assert all(row.keys() == {"item", "label"} and row["label"] == "" for row in sample)
+    assert all(row.keys() == {"item", "label", "item_key"} and row["label"] == "" for row in sample)
     before, probs_before = by_item("run/labels.csv"), probabilities(new)
     shutil.copytree("run", "before")
 

@@ -38,6 +38,14 @@ from tests.datasets.item_tables import (
         (frame(mass=[f"{age}.521" for age in AGES]), "", "mass:number"),
         (frame(mass=["622", "1.521", "1.52"] * 8), "", "mass:number"),
         (frame(text=COLOURS), "", "text:text"),
+        (frame(mass=[*ROWS[1:] + 600, "5.125"]), "", "mass:number"),
+        (frame(mass="5.125", age=AGES + 0.5).to_csv(sep=";", index=False), "", "age:number"),
+        (frame(size=[f"{age} kg" for age in AGES]), "--inputs size:category", "size:category"),
+        (
+            frame(age=AGES, category=COLOURS),
+            "--inputs age,category",
+            "age:number category:category",
+        ),
         (frame(premise=TEXTS, claim=TEXTS), "--inputs claim,PREMISE", "claim:text premise:text"),
         (frame(age=AGES, body=COLOURS, truth=ROWS % 2), "", "age:number body:category"),
         (frame(input_volts=AGES, paid=ROWS % 3), "", "input_volts:number paid:number"),
@@ -66,13 +74,13 @@ def test_which_columns_are_inputs(items, words, expected):
 @pytest.mark.parametrize(
     ("items", "words", "message"),
     [
-        (frame(premise=TEXTS, claim=TEXTS), "", "among premise, claim; give --inputs"),
-        (frame(name=TEXTS, age=AGES), "", "among name, age; give --inputs"),
-        (pd.DataFrame({"item": TEXTS, "age": AGES}), "", "among age, item; give --inputs"),
-        (frame(document=FILES, age=AGES), "", "among document, age; give --inputs"),
-        (pd.DataFrame({"item": [f"Patient {row}" for row in ROWS]}), "", "which columns are in"),
-        (pd.DataFrame({"mass": ROWS * 1e-9, "age": AGES}), "", "no column names the items"),
-        (frame(age=AGES, species=TRUTH), "", "species may hold .*--inputs age,"),
+        (frame(premise=TEXTS, claim=TEXTS), "", "learn from premise, claim"),
+        (frame(name=TEXTS, age=AGES), "", "learn from name"),
+        (pd.DataFrame({"item": TEXTS, "age": AGES}), "", "learn from item"),
+        (frame(document=FILES, age=AGES), "", "learn from document"),
+        (pd.DataFrame({"item": [f"Patient {row}" for row in ROWS]}), "", "seems to be an input"),
+        (pd.DataFrame({"mass": ROWS * 1e-9, "age": AGES}), "", "no column seems to name"),
+        (frame(age=AGES, species=TRUTH), "", "species may hold"),
         (frame(age=AGES, code=ROWS % 2), "", "code may hold ids, answers or true labels"),
         (frame(age=AGES, code=ROWS % 2), "--inputs *", "code may hold"),
         (frame(age=AGES, code=[-1, -1, *ROWS[2:] % 2]), "", "code may hold"),
@@ -80,12 +88,12 @@ def test_which_columns_are_inputs(items, words, expected):
         (frame(age=AGES, sku=[f"a{row}" for row in ROWS]), "--inputs *", "sku may hold ids"),
         (frame(age=AGES, is_oak=ROWS % 3 // 2, y=AGES / 3), "", "is_oak, y may hold"),
         (frame(age=AGES, patient=ROWS + 700), "", "patient may hold ids"),
-        (frame(age=AGES, comment=[*TEXTS[:5], *[""] * (N - 5)]), "", "among age, comment; give"),
-        (frame(age=AGES, comment=TEXTS), "", "among age, comment; give"),
+        (frame(age=AGES, comment=[*TEXTS[:5], *[""] * (N - 5)]), "", "learn from comment"),
+        (frame(age=AGES, comment=TEXTS), "", "learn from comment"),
         (frame(age=AGES, confidence=ROWS / 7 % 1), "", "confidence may hold"),
-        (frame(text=TEXTS, item_id=ROWS), "", r"names the items among \['item_id', 'id'\]"),
-        (frame(text=TEXTS, number=ROWS).to_csv(), "", "names the items among .*'number'"),
-        (frame(age=AGES, height=AGES).drop(columns="id"), "", "no column names the items"),
+        (frame(text=TEXTS, item_id=ROWS), "", r"\['item_id', 'id'\] could name the"),
+        (frame(text=TEXTS, number=ROWS).to_csv(), "", "'number'. could name the items"),
+        (frame(age=AGES, height=AGES).drop(columns="id"), "", "no column seems to name"),
         (frame(age=AGES, label=TRUTH), "--inputs age,label", "'label' seems to hold"),
         (frame(age=AGES), "--inputs age,id", "'id' seems to hold ids"),
         (frame(age=AGES), "--inputs weight", "no column 'weight'; it has id, age"),
@@ -94,10 +102,29 @@ def test_which_columns_are_inputs(items, words, expected):
         (frame(age=[*AGES[1:], "old"]), "", "row 25: 'old' in 'age' is no plain number"),
         (frame(age=[*AGES[1:], "inf"]), "", "'inf' in 'age' is no plain number"),
         (frame(age=[*AGES[1:], "1,234"]), "", "'1,234' in 'age' is no plain number"),
-        (frame(pay=[*ROWS[1:] + 600, "1.521"]), "", "'1.521' in 'pay' .* may mark thousands"),
+        (
+            frame(pay=[*ROWS[1:] + 600, "1.521"]).to_csv(sep=";", index=False),
+            "",
+            "'1.521' in 'pay' .* may mark thousands",
+        ),
+        (frame(age=AGES, weight=[f"{age} kg" for age in AGES]), "", "'weight' holds dates, or num"),
+        (frame(age=AGES, day=[f"2024-01-{age}" for age in AGES]), "", "'day' holds dates"),
+        (
+            frame(age=AGES, day=[f"{age}/1/24 9:30" for age in AGES]),
+            "--inputs *",
+            "'day' holds dates",
+        ),
+        (frame(age=AGES, category=COLOURS, time=AGES / 9), "", "learn from category, time"),
+        (frame(age=AGES, store_id=ROWS % 3), "", "learn from store_id"),
+        (frame(age=AGES, vector=[[row, 1] for row in ROWS.tolist()]), "", "learn from vector"),
+        (
+            frame(age=AGES, colour=COLOURS).to_csv(index=False)[:-7],
+            "",
+            "row 25 ends before 'colour'",
+        ),
         (frame(age="31,98", pay="1.521"), "--inputs age,pay", "'1.521' in 'pay' .* thousands"),
         (frame(price=[f"${age}" for age in AGES]), "", "row 2: .* is no plain number"),
-        (frame(text=TEXTS).assign(id=[*ROWS[1:], 3]), "", "row 25: '3' in 'id' has another 'text'"),
+        (frame(text=TEXTS).assign(id=[*ROWS[1:], 3]), "", "'3' has other inputs in row 25"),
         (frame(text=TEXTS).assign(id=[*ROWS[1:], ""]), "", "row 25: '' is where the row's id"),
         ("id,text\n1,Fine\n2,Hello, world\n3,Fine\n", "", "row 3 has a value .* quotes"),
         ('id\ttext\n1\t"Hello\n2\tA "b" c\n3\tFine\n', "", "quote in row 2 runs on"),
@@ -143,7 +170,11 @@ def test_an_id_that_looks_like_a_text_is_no_input(key, form, inputs, has_flag):
         (LONG.merge(frame(text=TEXTS, truth=TRUTH)), "", "text:text"),
         (UNNUMBERED, "", "text:text"),
         (LONG.merge(frame(text=TEXTS)).assign(id=range(3 * N)), "", "text:text"),
-        (LONG.merge(frame(age=AGES, colour=COLOURS)), "", "age:number colour:category"),
+        (
+            LONG.merge(frame(age=AGES, colour=COLOURS)),
+            "--inputs age,colour",
+            "age:number colour:category",
+        ),
         (LONG.merge(frame(response=TEXTS)), "", "response:text"),
         (LONG.merge(frame(text=TEXTS)).rename(columns=TURK), "", "Input.text:text"),
         (UNNUMBERED.rename(columns=TURK).assign(HITTypeId="3A"), "", "Input.text:text"),
@@ -159,7 +190,7 @@ def test_an_id_that_looks_like_a_text_is_no_input(key, form, inputs, has_flag):
             "--inputs age,colour",
             "age:number colour:category",
         ),
-        (WIDE.assign(age=AGES), "--columns id,,r1,r2,r3", "age:number"),
+        (WIDE.assign(age=AGES), "--columns id,,r* --inputs age", "age:number"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -170,12 +201,12 @@ def test_one_file_holds_items_and_answers(both, words, expected):
 
 
 def test_annotators_columns_are_not_taken_for_features():
-    with pytest.raises(InputError, match="among r1, r2, r3, age; give --inputs"):
+    with pytest.raises(InputError, match="with --columns and --inputs"):
         read(WIDE.assign(age=AGES), labels=None)
 
 
-def test_a_true_label_is_not_offered_only_as_an_annotator():
-    with pytest.raises(InputError, match="--columns id,,r1,r2,r3 if 'label' is the truth"):
+def test_a_true_label_beside_annotators_is_asked_about():
+    with pytest.raises(InputError, match="same labels as 'label'"):
         read(WIDE.assign(text=TEXTS, label=TRUTH), labels=None)
 
 
@@ -183,21 +214,25 @@ def test_a_true_label_is_not_offered_only_as_an_annotator():
     ("person", "words"), [("annotator", ""), ("reviewer", "--columns id,reviewer,label")]
 )
 def test_with_one_answer_to_an_item_a_column_may_be_about_the_answer(person, words):
-    export = frame(label=TRUTH, age=AGES, WorkTimeInSeconds=ROWS % 5, **{person: COLOURS})
-    with pytest.raises(InputError, match="among age, WorkTimeInSeconds; give --inputs"):
+    export = frame(
+        label=TRUTH, age=AGES + ROWS / 32, WorkTimeInSeconds=ROWS % 5, **{person: COLOURS}
+    )
+    with pytest.raises(InputError, match="Name them with --inputs"):
         read(export, words, labels=None)
     assert kinds(read(export, f"{words} --inputs age", labels=None)) == "age:number"
 
 
-def test_an_id_for_each_answer_is_pointed_out():
-    def printed(*layout):
-        lines = []
-        item_table.read_items(Path("items.csv"), (), layout, True, lines.append)
-        return " ".join(lines)
+def test_an_id_for_each_answer_is_asked_about():
+    export = UNNUMBERED.rename(columns={"annotator": "reviewer"}).to_csv(index_label="id")
+    with pytest.raises(InputError, match="'text' repeats, so 'id' may number the answers"):
+        read(export, labels=None)
+    assert said(read(export, "--columns text,reviewer,label", labels=None)) == EXPECTED
 
-    UNNUMBERED.rename(columns={"annotator": "reviewer"}).to_csv("items.csv", index_label="id")
-    assert "72 items have only 24 distinct inputs; if 'id' numbers" in printed()
-    assert "distinct" not in printed("text", "reviewer", "label")
+
+def test_a_workbooks_formulas_without_values_are_asked_about():
+    frame(age=AGES, ratio="=B2/2").to_excel("items.xlsx", index=False)
+    with pytest.raises(InputError, match="If it has formulas"):
+        item_table.read_items(Path("items.xlsx"), (), (), False, print)
 
 
 def test_the_last_of_many_inputs_is_printed():

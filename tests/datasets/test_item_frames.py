@@ -14,7 +14,10 @@ from tests.datasets.item_tables import AGES, COLOURS, ROWS, TRUTH, N, frame
     [
         (["a text", 1.5] * 12, "'1.5' in the column 'text' of x is no text"),
         (pd.DataFrame({"age": AGES, "tags": [{"a": 1}] * N}), "'tags' of x is no category"),
-        (pd.DataFrame({"age": AGES, "day": pd.date_range("2020", periods=N)}), "'day' of x is no"),
+        (
+            pd.DataFrame({"age": AGES, "day": pd.date_range("2020", periods=N)}),
+            "'day' of x holds dates",
+        ),
         (frame(colour=COLOURS), "'id' of x seems to hold ids"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -46,7 +49,7 @@ def test_a_gap_may_first_come_in_prediction(fitted_without_gaps, gap):
 @pytest.mark.parametrize("order", [["age", "pay"], ["pay", "age"]])
 def test_a_point_beside_decimal_commas_may_mark_thousands(order):
     x = pd.DataFrame({"age": ["31,98"] * N, "pay": "1.521"})[order]
-    message = r"'1\.521' in the column 'pay' of x is no number, or may mark thousands"
+    message = r"'1\.521' in the column 'pay' of x is no plain number, or may mark thousands"
     with pytest.raises(ValueError, match=message):
         retina.RetinaClassifier().fit(x, TRUTH)
     learnt = [{"name": name, "kind": "number"} for name in order]
@@ -56,8 +59,8 @@ def test_a_point_beside_decimal_commas_may_mark_thousands(order):
 
 @pytest.mark.parametrize(
     ("other", "pay"),
-    [("31.98", "1.521"), ("red, dark", "1.521"), ("31,98", "1.52"), ("31,98", 1.521)],
-    ids=["no commas", "commas in words", "two decimals", "a float"],
+    [("31.98", "1.521"), ("31,98", "1.52"), ("31,98", 1.521)],
+    ids=["no commas", "two decimals", "a float"],
 )
 def test_a_point_that_is_in_no_doubt_is_read(other, pay):
     items = item_frames.read_table(pd.DataFrame({"other": [other] * N, "pay": pay}))

@@ -87,7 +87,7 @@ def test_a_guessed_id_that_repeats_or_has_gaps_is_ignored(cells):
 @pytest.mark.parametrize("slip", ["", 1])
 def test_one_slip_in_a_guessed_id_is_named(slip):
     rows = pd.DataFrame({"doc_id": [*ROWS[1:], slip], "text": TEXTS})
-    with pytest.raises(InputError, match=r"row 25: .*doc_id"):
+    with pytest.raises(InputError, match=r"row 25: .*doc_id|doc_id.*row 25"):
         new_items(rows.to_csv(index=False))
 
 

@@ -24,7 +24,7 @@ def test_the_truth_is_noticed_beside_a_poor_crowd_and_a_coin_is_not(twist):
     if twist == "with slips":
         truth[:3] = coin[:3] = [7, 8, 9]
     items = pd.DataFrame({"coin": coin, "is_fraud": truth}).to_csv(index_label="item")
-    with pytest.raises(InputError, match=r": is_fraud may hold .* --inputs coin,"):
+    with pytest.raises(InputError, match=": is_fraud may hold"):
         read(items, labels=answers.to_csv(index_label="item"))
 
 
@@ -37,3 +37,35 @@ def test_a_sparse_column_of_many_values_is_seldom_taken_for_the_truth():
     items = dice.assign(code=pd.Series(truth[:25, 0])).to_csv(index_label="item")
     with pytest.raises(InputError, match=": code may hold"):
         read(items, labels=answers)
+
+
+def rated(count=200):
+    """Items with a feature, and three people's ratings of them."""
+    rng = np.random.default_rng(0)
+    truth = rng.integers(3, size=count)
+    given = np.where(rng.random((count, 3)) < 0.6, truth[:, None], rng.integers(3, size=(count, 3)))
+    items = pd.DataFrame({"height": (truth + rng.normal(0, 0.3, count)).round(2)})
+    return items, truth, pd.DataFrame(given, columns=list(PEOPLE))
+
+
+@pytest.mark.parametrize("summary", ["mean", "sum", "std", "max"])
+def test_a_figure_worked_out_from_the_answers_is_asked_about(summary):
+    items, _, answers = rated()
+    labels = answers.to_csv(index_label="item")
+    assert read(items.to_csv(index_label="item"), labels=labels).train.columns
+    items["q7"] = answers.agg(summary, axis=1).round(2)
+    with pytest.raises(InputError, match=": q7 may hold"):
+        read(items.to_csv(index_label="item"), labels=labels)
+
+
+@pytest.mark.parametrize("flag", ["--test-labels", "--trusted"])
+def test_a_column_that_repeats_the_checked_labels_is_asked_about(flag):
+    items, truth, _ = rated()
+    names = np.array(["ash", "elm", "oak"])
+    guesses = np.random.default_rng(1).choice(names, len(truth))  # which foretell nothing
+    labels = pd.DataFrame({"label": guesses}).to_csv(index_label="item")
+    pd.DataFrame({"label": names[truth]}).tail(40).to_csv("checked.csv", index_label="item")
+    items = items.assign(dx=truth).to_csv(index_label="item")
+    assert len(read(items, labels=labels).train.columns) == 2
+    with pytest.raises(InputError, match=": dx may hold"):
+        read(items, f"{flag} checked.csv", labels)

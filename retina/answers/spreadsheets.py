@@ -1,0 +1,60 @@
+"""A spreadsheet rewrites ids: 1.10 as 1.1, a long number as 1.23495E+18, a date in another order.
+
+So the tables that users fill in carry a key beside each id, and other tables are checked.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from retina.answers.cells import forbid
+
+KEY = "item_key"
+_KEY_DIGITS = 16
+_NUMBER = re.compile(r"\+?0*(\d+)(?:([.,]\d*?)0*)?")
+_LEFT_ALONE = re.compile(r"[1-9]\d{0,10}|0|[^\W\d].*|.*\.[A-Za-z]{3,4}")
+
+Twins = dict[str, list[str]]  # a number as a spreadsheet saves it -> the ids that are that number
+
+
+def key_of(item: str) -> str:
+    """It starts with a letter, so it is text. It depends on the id alone, so it is any run's."""
+    return "k" + hashlib.sha256(item.encode()).hexdigest()[:_KEY_DIGITS]
+
+
+def with_true_ids(rows: pd.DataFrame, ids: Sequence[str], path: Path) -> pd.DataFrame:
+    """One of our tables, with the `item` that each key stands for. A new row may have no key."""
+    if not {"item", KEY} <= set(rows.columns):
+        return rows
+    true_ids = rows[KEY].map({key_of(item): item for item in ids}).fillna("").astype(str)
+    names_another = rows["item"].isin(ids) & (rows["item"] != true_ids)
+    is_edited = names_another & true_ids.str.fullmatch(_LEFT_ALONE)
+    problem = f"is not the item of this row's {KEY}; if you have changed the item, empty that cell"
+    forbid(rows["item"], is_edited, problem, path)
+
+    is_in_doubt = true_ids.isin(twins_among(ids)) | (true_ids != true_ids.str.strip())
+    true_ids = true_ids.mask(is_in_doubt, "'" + true_ids)
+    return rows.drop(columns=KEY).assign(item=true_ids.where(true_ids != "", rows["item"]))
+
+
+def twins_among(ids: Sequence[str]) -> Twins:
+    by_number: Twins = {}
+    for item in ids:
+        if number := _NUMBER.fullmatch(item):
+            saved = number[1] + (number[2] or "").rstrip(".,")
+            by_number.setdefault(saved, []).append(item)
+    return {saved: items for saved, items in by_number.items() if len(items) > 1}
+
+
+def forbid_rewritten(cells: pd.Series, twins: Twins, path: Path) -> None:
+    """Refuse a 1.1 that may have been 1.10, unless the table has kept some such id as it was."""
+    kept = {item for saved, items in twins.items() for item in items if item != saved}
+    if cells.isin(kept).any():
+        return
+    for saved in cells[cells.isin(twins)]:
+        problem = f"may be any of the items {twins[saved]}, if a spreadsheet has saved it"
+        remedy = f"write the right one after an apostrophe, or keep our tables' column {KEY}"
+        forbid(cells, cells == saved, f"{problem}; {remedy}", path)
