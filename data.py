@@ -471,13 +471,17 @@ def read_vote_counts(path: Path) -> tuple[list[str], np.ndarray, list[str]]:
 IMAGE_NAME = re.compile(
     r"[^.].*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[pg]m)", re.IGNORECASE | re.DOTALL
 )
-LEVELS_16_BIT_PER_8_BIT = 257  # 65,535 / 255
+IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+Levels = tuple[float, float]  # the values in a 16-bit file that are black and white
+ALL_16_BITS = (0.0, 65_535.0)
 CROP_SHARE = 224 / 256  # of the short side
 
 
-def pixels(items: Items, size: int, crop: bool = False) -> Tensor:
+def pixels(items: Items, size: int, crop: bool = False, levels: Levels = ALL_16_BITS) -> Tensor:
     """uint8 images, N x 3 x size x size: squeezed, or with `crop` their central squares."""
-    return read_images(items.files, size, crop) if items.files else to_square(items.x, size, crop)
+    if items.files:
+        return read_images(items.files, size, crop, levels)
+    return to_square(items.x, size, crop)
 
 
 def to_square(images: Tensor, size: int, crop: bool) -> Tensor:
@@ -488,32 +492,39 @@ def to_square(images: Tensor, size: int, crop: bool) -> Tensor:
     return TF.resize(images, [size, size], TF.InterpolationMode.BICUBIC)
 
 
-def read_images(files: Sequence[Path], size: int, crop: bool = False) -> Tensor:
+def read_images(
+    files: Sequence[Path], size: int, crop: bool = False, levels: Levels = ALL_16_BITS
+) -> Tensor:
     """Image files as uint8, N x 3 x size x size."""
     images = np.empty((len(files), 3, size, size), np.uint8)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        decoded = pool.map(lambda path: read_image(path, size, crop), files)
+        decoded = pool.map(lambda path: read_image(path, size, crop, levels), files)
         for row, image in enumerate(decoded):
             images[row] = image.transpose(2, 0, 1)
     return torch.from_numpy(images)
 
 
-def read_image(path: Path, size: int, crop: bool = False) -> np.ndarray:
+def read_image(
+    path: Path, size: int, crop: bool = False, levels: Levels = ALL_16_BITS
+) -> np.ndarray:
     """One file, size x size x 3: squeezed, or with `crop` its central square."""
-    image = open_image(path, 2 * size)
+    image = open_image(path, 2 * size, levels)
     if crop:
         image = image.crop(central_square(*image.size))
     return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
 
 
-def open_image(path: Path, least_size: int = MAX_IMAGE_SIZE) -> Image.Image:
+def open_image(path: Path, least_size: int, levels: Levels = ALL_16_BITS) -> Image.Image:
     """One file as upright RGB. Transparent parts become white."""
     try:
         with Image.open(path) as file:
             file.draft("RGB", (least_size, least_size))  # lets JPEG skip detail that resizing drops
+            is_deep = has_16_bits(file)
             upright = ImageOps.exif_transpose(file)
-        return to_rgb(upright, file.format)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        if upright.mode == "F" or (upright.mode == "I" and file.format == "TIFF"):
+            raise InputError("32-bit pixels have no fixed range")
+        return to_rgb(to_8_bits(upright, levels) if is_deep else upright)
+    except IMAGE_ERRORS as error:
         remedy = "convert it to PNG or remove it"
         if path.suffix.lower() not in Image.registered_extensions():
             remedy = 'for HEIC and AVIF, run pip install -e ".[photos]" in the clone'
@@ -528,13 +539,25 @@ def central_square(width: int, height: int) -> tuple[int, int, int, int]:
     return left, top, left + side, top + side
 
 
-def to_rgb(image: Image.Image, file_format: str | None) -> Image.Image:
-    """Eight-bit RGB from any of Pillow's modes. F holds floats; I and I;16 hold wide integers."""
-    if image.mode == "F" or (image.mode == "I" and file_format == "TIFF"):
-        raise InputError("32-bit pixels have no fixed range")
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255, not scale it
-        grey = np.asarray(image) / LEVELS_16_BIT_PER_8_BIT
-        image = Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
+def has_16_bits(file: Image.Image) -> bool:
+    """To a value. Pillow's modes I and I;16 are grey. Of colours, only a file just opened tells."""
+    return file.mode.startswith("I") or bool(re.search(";16[BLN]", str(getattr(file, "tile", ""))))
+
+
+def values_16_bit(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I"):
+        return np.asarray(image)
+    return np.asarray(to_rgb(image)) * (65_535 / 255)  # Pillow keeps only a colour's upper 8 bits
+
+
+def to_8_bits(image: Image.Image, levels: Levels) -> Image.Image:
+    """Pillow would clip 16-bit grey at 255, not scale it."""
+    black, white = levels
+    scaled = (values_16_bit(image) - black) / ((white - black) / 255)
+    return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

@@ -200,7 +200,11 @@ class DinoV2(nn.Module):
         super().__init__()
         from transformers import AutoModel  # which nothing else here needs
 
-        self.model = AutoModel.from_pretrained(DINOV2, use_safetensors=True)
+        load = functools.partial(AutoModel.from_pretrained, DINOV2, use_safetensors=True)
+        try:  # or a machine without a network would wait through the hub's retries
+            self.model = load(local_files_only=True)
+        except OSError:
+            self.model = load()
         self.normalise = torchvision.transforms.Normalize(IMAGENET_MEAN, IMAGENET_DEVIATION)
 
     def forward(self, images: Tensor) -> Tensor:

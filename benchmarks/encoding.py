@@ -22,10 +22,10 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks.layouts import markdown
 from retina import console, flags, hardware
-from retina.datasets import encoders, item_table
-from retina.datasets.encode import encode
+from retina.datasets import encoders, item_table, languages
+from retina.datasets.cache import Cache
+from retina.datasets.encode import encode, plan
 from retina.datasets.folders import load_folder
-from retina.datasets.inputs import learn
 from retina.items import Items
 from retina.paper import data, models
 
@@ -57,15 +57,10 @@ def _plain_loop(items: Items, name: str, device: torch.device) -> Tensor:
 
 
 def _ours(items: Items, backbone: str, precision: str, device: torch.device) -> Tensor:
-    how = {
-        "backbone": backbone,
-        "size": models.IMAGENET_SIZE,
-        "crop": True,
-        "encoder": encoders.pin(backbone, precision, device),
-        "columns": [learn(column) for column in items.columns],
-    }
+    encoder = encoders.pin(backbone, precision, device)
+    how = plan(items, backbone, models.IMAGENET_SIZE, crop=True, encoder=encoder)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, XDG_CACHE_HOME=cache):
-        return encode(items, how, device, cache=True, verbose=False)
+        return encode(items, how, device, Cache(on_disk=True), verbose=False)
 
 
 def _timed(work: Callable[[], Tensor]) -> tuple[float, Tensor]:
@@ -88,7 +83,7 @@ def main() -> None:
     else:
         items = item_table.read_items(args.items, (), (), False, console.warn)
     items = items[data.sample(len(items), args.limit, seed=0)]
-    backbone = args.backbone or ("dinov2" if items.files else encoders.TEXT_BACKBONE)
+    backbone = args.backbone or ("dinov2" if items.files else languages.ENGLISH)
     device = hardware.choose_device(None, console.warn)
     encoder = encoders.pin(backbone, args.precision, device)
 

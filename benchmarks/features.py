@@ -16,7 +16,8 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from retina import console, files, flags, hardware
 from retina.datasets import encoders, named
-from retina.datasets.encode import encode
+from retina.datasets.cache import Cache
+from retina.datasets.encode import encode, plan
 from retina.items import Dataset, Items, from_files
 from retina.paper import data
 from retina.settings import Settings
@@ -98,8 +99,8 @@ def dinov2_features(items: Items, side: int, crop: bool = False) -> torch.Tensor
     """In float32, whatever the processor has."""
     device = hardware.choose_device(None, console.warn)
     encoder = encoders.pin("dinov2", "float32", device)
-    how = {"backbone": "dinov2", "size": side, "crop": crop, "encoder": encoder}
-    return encode(items, how, device, cache=True, verbose=True)
+    how = plan(items, "dinov2", side, crop, encoder)
+    return encode(items, how, device, Cache(on_disk=True), verbose=True)
 
 
 def _write_features(path: Path, dataset: Dataset, side: int) -> None:

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from retina.audit.calibration import recalibrated
 from retina.datasets import encoders, item_frames
+from retina.datasets.cache import Cache
 from retina.datasets.encode import takes_images
 from retina.datasets.features import Features
-from retina.datasets.hub_models import ImageEncoder, TextEncoder
 from retina.datasets.npz import is_channels_first
 from retina.inference import networks
 from retina.isolation import CPU, as_a_command
@@ -41,6 +41,7 @@ class Classifier(nn.Module):
         super().__init__()
         preprocessing = checkpoint["preprocessing"]
         self.classes: list[str] = checkpoint["classes"]
+        self._how = preprocessing
         self._columns = preprocessing["columns"]
         self.takes_images = takes_images(preprocessing["backbone"]) and not self._columns
         self.size = preprocessing["size"]
@@ -50,8 +51,7 @@ class Classifier(nn.Module):
         if preprocessing["backbone"] == "dinov2":
             self.encoder = encoders.quietly(models.DinoV2, models.DINOV2, verbose=False)
         if preprocessing["backbone"].startswith(HUB_PREFIX):
-            kind: Any = TextEncoder if self._columns else ImageEncoder
-            self.encoder = encoders.load(kind, preprocessing["encoder"])
+            self.encoder = encoders.load(preprocessing, CPU)
         self.register_buffer("mean", preprocessing["mean"])
         self.register_buffer("deviation", preprocessing["deviation"])
         self.nets = nn.ModuleList(networks(checkpoint))
@@ -78,8 +78,10 @@ class Classifier(nn.Module):
 
     def _table_features(self, table: Any) -> Tensor:
         items = item_frames.read_table(table, self._columns)
-        features = Features(self.mean.device, {"precision": "float32"})
-        return features.of_table(items, self._columns, self.encoder)
+        device = self.mean.device
+        how = self._how | {"encoder": {"precision": "float32"}}
+        cache = Cache(models={encoders.identity(how, device): self.encoder})
+        return Features(how, device, cache).of_table(items)
 
     def _square(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.dtype != torch.uint8 or 3 not in images.shape[1::2]:

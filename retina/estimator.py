@@ -1,6 +1,7 @@
 """RETINA and the other methods as a scikit-learn classifier. docs/python.md is the manual."""
 
 import copy
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from retina.audit.frames import as_frames, with_checks
 from retina.audit.result import audit, spot_checked
 from retina.console import keep_quiet
 from retina.datasets import item_frames
+from retina.datasets.cache import Cache
 from retina.datasets.encoders import is_frozen
 from retina.datasets.npz import is_channels_first, to_inputs
 from retina.datasets.subsets import tidy
@@ -109,7 +111,11 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             if self.verbose:
                 overview.describe(dataset, rates=[])
                 header.header(settings, measured, dataset, whose)
-            trained = fit(settings, measured, dataset, Log(), verbose=self.verbose)
+            earlier = getattr(self, "_cache", Cache())
+            known = ChainMap({}, earlier.vectors)  # whose first map gets those that this fit uses
+            cache = replace(earlier, vectors=known)
+            trained = fit(settings, measured, dataset, Log(), verbose=self.verbose, cache=cache)
+            self._cache = replace(earlier, vectors=known.maps[0])
             result = audit(settings, measured, dataset, trained)
             result = spot_checked(result, dataset, checked, settings.seed)
             self._keep(trained, result.calibration, dataset.classes)
@@ -147,13 +153,15 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             self._nets = inference.networks(self._state)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_nets"}
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in ("_nets", "_cache")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_state" in state:
             how = upgrade.preprocessing(self._state["preprocessing"])
             self._state = self._state | {"preprocessing": how}
+            self._cache = Cache()
             self._make_networks()
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -163,10 +171,11 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         name = self.device or (self.settings_["device"] if torch.cuda.is_available() else "cpu")
         device = hardware.choose_device(str(name), console.warn)
         how = self._state["preprocessing"]
-        apart = as_a_command if is_frozen(how["backbone"]) else plain_modes  # made anew
+        apart = as_a_command if is_frozen(how["backbone"]) else plain_modes  # it may load one
+        cache = replace(self._cache, vectors={})  # the model is kept, and these features are not
         with apart(device):
             nets = copy.deepcopy(self._nets)  # ours stay on the CPU
-            probs = inference.probabilities(nets, how, items, device, False, self.verbose)
+            probs = inference.probabilities(nets, how, items, device, cache, self.verbose)
         return probs.numpy()[:, self._columns]
 
     def predict(self, X: Any) -> np.ndarray:
@@ -209,7 +218,10 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
     def _items(self, X: Any, reset: bool) -> Items:
         learnt = () if reset else self._state["preprocessing"]["columns"]
         if learnt or (reset and item_frames.is_table(X)):
-            return item_frames.read_table(X, learnt)
+            items = item_frames.read_table(X, learnt)
+            if reset and isinstance(X, pd.DataFrame):  # for n_features_in_ and feature_names_in_
+                validate_data(self, X, skip_check_array=True)
+            return items
         if isinstance(X, torch.Tensor):
             X = frames.to_numpy(X)
         if isinstance(X, list | tuple):
@@ -226,7 +238,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         return numbered(x)
 
     def _without_gaps(self, X: Any) -> Any:
-        """A DataFrame may have gaps though its training rows had none, as in one fold of it."""
+        """A DataFrame may have gaps, though the array of the training rows had none."""
         if not (isinstance(X, pd.DataFrame) and X.isna().any(axis=None)):
             return X
         mean = self._state["preprocessing"]["mean"].flatten().tolist()

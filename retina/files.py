@@ -19,14 +19,15 @@ FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # how a cell starts if a spreadsheet
 SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Write so that a kill or a power cut at any moment leaves the old file or the new one."""
+def replace_file(path: Path, content: bytes, is_lasting: bool = True) -> None:
+    """Write so that a kill leaves the old file or the new one. If `is_lasting`, a power cut too."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            if is_lasting:
+                os.fsync(file.fileno())
     except OSError as error:  # such as a full disk
         partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None

@@ -7,6 +7,7 @@ import torch
 
 from retina import hardware
 from retina.audit.calibration import recalibrated
+from retina.datasets.cache import Cache
 from retina.datasets.encode import encode, takes_images
 from retina.datasets.encoders import is_frozen
 from retina.items import Items
@@ -36,7 +37,7 @@ def probabilities(
     how: dict[str, Any],
     items: Items,
     device: torch.device,
-    cache: bool,
+    cache: Cache,
     verbose: bool,
 ) -> torch.Tensor:
     """The mean of the networks' probabilities, (N, C). It moves the networks to the device."""

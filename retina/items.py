@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +20,7 @@ class Column(NamedTuple):
 
     name: str
     kind: str  # "text", "number" or "category"
-    cells: list[str]
+    cells: Any  # a list of strings; or an array of floats, if a DataFrame held them so
 
 
 @dataclass
@@ -35,7 +36,10 @@ class Items(data.Items):
 
     def __getitem__(self, index: Tensor) -> "Items":
         rows = torch.arange(len(self))[index].tolist()
-        columns = [one._replace(cells=[one.cells[row] for row in rows]) for one in self.columns]
+        columns = []
+        for name, kind, cells in self.columns:
+            kept = cells[rows] if isinstance(cells, np.ndarray) else [cells[row] for row in rows]
+            columns.append(Column(name, kind, kept))
         return Items(**vars(super().__getitem__(index)), columns=columns)
 
 

@@ -11,7 +11,7 @@ import torch
 from retina import console, files, flags, hardware, inference, scoring
 from retina.answers.cells import BLANKS
 from retina.datasets import item_table
-from retina.datasets.encode import note_dark_images
+from retina.datasets.cache import Cache
 from retina.datasets.folders import list_images
 from retina.datasets.npz import read_npz, to_inputs, to_names
 from retina.items import Items, from_files, numbered
@@ -93,10 +93,10 @@ def prediction_table(
     checkpoint = load_checkpoint(run)
     done = len(checkpoint["history"])
     planned = checkpoint["epochs"]
-    note_dark_images(items, console.warn)
+    cache = Cache(on_disk=True)
     nets = inference.networks(checkpoint)
     how = checkpoint["preprocessing"]
-    probs = inference.probabilities(nets, how, items, device, cache=True, verbose=True)  # (N, C)
+    probs = inference.probabilities(nets, how, items, device, cache, verbose=True)  # (N, C)
     if done < planned:
         print(f"note: the run stopped after epoch {done} of {planned}", file=sys.stderr)
 

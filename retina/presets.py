@@ -14,7 +14,7 @@ from retina.console import keep_quiet
 from retina.crowd.agreement import estimate_noise
 from retina.crowd.rows import without
 from retina.crowd.shares import agree_on_even_classes, looks_balanced
-from retina.datasets import encoders, named
+from retina.datasets import encoders, languages, named
 from retina.items import Dataset, Items
 from retina.methods import folds, teaching
 from retina.methods.guessers import guessers_in
@@ -67,7 +67,7 @@ def resolved(settings: Settings, dataset: Dataset) -> tuple[Settings, Measured]:
     on_features = paper.learns_from_features(settings.backbone)
     deals = folds.deals_for(len(dataset.train)) if on_features else 1
     even = _are_classes_even(settings, dataset)
-    return settings, Measured(left_out, estimate, even, deals, _encoder(settings))
+    return settings, Measured(left_out, estimate, even, deals, _encoder(settings, dataset.train))
 
 
 def _check_method(settings: Settings, dataset: Dataset) -> None:
@@ -85,7 +85,8 @@ def _check_method(settings: Settings, dataset: Dataset) -> None:
 
 def _with_backbone(settings: Settings, items: Items) -> Settings:
     if items.texts:
-        settings = filled(settings, backbone=encoders.TEXT_BACKBONE)
+        backbone = settings.backbone or languages.default_backbone(items.texts)
+        settings = replace(settings, backbone=backbone)
         if not settings.backbone.startswith(HUB_PREFIX):
             raise InputError("the data set holds texts; give --backbone hf:NAME, or none")
     if items.files and not named.is_named(settings.dataset):
@@ -100,12 +101,15 @@ def _with_backbone(settings: Settings, items: Items) -> Settings:
     return settings
 
 
-def _encoder(settings: Settings) -> encoders.Encoder | None:
+def _encoder(settings: Settings, items: Items) -> encoders.Encoder | None:
     if not encoders.is_frozen(settings.backbone):
         return None
     precision = "float32" if named.is_named(settings.dataset) else settings.precision
     device = hardware.choose_device(settings.device, keep_quiet)
-    return encoders.pin(settings.backbone, precision, device)
+    encoder = encoders.pin(settings.backbone, precision, device)
+    if items.texts:
+        languages.check_readable(encoder, items.texts)
+    return encoder
 
 
 def _with_schedule(settings: Settings, items: int, classes: int) -> Settings:

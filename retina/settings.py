@@ -13,6 +13,8 @@ from retina.paper import train as paper
 from retina.paper.train import PRESET
 
 HUB_PREFIX = "hf:"
+# The version of the rules that turn items into inputs. A run keeps the one that it began with.
+INPUT_RULES = 2
 
 
 class _Backbones(list[str]):
@@ -90,3 +92,4 @@ class Measured(NamedTuple):
     even_classes: bool  # for crossfit and the audit
     deals: int | None  # of crossfit's folds
     encoder: dict[str, str] | None  # a frozen backbone's name, revision and precision
+    input_rules: int = INPUT_RULES

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from retina import console, flags, hardware
 from retina.audit import spot_check
 from retina.audit.result import audit, spot_checked
 from retina.datasets import prepare
-from retina.datasets.encode import note_dark_images
+from retina.datasets.cache import Cache
 from retina.datasets.subsets import set_aside
 from retina.items import Dataset
 from retina.paper import data
@@ -42,6 +43,7 @@ def say(note: str) -> None:
 @contextlib.contextmanager
 def prepared(typed: dict[str, Any]) -> Iterator[Job]:
     """Read the data, settle every setting, say both, and hold the folder's lock."""
+    started = time.monotonic()
     device = hardware.choose_device(typed.get("device"), console.warn)
     settings = resume.with_folder(typed, say)
     check_choices(settings)
@@ -66,7 +68,7 @@ def prepared(typed: dict[str, Any]) -> Iterator[Job]:
     rules = rules_of(config, len(dataset.classes))
     header.header(settings, measured, dataset, rules)
     header.note_edits(code)
-    with contextlib.closing(Run(config, say)) as run:
+    with contextlib.closing(Run(config, say, started)) as run:
         yield Job(settings, measured, everything, run, rules)
 
 
@@ -78,9 +80,8 @@ def train(typed: dict[str, Any]) -> dict[str, Any]:
         checked = prepare.read_spot_check(settings, dataset, say)
         if checked is not None:
             checked = spot_check.usable(dataset, checked, say)
-        note_dark_images(dataset.train, console.warn)
 
-        trained = fit(settings, measured, dataset, run, verbose=True, cache=True)
+        trained = fit(settings, measured, dataset, run, verbose=True, cache=Cache(on_disk=True))
         result = audit(settings, measured, dataset, trained, run.kept_blind)
         try:
             result = spot_checked(result, dataset, checked, settings.seed)

@@ -1,6 +1,7 @@
-"""What earlier releases stored, brought to today's form. All such knowledge is in this file.
+"""What earlier releases stored, brought to today's form.
 
-Format 1 has gained entries over time. A run that lacks one behaved as the value here does.
+A run that lacks an entry behaved as the value here does. Format 2 has the version of its input
+rules, and the code in datasets/ that looks at `rules` still follows the first for older runs.
 """
 
 from typing import Any
@@ -9,9 +10,10 @@ import torch
 from torch import Tensor
 
 from retina.crowd.shares import agree_on_even_classes
+from retina.paper.data import ALL_16_BITS
 from retina.settings import Measured
 
-FORMAT = 1
+FORMAT = 2
 
 _UNKNOWN_CODE = {"fingerprint": "unknown", "commit": None}
 _FLOAT32 = {"precision": "float32"}
@@ -41,6 +43,7 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
         "left_out": [],
         "even_classes": _even_classes(stored),
         "deals": None,
+        "input_rules": 1,
     }
     code = [{"edited": []} | version for version in stored.get("code", [_UNKNOWN_CODE])]
     return implied | stored | {"code": code, "encoder": _encoder(stored)}
@@ -70,7 +73,9 @@ def measured(config: dict[str, Any], answers: Tensor, classes: int) -> Measured:
 
 def preprocessing(stored: dict[str, Any]) -> dict[str, Any]:
     """That of a checkpoint, or of a pickled estimator."""
-    return {"crop": False, "columns": []} | stored | {"encoder": _encoder(stored)}
+    implied = {"crop": False, "rules": 1, "levels": ALL_16_BITS}
+    columns = [{"marks_gaps": True, "rare": []} | one for one in stored.get("columns", [])]
+    return implied | stored | {"encoder": _encoder(stored), "columns": columns}
 
 
 def checkpoint(stored: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from hypothesis import settings
 from PIL import Image
 
 from retina import flags, train
+from retina.datasets.cache import Cache
 from retina.paper import models
 from retina.runs import folder, origin
 from retina.runs.folder import Run
@@ -147,7 +148,14 @@ def run(command, out="run"):
 def trained(command, out="run"):
     """Only a run's training, which is a small part of its time. Returns the last epoch's record."""
     with train.prepared(flags.typed([*command.split(), "--out", str(out)])) as job:
-        fit(job.settings, job.measured, job.dataset, job.run, verbose=True, cache=True)
+        fit(
+            job.settings,
+            job.measured,
+            job.dataset,
+            job.run,
+            verbose=True,
+            cache=Cache(on_disk=True),
+        )
         return job.run.history[-1]
 
 
@@ -227,6 +235,9 @@ def tiny_models(tmp_path_factory):
     made = {
         "bert": hf.BertModel(hf.BertConfig(**text)),
         "t5": hf.T5Model(hf.T5Config(**t5)),
+        "t5_encoder": hf.T5EncoderModel(hf.T5Config(**t5)),
+        "gpt2": hf.GPT2Model(hf.GPT2Config(vocab_size=len(words), n_embd=8, n_layer=1, n_head=1)),
+        "mae": hf.ViTMAEModel(hf.ViTMAEConfig(**image)),
         "vit": hf.ViTForImageClassification(hf.ViTConfig(**image)),  # which has no pooler
         "resnet": hf.ResNetModel(hf.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1])),
         "clip": hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=image)),
@@ -235,6 +246,10 @@ def tiny_models(tmp_path_factory):
         model.save_pretrained(root / name)
         hf.BertTokenizer.from_pretrained(root, model_max_length=16).save_pretrained(root / name)
         hf.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(root / name)
+    no_padding = {"model_max_length": 16, "pad_token": None, "eos_token": "[SEP]"}
+    hf.BertTokenizer.from_pretrained(root, **no_padding).save_pretrained(root / "gpt2")
+    for name in ("bert", "t5", "t5_encoder", "gpt2"):
+        (root / name / "preprocessor_config.json").unlink()
     return root
 
 

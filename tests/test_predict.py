@@ -9,6 +9,7 @@ from PIL import Image
 
 import retina
 from retina import inference, predict
+from retina.datasets.cache import Cache
 from retina.items import numbered
 from retina.runs.checkpoint import load_checkpoint
 from tests.conftest import SMALL, blobs, checkpoint, photos, refusal, run, table, trained
@@ -78,7 +79,7 @@ def test_a_column_that_was_constant_has_no_effect():
         kept = load_checkpoint(Path("run"))
         nets, how = inference.networks(kept), kept["preprocessing"]
         items = numbered(torch.tensor(x).float())
-        return inference.probabilities(nets, how, items, torch.device("cpu"), False, False)
+        return inference.probabilities(nets, how, items, torch.device("cpu"), Cache(), False)
 
     for probabilities in (model.predict_proba, retina.load("run"), from_folder):
         assert np.array_equal(probabilities(later), probabilities(x))

@@ -5,46 +5,59 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from retina.console import Say
-from retina.datasets import encoders
-from retina.datasets.encoders import is_frozen
+from retina.datasets.cache import Cache
+from retina.datasets.encoders import Encoder, is_frozen
 from retina.datasets.features import Features
-from retina.datasets.hub_models import TextEncoder
+from retina.datasets.inputs import learn
 from retina.items import Items
 from retina.paper import data, models
 from retina.paper.data import InputError
+from retina.settings import INPUT_RULES
 
 with contextlib.suppress(ImportError):  # the extra "photos" teaches Pillow to read HEIC
     import pillow_heif
 
     pillow_heif.register_heif_opener()
 
+_DEEP_FORMATS = (".png", ".tif", ".tiff", ".pgm", ".ppm")  # which may have 16 bits to a value
+_MOST_MEASURED = 500  # files
+_STRAY_PIXELS = 0.001  # the share at each end of an image's values, as of a sensor's dead pixels
 
-DEEP_FORMATS = (".png", ".tif", ".tiff", ".pgm", ".ppm")  # which may have 16 bits to a value
-DARKNESS_SAMPLE = 32  # files
-BRIGHTEST_12_BIT = 16  # of 255, once 4,095 of 65,535 has been scaled
+
+def plan(
+    items: Items,
+    backbone: str,
+    size: int | None = None,
+    crop: bool = False,
+    encoder: Encoder | None = None,
+    rules: int = INPUT_RULES,
+) -> dict[str, Any]:
+    """How these training items, and any later ones, become inputs: a run's preprocessing."""
+    how = {"rules": rules, "backbone": backbone, "size": size, "crop": crop, "encoder": encoder}
+    levels = levels_of(items) if rules > 1 else data.ALL_16_BITS
+    return how | {"levels": levels, "columns": learn(items.columns, rules)}
 
 
 def encode(
-    items: Items, how: Mapping[str, Any], device: torch.device, cache: bool, verbose: bool
+    items: Items, how: Mapping[str, Any], device: torch.device, cache: Cache, verbose: bool
 ) -> Tensor:
-    """What the network is given: float32 features (N, D), or uint8 images (N, 3, H, W).
-
-    `how` is a run's preprocessing, and `cache` keeps a frozen backbone's features on disk.
-    """
+    """What the network is given: float32 features (N, D), or uint8 images (N, 3, H, W)."""
     backbone = how["backbone"]
-    if not (items.columns or is_frozen(backbone)):
-        return pixels(items, how["size"], how["crop"]) if takes_images(backbone) else items.x
-    features = Features(device, how["encoder"] or {}, cache, verbose)
+    features = Features(how, device, cache, verbose)
     if items.columns:
-        model = encoders.load(TextEncoder, features.encoder, verbose) if items.texts else None
-        return features.of_table(items, how["columns"], model)
-    if backbone == "dinov2":
-        return features.by_dinov2(items, how["size"], how["crop"])
-    return features.of_images(items)
+        return features.of_table(items)
+    if not takes_images(backbone):
+        return items.x
+    levels = how["levels"] or levels_of(items)  # where no training image had 16 bits
+    if is_frozen(backbone):
+        return features.of_images(items, levels or data.ALL_16_BITS)
+    check_memory(len(items) * 3 * how["size"] ** 2)
+    return data.pixels(items, how["size"], how["crop"], levels or data.ALL_16_BITS)
 
 
 def takes_images(backbone: str) -> bool:
@@ -52,12 +65,6 @@ def takes_images(backbone: str) -> bool:
     if backbone in models.BACKBONES:
         return models.BACKBONES[backbone].takes_images
     return True
-
-
-def pixels(items: Items, size: int, crop: bool = False) -> Tensor:
-    """As `data.pixels`, unless they would not fit in memory."""
-    check_memory(len(items) * 3 * size**2)
-    return data.pixels(items, size, crop)
 
 
 def check_memory(needed_bytes: int) -> None:
@@ -69,12 +76,13 @@ def check_memory(needed_bytes: int) -> None:
         raise InputError(f"these images need {needed_bytes / 1e9:.0f} GB of memory; {remedy}")
 
 
-def note_dark_images(items: Items, say: Say) -> None:
-    """Many cameras and scanners fill only 12 of a file's 16 bits. Look for that in a sample."""
-    files = [path for path in items.files if path.suffix.lower() in DEEP_FORMATS]
-    for path in files[:: len(files) // DARKNESS_SAMPLE + 1]:
-        if 0 < data.read_image(path, data.CIFAR_SIZE).max() <= BRIGHTEST_12_BIT:
-            cause = "12-bit data in a 16-bit image is the usual cause"
-            remedy = "scale all such images by one factor to fill the range"
-            say(f"note: {path} is nearly black; {cause}: {remedy}")
-            return
+def levels_of(items: Items) -> data.Levels | None:
+    """The range of any 16-bit files' values. Many cameras and scanners fill only 12 bits."""
+    files = [path for path in items.files if path.suffix.lower() in _DEEP_FORMATS]
+    ends = []
+    for path in files[:: len(files) // _MOST_MEASURED + 1]:
+        with contextlib.suppress(*data.IMAGE_ERRORS), Image.open(path) as file:  # named when read
+            if data.has_16_bits(file):
+                shares = [_STRAY_PIXELS, 1 - _STRAY_PIXELS]
+                ends.extend(np.quantile(data.values_16_bit(file), shares).tolist())
+    return (min(ends), max(ends)) if len(set(ends)) > 1 else None

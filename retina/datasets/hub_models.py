@@ -1,88 +1,163 @@
-"""Any Hugging Face text or image model as a frozen backbone, in DINOv2's place."""
+"""Any Hugging Face text or image model as a frozen backbone, in DINOv2's place.
+
+Nothing is unpickled, and none of a repository's own code is run.
+"""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 import torchvision
+from PIL import Image
 from torch import Tensor, nn
 
-_USUAL_POSITIONS = 514  # tokens, for a model that states no limit
-_RESERVED_POSITIONS = 2  # which RoBERTa counts, and cannot use
+from retina.paper import data
+
+Source = dict[str, Any]  # the arguments by which `from_pretrained` finds a model
+Batches = Iterator[tuple[list[int], Tensor]]  # places among the inputs, and their features
+
+_TEXT_BATCH = {"cpu": 16, "cuda": 128}
+_BATCHES_AT_ONCE = 16  # between two steps of the progress bar
+_USUAL_IMAGE_SIZE = 512  # pixels, for a processor that states none
+_REPEATABLE = 1e-3  # the most by which two passes may differ, as a share of the largest feature
 
 
-def _pretrained(
-    name: str, revision: str | None, part: str, argument: str
-) -> tuple[Any, list[str], dict[str, Any]]:
-    """The `part` of a model that takes this `argument`, the weights that it lacks, and its source.
-
-    Nothing is unpickled, and none of the repository's own code is run.
-    """
+def _pretrained(name: str, source: Source, kind: Any = None) -> tuple[Any, list[str]]:
+    """A model, and the weights that it lacks and can do without."""
     from transformers import AutoModel
 
-    source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
-    model, report = AutoModel.from_pretrained(
+    model, report = (kind or AutoModel).from_pretrained(
         name, use_safetensors=True, output_loading_info=True, **source
     )
-    if model.config.is_encoder_decoder:
-        model = model.get_encoder()
-    model = getattr(model, part, model)  # such as one of CLIP's two towers
-    if argument not in inspect.signature(model.forward).parameters:
-        raise ValueError(f"it is no {part.replace('_', ' ')}")
     missing = sorted(report["missing_keys"])
     for key in missing:
         if not any(unused in key for unused in ("pooler", "decoder", "mask_token")):
             raise ValueError(f"its files lack weights such as {key}")
-    return model.float().eval(), missing, source
+    return model.float().eval(), missing
+
+
+def _part(model: Any, part: str, argument: str) -> Any:
+    """The `part` of a model that takes this `argument`, such as one of CLIP's two towers."""
+    if model.config.is_encoder_decoder:
+        model = model.get_encoder()
+    model = getattr(model, part, model)
+    if argument not in inspect.signature(model.forward).parameters:
+        raise ValueError(f"it is no {part.replace('_', ' ')}")
+    return model
 
 
 class TextEncoder(nn.Module):
-    """Texts -> the mean of each one's token vectors, N x width. A long text is cut."""
+    """A sentence-transformers model as its makers define it, or any other as that library does."""
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(self, name: str, source: Source) -> None:
+        from sentence_transformers import SentenceTransformer
+
+        super().__init__()
+        only_safetensors = {"use_safetensors": True}
+        self.model = SentenceTransformer(
+            name, device="cpu", model_kwargs=only_safetensors, **source
+        )
+        self.model.float().eval()
+        if (inner := self.model.transformers_model) is not None:
+            _part(inner, "text_model", "input_ids")
+            _pretrained(name, source, type(inner))  # or missing weights would be random, in silence
+        self.tokenizer = self.model.tokenizer
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+        self.most_tokens = self.model.max_seq_length
+
+    def batches(self, texts: Sequence[str]) -> Batches:
+        size = _TEXT_BATCH[self.model.device.type]
+        by_length = torch.tensor([len(text) for text in texts]).argsort(
+            descending=True, stable=True
+        )
+        for places in by_length.split(_BATCHES_AT_ONCE * size):
+            some = [texts[place] for place in places]
+            features = self.model.encode(
+                some, batch_size=size, convert_to_tensor=True, show_progress_bar=False
+            )
+            yield places.tolist(), features.clone()  # out of inference mode
+
+
+class FirstTextEncoder(nn.Module):
+    """For runs under the first input rules, which took the mean of any model's token vectors."""
+
+    def __init__(self, name: str, source: Source) -> None:
         from transformers import AutoTokenizer
 
         super().__init__()
-        self.model, _, source = _pretrained(name, revision, "text_model", "input_ids")
+        self.model = _part(_pretrained(name, source)[0], "text_model", "input_ids")
         self.tokenizer = AutoTokenizer.from_pretrained(name, **source)
         self.most_tokens = self.tokenizer.model_max_length
-        positions = getattr(self.model.config, "max_position_embeddings", _USUAL_POSITIONS)
+        positions = getattr(self.model.config, "max_position_embeddings", 514)  # as RoBERTa has
         if self.most_tokens > positions > 0:
-            self.most_tokens = positions - _RESERVED_POSITIONS
+            self.most_tokens = positions - 2  # which RoBERTa counts, and cannot use
 
-    def count_tokens(self, text: str) -> int:
-        return len(self.tokenizer(text, verbose=False)["input_ids"])
-
-    def forward(self, texts: Sequence[str]) -> Tensor:
-        tokens = self.tokenizer(list(texts), truncation=True, max_length=self.most_tokens)
-        padding = self.tokenizer.pad_token_id or 0
-        rows = [torch.tensor(row or [padding]) for row in tokens["input_ids"]]  # none is empty
-        ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)  # (N, T)
-        is_token = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
-
+    def batches(self, texts: Sequence[str]) -> Batches:
         device = next(self.parameters()).device
-        mask = is_token.long().to(device)
-        vectors = self.model(input_ids=ids.to(device), attention_mask=mask).last_hidden_state
-        return (vectors.float() * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True)
+        budget = {"cpu": 1024, "cuda": 32_768}[device.type]  # tokens, padding included
+        lengths = [len(ids) for ids in self.tokenizer(list(texts), verbose=False)["input_ids"]]
+        places = sorted(range(len(texts)), key=lengths.__getitem__)
+        padding = self.tokenizer.pad_token_id or 0
+        while places:
+            count = max(1, budget // max(1, min(lengths[places[-1]], self.most_tokens)))
+            batch = places[-count:]
+            del places[-count:]
+            some = [texts[place] for place in batch]
+            tokens = self.tokenizer(some, truncation=True, max_length=self.most_tokens)
+            rows = [torch.tensor(row or [padding]) for row in tokens["input_ids"]]  # none is empty
+            ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
+            is_token = torch.arange(ids.shape[1]) < torch.tensor(list(map(len, rows)))[:, None]
+            mask = is_token.long().to(device)
+            vectors = self.model(input_ids=ids.to(device), attention_mask=mask).last_hidden_state
+            yield batch, (vectors.float() * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True)
 
 
 class ImageEncoder(nn.Module):
     """Images of any size, from Pillow or as uint8 3 x H x W -> features N x width."""
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(self, name: str, source: Source, rules: int) -> None:
         from transformers import AutoImageProcessor
 
         super().__init__()
-        self.model, missing, source = _pretrained(name, revision, "vision_model", "pixel_values")
+        model, missing = _pretrained(name, source)
+        self.model = _part(model, "vision_model", "pixel_values")
         self.processor = AutoImageProcessor.from_pretrained(name, **source)
         self.has_pooler = not any("pooler" in key for key in missing)  # or it would be random
+        self.least_size = None  # the first rules reduce no image
+        if rules > 1:
+            sides = dict(getattr(self.processor, "size", None) or {})
+            sides.pop("longest_edge", None)
+            self.least_size = 2 * max(filter(None, sides.values()), default=_USUAL_IMAGE_SIZE)
+            self.model.config.mask_ratio = 0.0  # ViT-MAE hides patches even in eval mode
+            self._check_repeatable()
+
+    @torch.no_grad()
+    def _check_repeatable(self) -> None:
+        image = Image.radial_gradient("L").convert("RGB")
+        first, second = self([image]), self([image])
+        if (first - second).abs().max() > _REPEATABLE * first.abs().max():
+            raise ValueError("its features differ at random from one pass to the next")
+
+    def open(self, path: Path, levels: data.Levels) -> Image.Image:
+        """No larger than the processor needs: a batch of whole photos would take gigabytes."""
+        image = data.open_image(path, self.least_size or data.MAX_IMAGE_SIZE, levels)
+        return (
+            image.reduce(max(1, min(image.size) // self.least_size)) if self.least_size else image
+        )
 
     def forward(self, images: Sequence[Any]) -> Tensor:
         to_pillow = torchvision.transforms.functional.to_pil_image
         images = [to_pillow(image) if torch.is_tensor(image) else image for image in images]
         pixels = self.processor(images, return_tensors="pt")["pixel_values"]
-        output = self.model(pixel_values=pixels.to(next(self.parameters()).device))
+        given = {"pixel_values": pixels}
+        if (
+            self.model.config.model_type == "vit_mae" and self.least_size
+        ):  # which would shuffle them
+            given["noise"] = torch.arange(self.model.embeddings.num_patches).repeat(len(pixels), 1)
+        device = next(self.parameters()).device
+        output = self.model(**{name: value.to(device) for name, value in given.items()})
         if self.has_pooler and output.get("pooler_output") is not None:
             return output.pooler_output.flatten(1)
         hidden = output.last_hidden_state  # (N, patches, width), or (N, width, H, W)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import ndtri
+from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from torch import Tensor
 
 from retina.answers.cells import BLANKS, QUOTED_CHARACTERS, each, fold, named, to_numbers
@@ -36,6 +38,7 @@ _LONGEST_CATEGORY = 30  # characters, on average
 _FEW_VALUES = 10  # which may be categories though none repeats
 _FEW_MEASURES = 5  # which may be categories, as 3G, 4G and 5G are
 _MOST_CATEGORIES = 200
+_QUANTILES = 128
 
 
 def kind_of(cells: pd.Series) -> str:
@@ -80,6 +83,8 @@ def are_plain_numbers(cells: pd.Series) -> bool:
 
 def numbers_in(cells: Any) -> np.ndarray:
     """With NaN for a gap."""
+    if isinstance(cells, np.ndarray) and cells.dtype == float:
+        return cells
     plain = _plain_numbers(cells)
     return to_numbers(pd.Series(cells, dtype=str)).to_numpy() if plain is None else plain
 
@@ -113,29 +118,69 @@ def _category_keys(cells: pd.Series) -> pd.Series:
     return each(cells, fold).replace({"true": "1", "false": "0"})
 
 
-def learn(column: Column) -> Learnt:
-    cells = pd.Series(column.cells, dtype=str)
-    learnt: Learnt = {"name": column.name, "kind": column.kind}
-    if column.kind == "number":
-        numbers = to_numbers(cells).dropna()
-        learnt["median"] = float(numbers.median()) if len(numbers) else 0.0
-    if column.kind == "category":
-        learnt["values"] = sorted(set(_category_keys(cells)) - {""})
+def learn(columns: Sequence[Column], rules: int) -> list[Learnt]:
+    """Under the first `rules`, numbers stay as they are, and no category is pooled."""
+    learnt: list[Learnt] = [{"name": name, "kind": kind} for name, kind, _ in columns]
+    numeric = []
+    for one, (_, kind, cells) in zip(learnt, columns, strict=True):
+        if kind == "category":
+            one |= _categories(cells, _MOST_CATEGORIES if rules > 1 else len(cells))
+        if kind == "number":
+            numbers = numbers_in(cells)
+            is_gap = np.isnan(numbers)
+            one["median"] = 0.0 if is_gap.all() else float(np.median(numbers[~is_gap]))
+            one["marks_gaps"] = bool(is_gap.any()) or rules == 1
+            numeric.append((one, np.where(is_gap.all(), 0.0, numbers)))
+    if numeric and rules > 1:
+        table = np.column_stack([numbers for _, numbers in numeric])
+        transformer = QuantileTransformer(n_quantiles=min(_QUANTILES, len(table)), subsample=None)
+        for (one, _), quantiles in zip(numeric, transformer.fit(table).quantiles_.T, strict=True):
+            one["quantiles"] = quantiles.tolist()
     return learnt
 
 
-def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
-    """A number and whether it is a gap (N, 2), or a 0 or 1 for each known category (N, values)."""
-    cells = pd.Series(column.cells, dtype=str)
-    if column.kind == "number":
-        numbers = to_numbers(cells)
-        both = np.column_stack([numbers.fillna(learnt["median"]), numbers.isna()])
-        return torch.from_numpy(both).float()
+def _categories(cells: Sequence[str], most: int) -> Learnt:
+    """The `most` commonest values, and the rare ones, which share a feature."""
+    keys = _category_keys(pd.Series(cells, dtype=str))
+    keys = keys[keys != ""].to_numpy(object)
+    rare: list[str] = []
+    if len(set(keys)) > most:
+        encoder = OneHotEncoder(max_categories=most).fit(keys[:, None])
+        rare = encoder.infrequent_categories_[0].tolist()
+    return {"values": sorted(set(keys) - set(rare)), "rare": rare}
 
+
+def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
+    """A number, and perhaps whether it is a gap (N, 1 or 2); or a 0 or 1 for each category."""
+    if column.kind == "number":
+        numbers = numbers_in(column.cells)
+        is_gap = np.isnan(numbers)
+        numbers = np.where(is_gap, learnt["median"], numbers)
+        if "quantiles" in learnt:
+            numbers = _normal_scores(numbers, np.array(learnt["quantiles"]))
+        parts = [numbers, is_gap] if learnt["marks_gaps"] else [numbers]
+        return torch.from_numpy(np.column_stack(parts)).float()
+
+    cells = pd.Series(column.cells, dtype=str)
     keys = _category_keys(cells)
     place = pd.Index(learnt["values"]).get_indexer(keys)  # (N,), -1 for none
+    place[keys.isin(learnt["rare"]).to_numpy()] = len(learnt["values"])
     unseen = cells[(place < 0) & (keys != "")]
     if len(unseen):
         values = listing(unseen.unique().tolist())
         say(f"note: {len(unseen):,} unseen values in {column.name!r} count as gaps: {values}")
-    return (torch.tensor(place)[:, None] == torch.arange(len(learnt["values"]))).float()
+    width = len(learnt["values"]) + bool(learnt["rare"])
+    return (torch.tensor(place)[:, None] == torch.arange(width)).float()
+
+
+def _normal_scores(numbers: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """Each number's rank among the training values, as a normal deviate.
+
+    Only the order counts, so neither skew nor an outlier can crowd the other values together.
+    Equal values take their mean rank. scikit-learn's own output would put the lowest of them, such
+    as a count's many zeros, five deviations out.
+    """
+    ranks = (np.arange(len(quantiles)) + 0.5) / len(quantiles)
+    values, group = np.unique(quantiles, return_inverse=True)
+    mean_ranks = np.bincount(group, ranks) / np.bincount(group)
+    return np.interp(numbers, values, ndtri(mean_ranks))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 from retina.answers.cells import QUOTED_CHARACTERS, named
 from retina.answers.frames import columns_like
@@ -18,27 +17,21 @@ _UNNAMED_TEXTS = "text"
 
 
 def is_table(x: Any) -> bool:
-    """Whether `x` is texts, or a DataFrame with gaps or with more than numbers."""
-    if isinstance(x, pd.DataFrame):
-        return x.isna().any(axis=None) or not all(map(is_numeric_dtype, x.infer_objects().dtypes))
+    """Whether `x` is texts or a DataFrame."""
     is_flat = isinstance(x, list | tuple) or getattr(x, "ndim", None) == 1
-    return is_flat and any(isinstance(entry, str) for entry in x)
+    return isinstance(x, pd.DataFrame) or (is_flat and any(isinstance(entry, str) for entry in x))
 
 
 def read_table(x: Any, learnt: Sequence[inputs.Learnt] = ()) -> Items:
-    """Every column is an input, or else those that were `learnt`. Texts alone need no name."""
+    """Every column is an input, or else those that were `learnt`."""
     kinds = {one["name"]: one["kind"] for one in learnt}
     if not isinstance(x, pd.DataFrame):
-        if len(kinds) > 1:
-            raise InputError(f"expected a DataFrame with the columns {list(kinds)}")
-        if np.ndim(np.array(x, object)) != 1:
-            raise InputError("expected a list of texts")
         kinds = kinds or {_UNNAMED_TEXTS: "text"}
-        x = pd.DataFrame({name: list(x) for name in kinds})
+        x = _with_names(x, kinds)
     is_one_column = x.shape[1] == 1 and not columns_like(item_columns.NEVER_INPUTS, x)
     if list(kinds) == [_UNNAMED_TEXTS] and is_one_column:
         x = x.set_axis([_UNNAMED_TEXTS], axis=1)
-    table = x.rename(columns=str)
+    table = x.rename(columns=str).infer_objects()
     if table.empty or not table.columns.is_unique:
         raise InputError("x is empty, or has two columns of one name")
 
@@ -50,11 +43,33 @@ def read_table(x: Any, learnt: Sequence[inputs.Learnt] = ()) -> Items:
             remedy = "drop it, make it the index, or rename it if it is an input"
             raise InputError(f"the column {name!r} of x seems to hold ids or labels; {remedy}")
         columns.append(_as_column(name, table[name], kinds.get(name)))
-    _check_numbers(columns, table)
+
+    # Numbers in strings are judged together, as a file's cells are.
+    written = [one for one in columns if one.kind == "number" and isinstance(one.cells, list)]
+    strings = [pd.Series(cells, name=name) for name, _, cells in written]
+    for cell, name, _ in inputs.bad_numbers(strings, has_points=False):
+        raise InputError(f"{cell!r} in the column {name!r} of x {inputs.NUMBER_REMEDY}")
     return from_columns(columns, [str(row) for row in range(len(table))])
 
 
+def _with_names(x: Any, kinds: dict[str, str]) -> pd.DataFrame:
+    """One input's values, or a matrix whose columns are the inputs in their order."""
+    shape = np.shape(np.array(x, object) if isinstance(x, list | tuple) else x)
+    is_matrix = shape[1:] == (len(kinds),) and "text" not in kinds.values()
+    if not (is_matrix or len(shape) == len(kinds) == 1):
+        is_texts = list(kinds.values()) == ["text"]
+        expected = "a list of texts" if is_texts else f"a DataFrame with the columns {list(kinds)}"
+        raise InputError(f"expected {expected}")
+    return pd.DataFrame(x if is_matrix else list(x)).set_axis(list(kinds), axis=1)
+
+
 def _as_column(name: str, values: pd.Series, kind: str | None) -> Column:
+    if values.dtype.kind in "iuf" and kind in (None, "number"):
+        numbers = values.to_numpy(float, na_value=np.nan)
+        if np.isinf(numbers).any():
+            raise InputError(f"the column {name!r} of x holds infinity; use NaN for a gap")
+        return Column(name, "number", numbers)
+
     cells = values.astype(str).where(values.notna(), "").str.strip()
     remedy = "give strings for texts, plain numbers for numbers, and else .astype('category')"
     if kind is None and not isinstance(values.dtype, pd.CategoricalDtype):
@@ -69,13 +84,3 @@ def _as_column(name: str, values: pd.Series, kind: str | None) -> Column:
             cell = str(value)[:QUOTED_CHARACTERS]
             raise InputError(f"{cell!r} in the column {name!r} of x is no {kind}; {remedy}")
     return Column(name, kind, cells.tolist())
-
-
-def _check_numbers(columns: list[Column], table: pd.DataFrame) -> None:
-    """Strings are judged together, as a file's cells are. A float's point is in no doubt."""
-    numeric = [pd.Series(cells, name=name) for name, kind, cells in columns if kind == "number"]
-    written = [one for one in numeric if not is_numeric_dtype(table[one.name].infer_objects())]
-    floats = [one for one in numeric if is_numeric_dtype(table[one.name].infer_objects())]
-    for cells, has_points in [(written, False), (floats, True)]:
-        for cell, name, _ in inputs.bad_numbers(cells, has_points):
-            raise InputError(f"{cell!r} in the column {name!r} of x {inputs.NUMBER_REMEDY}")

@@ -30,8 +30,8 @@ def load_checkpoint(folder: Path) -> dict[str, Any]:
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError):
         problem = f"{path} is damaged or is not RETINA's"
         raise InputError(f"{problem}; restore it, or train again") from None
-    if found != FORMAT:
-        problem = f"{path} has format {found}, and this release reads {FORMAT}"
+    if found not in range(1, FORMAT + 1):
+        problem = f"{path} has format {found}, and this release reads up to {FORMAT}"
         raise InputError(f"{problem}; upgrade RETINA")
 
     checkpoint = upgrade.checkpoint(checkpoint)

@@ -45,8 +45,9 @@ def json_lines(history: Sequence[dict[str, Any]]) -> bytes:
 class Run(Log):
     """A run folder. It is not touched before `begin`, so bad input leaves none."""
 
-    def __init__(self, config: Config, say: Say) -> None:
+    def __init__(self, config: Config, say: Say, started: float) -> None:
         super().__init__()
+        self.started = started  # so that reading and encoding count
         self._say = say
         self._config = config
         self._is_open = False
@@ -94,8 +95,7 @@ class Run(Log):
             raise InputError(f"{problem}; restore it, or delete summary.json to train again")
         self.history = self.saved.get("history", [])
         self.histogram = self.saved.get("histogram", {})
-        seconds_so_far = self.history[-1]["seconds"] if self.history else 0
-        self.started = time.monotonic() - seconds_so_far
+        self.started -= self.history[-1]["seconds"] if self.history else 0
         self._unwritten: dict[str, Any] | None = None  # the last finished epoch's checkpoint
         self._written_at = -math.inf  # so that a full disk shows in the first epoch
         self._saves_on_exit = False

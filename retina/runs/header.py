@@ -10,6 +10,7 @@ from retina.console import listing
 from retina.crowd.agreement import STANDARD_ERRORS, kappas
 from retina.crowd.rows import without
 from retina.crowd.shares import class_shares
+from retina.datasets.languages import MULTILINGUAL
 from retina.items import Dataset
 from retina.methods import teaching
 from retina.methods.table import method_of, methods
@@ -81,6 +82,8 @@ def _training(settings: Settings, measured: Measured, annotators: int) -> None:
     if precision != "float32":
         network += f" in {precision}"
     print(f"training    {method}, {settings.epochs} epochs, {network}", flush=True)
+    if settings.backbone == MULTILINGUAL:
+        print("note: this is the multilingual encoder, for texts that the English one cannot read")
     if settings.compile:
         print("note: compiling may hold up the first epochs for a minute or two", flush=True)
     if method_of(settings).teaches and settings.warmup == settings.epochs:

@@ -12,8 +12,8 @@ from torch import Tensor
 from retina import hardware
 from retina.console import keep_quiet
 from retina.crowd.agreement import percent
-from retina.datasets.encode import encode
-from retina.datasets.inputs import learn
+from retina.datasets.cache import Cache
+from retina.datasets.encode import encode, plan
 from retina.datasets.subsets import set_aside
 from retina.items import Dataset
 from retina.methods.setup import set_up
@@ -46,25 +46,21 @@ def fit(
     log: Log,
     *,
     verbose: bool = False,
-    cache: bool = False,
+    cache: Cache | None = None,
 ) -> Trained:
     """Train, under what `presets.resolved` has given.
 
     A `Run` as the `log` keeps each epoch in its folder, and goes on from what that holds.
-    `verbose` shows progress bars, and `cache` keeps a frozen backbone's features on disk.
+    `verbose` shows progress bars, and `cache` keeps a frozen backbone's features.
     """
     device = hardware.choose_device(settings.device, keep_quiet)
     is_held_out, dataset = set_aside(settings, everything, keep_quiet)
 
     # The networks' inputs.
-    how = {
-        "backbone": settings.backbone,
-        "size": settings.image_size,
-        "crop": settings.framing == "crop",
-        "encoder": measured.encoder,
-        "columns": [learn(column) for column in dataset.train.columns],  # of a table
-    }
-    encoded = partial(encode, how=how, device=device, cache=cache, verbose=verbose)
+    crop = settings.framing == "crop"
+    size = settings.image_size
+    how = plan(dataset.train, settings.backbone, size, crop, measured.encoder, measured.input_rules)
+    encoded = partial(encode, how=how, device=device, cache=cache or Cache(), verbose=verbose)
     x = encoded(everything.train)
     x_train = x[~is_held_out] if settings.holdout else x
     mean, deviation = paper.statistics(settings.backbone, x_train)

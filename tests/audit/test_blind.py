@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from torch import tensor
 
 import retina
-from retina.datasets.encode import encode
+from retina.datasets.cache import Cache
+from retina.datasets.encode import encode, plan
 from retina.isolation import CPU
 from retina.items import numbered
 from retina.methods import crossfit, folds
@@ -43,8 +44,8 @@ def test_copies_of_an_image_get_the_very_same_features(monkeypatch):
     monkeypatch.setattr(models, "dinov2", lambda _: lambda x: torch.rand(len(x), 384))
     images = torch.randint(256, (3, 3, 16, 16), dtype=torch.uint8)[[0, 1, 0, 2, 1]]
     items = numbered(images)
-    how = {"backbone": "dinov2", "size": 16, "crop": False, "encoder": {"precision": "float32"}}
-    x = encode(items, how, CPU, cache=False, verbose=False)
+    how = plan(items, "dinov2", 16, encoder={"precision": "float32"})
+    x = encode(items, how, CPU, Cache(), verbose=False)
     assert x[:, 0].unique(return_counts=True)[1].sort().values.tolist() == [1, 2, 2]
     assert torch.equal(x[0], x[2]) and torch.equal(x[1], x[4])
 

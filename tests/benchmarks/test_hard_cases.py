@@ -19,6 +19,7 @@ from benchmarks import hard_cases
 from benchmarks.hard_cases import CASES
 from benchmarks.tables import method_flags
 from retina import inference
+from retina.datasets.cache import Cache
 from retina.runs import figures
 from tests.conftest import checkpoint, trained
 
@@ -171,9 +172,7 @@ def finds_the_rare_class(folder, test):
     saved = checkpoint(folder)
     nets = inference.networks(saved)
     how = saved["preprocessing"]
-    probs = inference.probabilities(
-        nets, how, test, torch.device("cpu"), cache=False, verbose=False
-    )
+    probs = inference.probabilities(nets, how, test, torch.device("cpu"), Cache(), verbose=False)
     return roc_auc_score(test.y, probs[:, 1])
 
 

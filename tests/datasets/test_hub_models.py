@@ -14,6 +14,9 @@ from PIL import Image
 
 import retina
 from retina import predict
+from retina.datasets import encoders, languages
+from retina.datasets.hub_models import TextEncoder
+from retina.items import Column
 from retina.paper.data import InputError
 from tests.conftest import checkpoint, messages, photos, refusal, run, table, trained, write_rows
 
@@ -26,7 +29,7 @@ def own_cache(monkeypatch, tmp_path):
 
 
 def cached():
-    return len(list(Path("retina").glob("*.npy")))
+    return len(list(Path("retina").glob("*.features")))
 
 
 def predicted(name, truth):
@@ -87,6 +90,89 @@ def test_the_estimator_takes_texts(tiny_models, capfd):
         model.predict("the soup")
     with pytest.raises(ValueError, match="no column 'text'"):
         model.predict(pd.DataFrame({"id": ["a1"]}))
+
+
+def test_the_estimator_loads_its_encoder_and_encodes_its_texts_once(tiny_models, monkeypatch):
+    def load(*args, load=encoders.load):
+        done.append("load")
+        return load(*args)
+
+    def batches(self, texts, batches=TextEncoder.batches):
+        done.append(len(texts))
+        return batches(self, texts)
+
+    done = []
+    monkeypatch.setattr(encoders, "load", load)
+    monkeypatch.setattr(TextEncoder, "batches", batches)
+    texts, truth = messages()
+    x, y = pd.Series(texts), pd.read_csv("export.csv")
+    model = retina.RetinaClassifier(backbone=f"hf:{tiny_models}/bert", epochs=3).fit(x, y)
+    model.predict(["soup"])
+    model.predict(["goal", "chip"])
+    model.fit(x, y, spot_check=truth)
+    assert done == ["load", x.nunique(), 1, 2] and model.spot_check_["checked"] == 90
+
+
+def test_a_named_model_that_cannot_read_the_texts_is_refused(tiny_models, capsys):
+    texts, _ = messages()
+    write_rows("items.csv", "id,text", [(item, f"{text} 😍") for item, text in texts.items()])
+    message = refusal(capsys, f"{TEXTS} --backbone hf:{tiny_models}/bert")
+    assert "cannot read these texts" in message and "unknown to it" in message
+
+
+def downloaded(name):
+    """The real model, or a skip."""
+    pytest.importorskip("sentence_transformers", reason="needs the dino extra")
+    try:
+        how = {"rules": 2, "backbone": name, "columns": [{}]}
+        how["encoder"] = encoders.pin(name, "float32", torch.device("cpu"))
+        return how, encoders.load(how, torch.device("cpu"))
+    except InputError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"{name} cannot be had: {error}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "is_english"),
+    [
+        ("The parcel came two days late, and the box was crushed.", True),
+        ("Acetylcholinesterase inhibitors are given to patients with myasthenia gravis.", True),
+        ("cheap red running shoes size 42", True),
+        ("Das Paket kam zwei Tage zu spät, und der Karton war zerdrückt.", False),
+        ("A encomenda chegou com dois dias de atraso e a caixa estava amassada.", False),
+        ("พัสดุมาช้าไปสองวันและกล่องบุบ", False),
+        ("the parcel came today 😭", False),
+    ],
+    ids=["english", "jargon", "keywords", "german", "portuguese", "thai", "emoji"],
+)
+def test_the_default_encoder_is_one_that_can_read_the_texts(text, is_english):
+    downloaded(languages.ENGLISH)
+    chosen = languages.default_backbone([Column("text", "text", [text])])
+    assert chosen == (languages.ENGLISH if is_english else languages.MULTILINGUAL)
+
+
+@pytest.mark.slow
+def test_a_downloaded_model_needs_no_network_and_cuts_texts_as_its_makers_do(monkeypatch):
+    from sentence_transformers import SentenceTransformer
+
+    def connect(*_, **__):
+        tries.append("a request")
+        raise SystemExit  # which no library retries
+
+    downloaded(languages.ENGLISH)
+    texts = ["The soup was cold. " * 60 + "We won the match. " * 60, "Short."]
+    expected = SentenceTransformer(languages.ENGLISH.removeprefix("hf:"), device="cpu").encode(
+        texts
+    )
+    tries = []
+    monkeypatch.setattr("huggingface_hub.utils._http._GLOBAL_CLIENT", None)
+    monkeypatch.setattr("huggingface_hub.utils._http._GLOBAL_CLIENT_FACTORY", connect)
+    assert languages.default_backbone([Column("text", "text", texts)]) == languages.ENGLISH
+    _, model = downloaded(languages.ENGLISH)
+    ((places, found),) = model.batches(texts)
+    assert np.allclose(found, expected[places], atol=1e-5) and not tries
 
 
 def test_each_text_column_has_its_own_features(tiny_models):

@@ -1,13 +1,20 @@
 """Image files of every kind, as pixels."""
 
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
+from retina.datasets.cache import Cache
+from retina.datasets.encode import encode, plan
+from retina.datasets.folders import load_folder
+from retina.items import from_files
 from retina.paper import data
-from tests.conftest import SMALL, photos, run, stop_after
+from tests.conftest import photos
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "RGBA", "P", "CMYK", "I;16"])
@@ -47,12 +54,48 @@ def test_phone_photos_are_read_or_name_their_extra(monkeypatch, suffix):
         data.read_image(path, 8)
 
 
-@pytest.mark.parametrize(("brightest", "is_noted"), [(4095, True), (65535, False)])
-def test_12_bit_data_gets_a_note(capsys, brightest, is_noted):
+def deep_photos(darkest, brightest):
+    """Ramps of 16-bit grey, of which the first is half as bright, and each has a dead pixel."""
     photos()
-    ramp = np.linspace(0, brightest, 400).astype(np.uint16).reshape(20, 20)
-    for path in Path("photos").iterdir():
-        Image.fromarray(ramp).save(path)
-    with stop_after(0):
-        run(f"--dataset photos --labels export.csv {SMALL} --epochs 1")
-    assert ("12-bit data in a 16-bit image" in capsys.readouterr().err) == is_noted
+    for number in range(36):
+        top = brightest if number else (darkest + brightest) / 2
+        ramp = np.linspace(darkest, top, 6400).astype(np.uint16).reshape(80, 80)
+        ramp[0, 0] = 65535
+        Image.fromarray(ramp).save(f"photos/{number}.png")
+    return load_folder(Path("photos"), print).train
+
+
+def pixels_of(items, how):
+    return encode(items, how, torch.device("cpu"), Cache(), verbose=False)
+
+
+@pytest.mark.parametrize("levels", [(0, 4095), (0, 65535), (31000, 34000)])
+def test_16_bit_images_are_scaled_by_the_data_sets_range(levels):
+    items = deep_photos(*levels)
+    how = plan(items, "cnn", 80)
+    means = pixels_of(items, how).float().mean((1, 2, 3))
+    assert means[0] == pytest.approx(64, abs=1) and means[1] == pytest.approx(127.5, abs=1)
+    assert pixels_of(items[torch.tensor([0])], how).float().mean() == means[0]  # as it is predicted
+
+
+def test_the_first_rules_scale_by_all_16_bits():
+    items = deep_photos(0, 4095)
+    assert pixels_of(items, plan(items, "cnn", 80, rules=1)).median() < 16
+
+
+def test_12_bit_colours_are_scaled_too():
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content))
+            + kind
+            + content
+            + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    row = b"\0" + np.array([[4095, 2048, 0]] * 16, ">u2").tobytes()
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 16, 16, 16, 2, 0, 0, 0))
+    content = header + chunk(b"IDAT", zlib.compress(row * 16)) + chunk(b"IEND", b"")
+    Path("deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + content)
+    items = from_files(Path(), ["deep.png"])
+    colour = pixels_of(items, plan(items, "cnn", 16))[0, :, 0, 0]
+    assert colour.tolist() == pytest.approx([255, 128, 0], abs=10)

@@ -1,23 +1,69 @@
 """The features of a column of numbers or categories."""
 
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
 from retina.datasets import inputs
 from retina.items import Column
+from retina.settings import INPUT_RULES
+
+
+def features(kind, known, new=None, say=print, rules=INPUT_RULES):
+    """Of the `new` cells, by what is learnt from the `known` ones."""
+    (learnt,) = inputs.learn([Column("it", kind, list(map(str, known)))], rules)
+    return inputs.features(Column("it", kind, list(map(str, new or known))), learnt, say)
 
 
 def test_true_is_one():
-    learnt = inputs.learn(Column("paid", "category", ["True", "False"]))
-    found = inputs.features(Column("paid", "category", ["1", "0.0", "TRUE"]), learnt, print)
+    found = features("category", ["True", "False"], ["1", "0.0", "TRUE"])
     assert found.tolist() == [[0, 1], [1, 0], [0, 1]]
 
 
-def test_gaps_and_unseen_categories():
-    age = inputs.learn(Column("age", "number", ["1", "", "2", "NA", "9"]))
-    assert age["median"] == 2
-    found = inputs.features(Column("age", "number", ["1,5", "?", "-1e3"]), age, print)
+def test_a_gap_gets_the_median_and_a_mark_if_training_had_gaps():
+    found = features("number", ["1", "", "2", "NA", "9"], ["2", "?", "1,5"])
+    assert found[1].tolist() == [found[0, 0], 1] and found[2, 0] < found[0, 0]
+    assert features("number", [1, 2, 9], ["", "2"]).tolist() == [[0], [0]]
+
+
+def test_the_first_rules_leave_numbers_as_they_are():
+    found = features("number", ["1", "2", "9"], ["1,5", "?", "-1e3"], rules=1)
     assert found.tolist() == [[1.5, 0], [2, 1], [-1000, 0]]
 
+
+def test_an_unseen_category_is_a_gap():
     notes = []
-    colour = inputs.learn(Column("colour", "category", ["Red", "blue", "", "red"]))
-    new = Column("colour", "category", ["RED", "pink", "", "blue"])
-    assert inputs.features(new, colour, notes.append).tolist() == [[0, 1], [0, 0], [0, 0], [1, 0]]
-    assert notes == ["note: 1 unseen values in 'colour' count as gaps: pink"]
+    found = features(
+        "category", ["Red", "blue", "", "red"], ["RED", "pink", "", "blue"], notes.append
+    )
+    assert found.tolist() == [[0, 1], [0, 0], [0, 0], [1, 0]]
+    assert notes == ["note: 1 unseen values in 'it' count as gaps: pink"]
+
+
+def test_rare_categories_share_a_feature():
+    known = ["common"] * 50 + [f"rare{number}" for number in range(10_000)]
+    found = features("category", known, ["common", "rare1", "rare2", "new"])
+    assert found.shape == (4, 200) and found.sum(1).tolist() == [1, 1, 1, 0]
+    assert found[1:3, -1].all() and not found[0, -1]
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda x: np.exp(3 * x), lambda x: np.where(x == x.max(), 1e7, x)]
+)
+def test_skew_and_an_outlier_hardly_move_the_features(spoil):
+    plain = np.random.default_rng(0).normal(size=1000)
+    change = features("number", spoil(plain)) - features("number", plain)
+    assert change.abs().mean() < 0.01 and change.abs().max() < 0.5
+
+
+@given(st.lists(st.floats(-1e18, 1e18), min_size=1, max_size=30), st.floats(-1e18, 1e18))
+def test_features_keep_the_numbers_order_within_bounds(known, new):
+    found = features("number", known, sorted([*known, new]))[:, 0]
+    assert (found.diff() >= 0).all() and found.abs().max() < 3
+
+
+def test_a_counts_many_zeros_do_not_dwarf_its_other_values():
+    zero, one, nine = features("number", [0] * 80 + list(range(1, 21)), [0, 1, 20])[:, 0]
+    assert torch.tensor(0) < one - zero < nine - one

@@ -43,7 +43,7 @@ def fitted_without_gaps():
 def test_a_gap_may_first_come_in_prediction(fitted_without_gaps, gap):
     x, model = fitted_without_gaps
     found = model.predict_proba(x.assign(age=gap))
-    assert np.allclose(found, model.predict_proba(x.assign(age=AGES.mean())), atol=1e-5)
+    assert np.allclose(found, model.predict_proba(x.assign(age=np.median(AGES))), atol=1e-5)
 
 
 @pytest.mark.parametrize("order", [["age", "pay"], ["pay", "age"]])
@@ -64,4 +64,20 @@ def test_a_point_beside_decimal_commas_may_mark_thousands(order):
 )
 def test_a_point_that_is_in_no_doubt_is_read(other, pay):
     items = item_frames.read_table(pd.DataFrame({"other": [other] * N, "pay": pay}))
-    assert inputs.learn(items.columns[1])["median"] == float(pay)
+    assert inputs.numbers_in(items.columns[1].cells)[0] == float(pay)
+
+
+@pytest.mark.parametrize("other", [COLOURS, ROWS / 7], ids=["strings", "numbers"])
+def test_a_frame_gives_the_estimator_its_features_names(other):
+    x = pd.DataFrame({"age": AGES, "other": other})
+    model = retina.RetinaClassifier(method="majority", epochs=1).fit(x, TRUTH)
+    assert model.n_features_in_ == 2 and model.feature_names_in_.tolist() == ["age", "other"]
+    assert np.array_equal(model.predict_proba(x.to_numpy()), model.predict_proba(x.iloc[:, ::-1]))
+
+
+@pytest.mark.parametrize("spoil", ["skew", "outlier"])
+def test_a_frames_numbers_count_by_their_order(spoil):
+    size = np.random.default_rng(0).normal(size=200)
+    x = pd.DataFrame({"price": np.exp(4 * size) if spoil == "skew" else [9999999, *size[1:]]})
+    model = retina.RetinaClassifier(method="majority", epochs=15).fit(x, size > 0)
+    assert model.score(x, size > 0) > 0.95

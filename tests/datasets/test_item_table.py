@@ -44,7 +44,7 @@ def test_other_formats(name):
     items.to_csv("items.tsv", sep="\t", index=False, decimal=",")
     text, age = item_table.read_items(Path(name), ["text", "age"], (), False, keep_quiet).columns
     assert text.cells == TEXTS
-    assert inputs.features(age, inputs.learn(age), print)[:, 0].tolist() == list(AGES / 2)
+    assert inputs.numbers_in(age.cells).tolist() == list(AGES / 2)
 
 
 def test_a_label_studio_export_holds_both():

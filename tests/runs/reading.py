@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from retina import inference, predict
+from retina.datasets.cache import Cache
 from retina.isolation import CPU
 from retina.runs.checkpoint import load_checkpoint
 
@@ -21,4 +22,4 @@ def probabilities(items, folder="run"):
     saved = load_checkpoint(Path(folder))
     nets = inference.networks(saved)
     how = saved["preprocessing"]
-    return inference.probabilities(nets, how, items, CPU, cache=True, verbose=False)
+    return inference.probabilities(nets, how, items, CPU, Cache(on_disk=True), verbose=False)
