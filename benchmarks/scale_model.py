@@ -47,8 +47,6 @@ METHODS = {
 _PROBES = {
     "majority-mix": "--method majority-mix",
     "anne+self": "--base anne --selection self",
-    "anne+longer-warmup": "--base anne --warmup 24",
-    "anne+readme": "--base anne --gamma-r 0.5 --gamma-e 0.1",  # its authors' values for CIFAR-100
     "dividemix+by-class": "--base dividemix-by-class",
     "dividemix+no-guesses": "--base dividemix --lambda-u 0",
     "dividemix+longer": "--base dividemix --epochs 120",

@@ -119,7 +119,7 @@ def changed_settings(words: list[str]) -> dict[str, Any]:
 def data_folder(data: list[str]) -> str:
     """The data set's name and a hash of its flags, so that tables share equal runs."""
     settings = changed_settings(data)
-    for name in ("device", "data_dir"):  # the same run, on another machine
+    for name in ("device", "data_dir", "tensorboard"):  # the same run, elsewhere or watched
         settings.pop(name, None)
     identity = sorted((name, str(value)) for name, value in settings.items())
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()

@@ -62,6 +62,16 @@ def handling(numbers: Sequence[signal.Signals], handler: Any) -> Iterator[None]:
             signal.signal(number, before[number])
 
 
+@contextlib.contextmanager
+def stopping_afterwards() -> Iterator[None]:
+    """Let the block end first. A library that draws may swallow a KeyboardInterrupt."""
+    received: list[int] = []
+    with handling([signal.SIGINT, *STOP_SIGNALS], lambda number, _: received.append(number)):
+        yield
+    for number in received[:1]:
+        signal.raise_signal(number)
+
+
 def stop_at_once(*_: object) -> NoReturn:
     """A library that is loading may swallow a KeyboardInterrupt, or turn it into another error."""
     os.write(sys.stderr.fileno(), b"stopped\n")

@@ -240,7 +240,9 @@ def tiny_models(tmp_path_factory):
         "mae": hf.ViTMAEModel(hf.ViTMAEConfig(**image)),
         "vit": hf.ViTForImageClassification(hf.ViTConfig(**image)),  # which has no pooler
         "resnet": hf.ResNetModel(hf.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1])),
-        "clip": hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=image)),
+        "clip": hf.CLIPModel(
+            hf.CLIPConfig(text_config=text | {"eos_token_id": 3}, vision_config=image)
+        ),
     }
     for name, model in made.items():
         model.save_pretrained(root / name)

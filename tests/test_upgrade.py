@@ -154,8 +154,8 @@ def test_a_released_cifar_run_keeps_its_network():
     photos(place="datasets/cifar100/{split}/{name}/{i}.png")
     command = "--dataset cifar100 --annotators 2 --limit 4 --epochs 2 --device cpu"
     stopped_by_the_first_release(command)
-    train.main(f"{command} --resume".split())
     (folder,) = Path("results").iterdir()
+    train.main(f"{command} --out {folder} --resume".split())
     assert len(metrics(folder)) == 2
     assert checkpoint(folder)["preprocessing"]["backbone"] == "preact18"
 

@@ -16,6 +16,10 @@ INVISIBLE = re.compile("[\0\xad\u200b\u200e\u200f\ufeff]")
 FINAL_FULL_STOP = re.compile(r"(?<=\w)\.$")
 # "3,0" and "3,00" have a decimal comma, but "3,000" may be three thousand.
 WHOLE_NUMBER = re.compile(r"(?:\+|(?P<minus>-))?0*(?P<digits>\d+)(?:\.0*|,00?)?")
+_ENTRY = r"""'[^']*'|"[^"]*"|-?\d[\d.]*|None|nan|NA|True|False|TRUE|FALSE"""
+_PRINTED_LIST = re.compile(
+    rf"(?:\[|c\(|\((?=['\"]))\s*((?:(?:{_ENTRY})(?:[,\s]+|(?=[\])])))+)[\])]"
+)
 QUOTED_CHARACTERS = 80  # of a cell, in an error message
 SAMPLE_ROWS = 1000  # the rows by which a column's values are judged
 ROWS_TO_JUDGE = 20  # in fewer, a pattern may be chance
@@ -72,11 +76,14 @@ def values_in(cells: pd.Series | pd.DataFrame) -> set[str]:
 
 
 def parsed(cell: str) -> Any:
-    """What a cell holds: JSON, a Python list as pandas prints one, or else its own text."""
+    """What a cell holds: JSON, a list as Python, NumPy or R prints one, or else its own text."""
     if cell.startswith(("[", "{")):
         as_json = cell if '"' in cell else cell.replace("'", '"')
         with contextlib.suppress(ValueError):  # a plain label may start with a bracket too
-            return json.loads(as_json)
+            return json.loads(as_json, parse_constant=lambda _: None)
+    if printed := _PRINTED_LIST.fullmatch(cell):
+        entries = [entry.strip("'\"") for entry in re.findall(_ENTRY, printed[1])]
+        return [None if entry in ("None", "nan", "NA") else entry for entry in entries]
     return cell
 
 

@@ -88,6 +88,8 @@ def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], ask: Ask) -> Colu
     for name in wanted[2:]:
         matches = fnmatch.filter(without(rows.columns, [item]), name) if "*" in name else []
         labels += matches or [column(name)]
+    if wanted[1] and len(labels) > 1:
+        raise ask(f"a row is one answer, but {wanted[2]!r} stands for several columns")
     return Columns(item, column(wanted[1]) if wanted[1] else None, labels)
 
 
@@ -97,7 +99,7 @@ def choose_columns(rows: pd.DataFrame, known: Columns, find: Finder, ask: Ask) -
     people = [known.annotator] if known.labels else _annotator_columns(rows, names, ask)
     annotator = people[0] if people else None
     usual = list(known.labels) or named_like_labels(rows.columns)
-    usual = [name for name in usual if name in names] or usual[:1]
+    usual = [name for name in usual if name in names]
     rest = without(names, [*people, *usual, "suggested"])  # of our answers.csv
     items = [known.item]
     if known.item is None:
@@ -242,7 +244,9 @@ def _annotators_among(
     stem, _ = Counter(map(_stem, names)).most_common(1)[0]
     family = [name for name in names if _stem(name) == stem]
     is_usual = len(family) > 1 and named(f"{ANNOTATOR}|{LABELS}|ann", [stem])
-    if is_usual and not values_in(rows[family]) & values_in(rows[without(names, family)]):
+    others = without(names, family)
+    are_details = len(set(map(_stem, others))) == len(others)  # and no second family
+    if is_usual and are_details and not values_in(rows[family]) & values_in(rows[others]):
         names = family
 
     shared = _shared_answers(rows, names)
@@ -254,7 +258,7 @@ def _annotators_among(
     varied = {name: values for name in full if len(values := values_in(rows[name])) > 1}
     doubted += [two for one, two in itertools.pairwise(varied) if not varied[one] & varied[two]]
     if len(family) > 1:
-        doubted += without(full, family)
+        doubted += without(names if len(family) > len(others) else full, family)
     elif len(full) > 1 and len(rows) >= ROWS_TO_JUDGE:
         doubted += _unlike_people(rows[full[:_MOST_COMPARED]].head(SAMPLE_ROWS))
     if doubted:
@@ -322,9 +326,17 @@ def _check_spare_columns(rows: pd.DataFrame, chosen: Columns, spare: list[str], 
     if len(of_classes) > 1 and not annotator:
         raise ask(f"{of_classes} are named after classes. If they count votes, give --counts")
 
-    # A label on which nobody differs may be the truth, and "choice" is only Label Studio's default.
+    few = [name for name in spare if _has_few_values(rows, item, name)]
+    if not (annotator or more) and rows[item].is_unique:
+        for name, share in _shared_answers(rows, few).items():
+            if share >= _LEAST_SHARED:
+                raise ask(f"{name!r} may be one of several annotators, beside {label!r}")
+
+    # A label on which nobody differs may be the truth. A category may describe the item, and
+    # "choice" is only Label Studio's default.
     is_unanimous = is_fixed_by(rows, item, label)
-    is_unsure = is_unanimous or plain(label) == "choice"
+    is_unsure = named("category|class|result|response", [label])
+    is_unsure += named("choice", [label]) if not rows[item].is_unique else []
     for name in spare:
         is_list = not isinstance(parsed(max(rows[name], key=len)), str)
         is_about_item = is_fixed_by(rows, item, name)
@@ -332,9 +344,9 @@ def _check_spare_columns(rows: pd.DataFrame, chosen: Columns, spare: list[str], 
             continue
         if is_about_item and not (is_list or is_unanimous):
             continue
-        if _shared_with(rows[name], labels) > 1 / 2:
+        if _shared_with(rows[name], labels) > (_LEAST_SHARED if is_list else 1 / 2):
             raise ask(f"{name!r} has the same labels as {label!r}")
-        if is_about_item or not _has_few_values(rows, item, name) or rows[item].is_unique:
+        if is_about_item or name not in few:
             continue
         if is_unanimous or (is_unsure and not is_numeric(rows[name])):
             raise ask(f"each of {[label, name]} could hold the labels")

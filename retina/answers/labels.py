@@ -52,13 +52,13 @@ def read_labels(
     exact = {str(as_text(name)).strip(): name for name in classes}
     exact |= {name: name for name in classes}
     chosen = each(cells, lambda cell: [exact[cell]] if cell in exact else choices(cell))
-    texts = chosen.str.join("")
+    texts = chosen.map("".join).astype(object)
     if classes:
         texts = each(texts, lambda text: text if text in as_written else from_text(text))
     texts = _with_one_decimal_mark(texts, classes)
     class_keys = [fold(name) for name in classes]
 
-    is_several = (chosen.str.len() > 1) | _are_joined(texts, class_keys)
+    is_several = (chosen.map(len) > 1) | _are_joined(texts, class_keys)
     if is_several.any() and skip_several:
         notes.append(f"skipped {is_several.sum():,} answers with several choices")
         texts = texts.mask(is_several, "")

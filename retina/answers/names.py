@@ -34,7 +34,7 @@ TRUTH = (
 )
 PERHAPS_TRUTH = (
     rf"{TRUTH_WORD}|goldstandard|adjudicated|expected|target|actual|reference|key|checked|test"
-    r"|model|pred|predicted|predictions?"
+    r"|model|pred|predicted|predictions?|resolved|reconciled|tie_?break(er)?"
 )
 TALLY = r"(count|n|num|total|tally)_\w+|(\w+_)?(counts?|total|tally)"
 COUNTER = r"|unnamed_\d+|index|row"  # also matches the empty name
@@ -68,6 +68,8 @@ def platform_answers(names: Iterable[str]) -> list[str]:
     """The columns that a platform marks as answers, less such as Answer.comment."""
     names = list(names)
     marked = named(PLATFORM_ANSWER, names)
+    if not named(r"input_\w+|hit_?id", names):  # or answer_seconds would be one
+        marked = [name for name in marked if re.match(r"[A-Za-z]+[.:]", name)]
     marked = without(marked, named(OTHER, marked))
     if named("classification_id|subject_ids", names):  # Zooniverse
         marked += named("annotations", names)

@@ -1,6 +1,6 @@
 """One label table, from its cells to a row for each answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from retina.paper.data import InputError
 
 # A file with one of these words in its name, or its column's, is no annotator's.
 SURELY_TRUTH = r"truth|groundtruth|gt|gold|golden|goldstandard|true|consensus|majority"
+_COPIES_BY_CHANCE = 0.02  # of the texts
 
 
 class File(NamedTuple):
@@ -48,7 +49,7 @@ def open_files(
     for path, rows, heading, *_ in tables:
         ask = partial(question, path, columns_of(rows))
         rows = spreadsheets.with_true_ids(_selected(rows, where, path), ids, path)
-        rows, shown = shown_inputs.split_off(rows, items, find, path, taken=columns[1:])
+        rows, shown = shown_inputs.split_off(rows, items, find, path, columns[1:], columns[:1])
         own_id = items.named_by.get(path.resolve()) if items else None
         source = Source(rows, path, find, columns, classes, counts, len(tables) == 1, ask)
         files.append(File(source, heading, shown, twins, own_id))
@@ -108,6 +109,8 @@ def read_rows(file: File, where: Sequence[str], notes: list[str]) -> pd.DataFram
         raise InputError(f"{path} starts with item {item!r}, not a header; {recipe('No header')}")
 
     is_answered = (rows[labels] != "").any(axis=1)
+    if not is_answered.any() and source.is_alone:
+        raise InputError(f"{path} holds no answers; check that it is the finished export")
     if annotator and not is_answered.all():
         notes.append(f"{path.name}: skipped {(~is_answered).sum():,} rows without a label")
     rows = platforms.drop_foreign_controls(rows[is_answered], item, find, path, notes)
@@ -150,20 +153,30 @@ def _choose(file: File, rows: pd.DataFrame, known: Columns, ask: Ask, notes: lis
             wanted = [wanted[0], known.annotator or "", *known.labels]
         chosen = look_up_columns(rows, wanted, ask)
         _note_other_items(rows, chosen, find, path, notes)
+        if file.source.counts is None and len(chosen.labels) > 1:
+            counts.forbid_counts(rows[[chosen.item, *chosen.labels]], file.source.classes, path)
+        notes.extend(f"{path.name}: {doubt}" for doubt in _doubts_about_id(file, rows, chosen))
         return chosen
 
     if known.item is None and file.own_id in rows:
         known = known._replace(item=file.own_id)
     chosen = choose_columns(rows, known, find, ask)
     _note_ignored(rows, [chosen.item, chosen.annotator, *chosen.labels], path, notes)
-    if not chosen.annotator and len(chosen.labels) == 1:
-        if not file.source.is_alone:
-            _forbid_truth(rows, chosen, path)
-        elif file.own_id is not None and rows[chosen.item].is_unique:
-            for texts, column in file.shown:
-                if column.kind == "text" and repeats.are_many(texts.to_frame(), [texts.name]):
-                    raise ask(f"{texts.name!r} repeats, so {chosen.item!r} may number the answers")
+    if not (chosen.annotator or file.source.is_alone) and len(chosen.labels) == 1:
+        _forbid_truth(rows, chosen, path)
+    for doubt in _doubts_about_id(file, rows, chosen):
+        raise ask(doubt)
     return chosen
+
+
+def _doubts_about_id(file: File, rows: pd.DataFrame, chosen: Columns) -> Iterator[str]:
+    """In the items' own file, an id for each answer would split an item into several."""
+    is_one_answer = len(chosen.labels) == 1 and file.source.is_alone
+    if file.own_id is not None and is_one_answer and rows[chosen.item].is_unique:
+        most = _COPIES_BY_CHANCE if chosen.annotator else repeats.MANY
+        texts = pd.DataFrame({one.name: cells for cells, one in file.shown if one.kind == "text"})
+        if not texts.empty and texts.duplicated().mean() > most:
+            yield f"{texts.columns[0]!r} repeats, so {chosen.item!r} may number the answers"
 
 
 def _note_ignored(rows: pd.DataFrame, used: list[str | None], path: Path, notes: list[str]) -> None:

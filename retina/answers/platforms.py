@@ -76,7 +76,7 @@ def drop_cancelled(
     names = [name for name in rows.columns if fold(name) not in user_named]
 
     is_void = pd.Series(False, rows.index)
-    for name in named(r"(assignment_?)?status", names):
+    for name in named(r"(assignment_?|\w*responses_)?status", names):
         is_void |= rows[name].str.lower().isin(VOID_STATUSES)
     for name in named(VOID_FLAGS, names) + [name for name in names if name == "_tainted"]:
         is_void |= ~rows[name].str.lower().isin(UNSET_FLAGS)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from retina.answers.cells import named, parsed, recipe
+from retina.answers.cells import SAMPLE_ROWS, is_numeric, named, parsed, recipe
 from retina.paper.data import InputError
 
 _MOST_LISTED = 60  # columns
@@ -70,11 +70,13 @@ def _shortened(text: str) -> str:
 def _other_needs(columns: list[pd.Series]) -> list[str]:
     """What else this table may need, so that one more try is enough."""
     names = [str(column.name) for column in columns]
-    lists = [one for one in columns if any(isinstance(parsed(cell), list) for cell in one[:1])]
+    lists = [one for one in columns if any(isinstance(parsed(cell), list) for cell in one.head(1))]
     sentences = [name for name in names if name.count(" ") > 2 or len(name) > _NAME_CHARACTERS]
     needs = []
     if any(set(column) - {""} == {"-1", "0", "1"} for column in columns[:_MOST_LISTED]):
         needs.append("If the labels are -1, 0 and 1, list those that are classes in --classes.")
+    if sum(is_numeric(one.head(SAMPLE_ROWS)) for one in columns[1:_MOST_LISTED]) > 1:
+        needs.append("If each class has a column with its number of votes, add --counts.")
     if len(lists) > 1:
         needs.append(f"If a column lists who chose its class, {recipe('A list for each class')}.")
     if len(sentences) > len(names) / 2:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import pandas as pd
@@ -43,11 +43,12 @@ def tasks_in(text: str) -> list[Record]:
 
 def _records_within(whole: Record, find: Finder) -> list[Record]:
     nested = [value for value in whole.values() if isinstance(value, dict | list)]
-    if len(nested) == 1:  # a wrapper, perhaps beside a version or a date
-        (inner,) = nested
-        entries = list(inner.values() if isinstance(inner, dict) else inner)
-        if entries and all(isinstance(entry, dict) for entry in entries):
-            return _records_within(inner, find) if isinstance(inner, dict) else inner
+    holders = [
+        one for one in nested if _are_objects(one.values() if isinstance(one, dict) else one)
+    ]
+    if len(holders) == 1 and all(find(key) < 0 for key in whole):  # a wrapper, perhaps with details
+        (inner,) = holders
+        return _records_within(inner, find) if isinstance(inner, dict) else inner
     if len(nested) < len(whole) and not all(find(key) >= 0 for key in whole):
         return [whole]
     if named(f"{ITEM}|{ANNOTATOR}|{LABEL}|id|text", whole):  # an object of whole columns
@@ -60,9 +61,13 @@ def _records_within(whole: Record, find: Finder) -> list[Record]:
     return [{"key": key, "value": value} for key, value in whole.items()]
 
 
+def _are_objects(values: Collection[Any]) -> bool:
+    return bool(values) and all(isinstance(value, dict) for value in values)
+
+
 def _are_records(values: list[Any]) -> bool:
     """Objects with much the same fields. A map from workers to their answers has other ones."""
-    if not values or not all(isinstance(value, dict) for value in values):
+    if not _are_objects(values):
         return False
     fields = {field for value in values for field in value}
     return len(fields) * len(values) <= _FIELDS_PER_ENTRY * sum(map(len, values))

@@ -35,7 +35,12 @@ def or_by_text(find: Finder, items: Items | None) -> Finder:
 
 
 def split_off(
-    rows: pd.DataFrame, items: Items | None, find: Finder, path: Path, taken: Sequence[str]
+    rows: pd.DataFrame,
+    items: Items | None,
+    find: Finder,
+    path: Path,
+    taken: Sequence[str],
+    wanted: Sequence[str] = (),
 ) -> tuple[pd.DataFrame, Shown]:
     """The rows without those columns. If they have no ids, a lone text gives them some.
 
@@ -54,7 +59,9 @@ def split_off(
 
     texts, column = shown[0]
     is_lone_text = items.texts == items.columns == [column]
-    if is_lone_text and not _has_ids(rows, texts, find):
+    if is_lone_text and any(look_up([texts.name], name) for name in wanted):  # as the item
+        rows = rows.assign(**{texts.name: _ids_of(texts, column, items.ids, path)})
+    elif is_lone_text and not _has_ids(rows, texts, find):
         rows = rows.assign(item=_ids_of(texts, column, items.ids, path))
     return rows, shown
 

@@ -29,6 +29,7 @@ from retina.answers.cells import (
 )
 from retina.answers.columns import Columns, is_fixed_by
 from retina.answers.items import Finder
+from retina.answers.labels import choices
 from retina.answers.names import (
     ANNOTATOR,
     ANY_ID,
@@ -55,7 +56,8 @@ _PEOPLE = rf"(\w+_)?({ANNOTATOR})s|(\w+_)({ANNOTATOR})"
 _SLOT_PERSON = rf"({ANNOTATOR})(_\w+)?|\w*(turk|turker|person|name|id)"
 _VOTES = rf"(\w+_)?votes|{TALLY}|\w*counter"
 _INNER_KEY = "inner_key"
-_NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
+_NUMBERED = re.compile(r"(\D*)(\d+|(?<=[_ .])[A-Za-z]$|(?<=[a-z])[A-Z]$)(\D*)")
+_SLOT_DIGITS = 6  # so that slots sort by their numbers
 _COLUMNS_TO_JUDGE = 10
 _NEARLY_ALL = 0.9
 _LEAST_SINGLE_TICKS = 3 / 4  # of the rows; two yes-or-no questions would have about half
@@ -84,22 +86,24 @@ def unfold(source: Source) -> Unfolded:
         return Unfolded(source.rows)
     for way in (_records_in_cell, _side_by_side, _slots, _object_in_cell, _list_in_cell, _ticks):
         unfolded = way(source)
-        if unfolded and (source.wanted or not _has_other_labels(unfolded)):
+        if unfolded:
+            _check_other_labels(source, unfolded)
             return unfolded
+    for name in _asked_for(source, 1, source.rows.columns, []):
+        if _lists_people(source.rows[name]):
+            raise source.ask(f"{name!r} lists several people, but the label is no list of answers")
     return Unfolded(source.rows)
 
 
-def _has_other_labels(unfolded: Unfolded) -> bool:
-    """Whether a plain column `label` holds other answers than those that were unfolded."""
+def _check_other_labels(source: Source, unfolded: Unfolded) -> None:
+    """Ask if a plain column `label` has other labels than the answers, unless those are signed."""
     rows, (_, annotator, labels) = unfolded
-    if annotator and with_word(f"({ANNOTATOR})s?", [annotator]):  # surely people's answers
-        return False
-    found = values_in(rows[list(labels)])
-    for name in without(named(LABEL, rows.columns), labels) if labels else ():
+    if source.wanted or not labels or with_word(f"({ANNOTATOR})s?", [annotator or ""]):
+        return
+    for name in without(named(LABEL, rows.columns), labels):
         own = values_in(rows[name])
-        if _sizes(rows[name]).max() == 1 and len(own & found) <= len(own) / 2:
-            return True
-    return False
+        if len(own & values_in(rows[labels[0]])) < len(own) / 2:
+            raise source.ask(f"each of {[name, labels[0]]} could hold the labels")
 
 
 # ---- What they share
@@ -110,7 +114,7 @@ def _parts(cell: str) -> list[str]:
     value = parsed(cell)
     if isinstance(value, list):
         return [as_cell(entry) for entry in value]
-    if not isinstance(value, str):
+    if not isinstance(value, str) or cell.startswith("["):
         return [cell]
     return [part.strip() for part in re.split(r"[,;|]", cell)] if cell else []
 
@@ -135,7 +139,14 @@ def _label_columns(source: Source) -> list[str]:
 
 def _names_people(source: Source) -> bool:
     names = without(source.rows.columns, ["key"])
-    return bool(_asked_for(source, 1, names, named(ANNOTATOR, names)))
+    people = _asked_for(source, 1, names, named(ANNOTATOR, names))
+    return any(not _lists_people(source.rows[name]) for name in people)
+
+
+def _lists_people(cells: pd.Series) -> bool:
+    """Under a singular name, a comma may be part of one person's name."""
+    is_list = cells.str.startswith("[").any() or named(rf"(\w+_)?({ANNOTATOR})s", [str(cells.name)])
+    return bool(is_list and _sizes(cells).max() > 1)
 
 
 def _seem_counts(table: pd.DataFrame) -> bool:
@@ -168,8 +179,6 @@ def _only(source: Source, labels: list[str]) -> str:
 def _records_in_cell(source: Source) -> Unfolded | None:
     """[{"worker": "w1", "label": "oak"}, ...]"""
     rows = source.rows
-    if _names_people(source):
-        return None
     wanted = source.wanted or ["", "", ""]
     as_fields = source._replace(wanted=[name.rpartition(".")[2] for name in source.wanted])
     holders = {}  # each column of such lists, with their fields
@@ -189,12 +198,12 @@ def _records_in_cell(source: Source) -> Unfolded | None:
     inner = as_table(outer.pop(name).tolist(), outer.index)
     if name in source.wanted:  # Argilla's question, whose answers are each called value
         inner = inner.rename(columns={"value": name})
-    # The row's label and status are summaries, and a record's own id is not the item's.
-    summaries = named(LABEL, outer.columns) + named("status", inner.columns)
+    # The row's label and status are summaries, its user is an author, and its id is the item's.
+    summaries = named(f"{LABEL}|{ANNOTATOR}", outer.columns) + named("status", inner.columns)
     outer = outer[without(outer.columns, summaries)]
     inner = inner[without(inner.columns, outer.columns)]
     answers = pd.concat([outer, inner], axis=1)
-    labels = named(f"{LABELS}|value", inner.columns)
+    labels = named(f"{LABEL}|value", inner.columns)
     people = named(ANNOTATOR, inner.columns)
     is_plain = len(labels) == len(people) == 1 and not source.wanted
     return Unfolded(answers, Columns(None, people[0], labels) if is_plain else Columns())
@@ -218,8 +227,8 @@ def _side_by_side(source: Source) -> Unfolded | None:
             continue
         beside = [name for name in without(names, [who]) if _sizes(rows[name]).equals(sizes)]
         labels = [name for name in _label_columns(source) if _sizes(rows[name]).max() > 1]
-        if not (named(_PEOPLE, [who]) or rows[who].str.startswith("[").any()):
-            labels = [name for name in labels if name in beside]  # or it is a name with a comma
+        if not _lists_people(rows[who]):
+            labels = [name for name in labels if name in beside]
         elif not labels and not source.wanted:
             labels = without(beside, named(OTHER, beside))
         if labels := without(labels, [who]):
@@ -234,11 +243,11 @@ def _side_by_side(source: Source) -> Unfolded | None:
 def _slots(source: Source) -> Unfolded | None:
     """Score1, Score2 beside TurkId1, TurkId2. A slot is not a person."""
     rows = source.rows
-    families: dict[str, dict[int, str]] = {}  # the name without its number -> number -> column
+    families: dict[str, dict[str, str]] = {}  # the name without its slot -> the slot -> column
     for name in rows.columns:
         if match := _NUMBERED.fullmatch(name):
             stem = f"{match[1].rstrip('_ .-')}{match[3]}"
-            families.setdefault(stem, {})[int(match[2])] = name
+            families.setdefault(stem, {})[match[2].zfill(_SLOT_DIGITS)] = name
     stems = [stem for stem, slots in families.items() if len(slots) > 1]
 
     def asked_for(place: int, usual: list[str]) -> list[str]:
@@ -284,18 +293,19 @@ def _object_in_cell(source: Source) -> Unfolded | None:
         if not isinstance(value, dict) or named(f"{LABELS}|comments?", value):
             return {}
         filled = {key: one for key, one in value.items() if one is not None}
-        return filled if all(map(_may_be_a_label, filled.values())) else {}
+        return filled if all(type(one) in (str, int, float) for one in filled.values()) else {}
 
     names = [*_label_columns(source), *([] if source.wanted else named(_VOTES, rows.columns))]
     for name in names:
         sample = [entries(cell) for cell in rows[name].head(SAMPLE_ROWS)]
         keys = list({key for one in sample for key in one})
         names_items = len(keys) > 1 and all(source.find(key) >= 0 for key in keys)
-        if max(map(len, sample)) < 2 or (_names_people(source) and not names_items):
+        is_one_persons = _names_people(source) and not names_items
+        if max(map(len, sample)) < 2 or is_one_persons or _are_shares(sample):
             continue
         objects = [entries(cell) for cell in rows[name]]
-        is_other = (rows[name] != "") & ~each(rows[name], lambda cell: cell.startswith("{"))
-        forbid(rows[name], is_other, "is no object, as the others are; correct it", source.path)
+        is_other = each(rows[name], lambda cell: bool(choices(cell)) and not entries(cell))
+        forbid(rows[name], is_other.astype(bool), "is unlike the others; correct it", source.path)
         if _are_votes(source, name, sample):
             votes = [[key for key, count in one.items() for _ in range(count)] for one in objects]
             return Unfolded(_exploded(rows, {name: votes}), Columns(labels=[name]))
@@ -307,8 +317,10 @@ def _object_in_cell(source: Source) -> Unfolded | None:
     return None
 
 
-def _may_be_a_label(value: Any) -> bool:
-    return value.is_integer() if isinstance(value, float) else type(value) in (str, int)
+def _are_shares(sample: list[dict[str, Any]]) -> bool:
+    """Such as {"oak": 0.7, "elm": 0.3}."""
+    values = pd.DataFrame([one for one in sample if one]).apply(pd.to_numeric, errors="coerce")
+    return bool((values % 1 > 0).any(axis=None) and np.allclose(values.sum(axis=1), 1, atol=0.05))
 
 
 def _are_votes(source: Source, name: str, sample: list[dict[str, Any]]) -> bool:
@@ -352,7 +364,9 @@ def _list_in_cell(source: Source) -> Unfolded | None:
     (name,) = names
     lists = [[part for part in _parts(cell) if part] for cell in rows[name]]
     repeating = [len(set(map(fold, one))) < len(one) for one in set(map(tuple, lists))]
-    if not rows[name].str.startswith("[").any():  # a separator may be a part of a class's name
+    if not isinstance(
+        parsed(max(rows[name], key=len)), list
+    ):  # a separator may be a part of a class's name
         is_plural = bool(named(f"({LABELS})(?<=s)", [name]))
         mostly_repeat = sum(repeating) > max(1, len(repeating) / 2)
         are_votes = source.counts or mostly_repeat or (is_plural and any(repeating))

@@ -155,7 +155,9 @@ class ImageEncoder(nn.Module):
         if (
             self.model.config.model_type == "vit_mae" and self.least_size
         ):  # which would shuffle them
-            given["noise"] = torch.arange(self.model.embeddings.num_patches).repeat(len(pixels), 1)
+            given["noise"] = torch.arange(
+                self.model.embeddings.patch_embeddings.num_patches
+            ).repeat(len(pixels), 1)
         device = next(self.parameters()).device
         output = self.model(**{name: value.to(device) for name, value in given.items()})
         if self.has_pooler and output.get("pooler_output") is not None:

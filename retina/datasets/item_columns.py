@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from retina.answers import repeats
-from retina.answers.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, forbid, named, parsed
+from retina.answers.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, forbid, is_numeric, named, parsed
 from retina.answers.names import (
     ANNOTATOR,
     ANY_ID,
@@ -23,6 +23,7 @@ from retina.answers.names import (
     look_up,
     without,
 )
+from retina.answers.platforms import is_export
 from retina.answers.question import Ask
 from retina.console import listing
 from retina.datasets import inputs
@@ -80,6 +81,12 @@ def _is_nested(cells: pd.Series) -> bool:
     return len(lists) > len(sample) / 2
 
 
+def _uploaded(rows: pd.DataFrame) -> list[str]:
+    """The columns that a platform marks as what it showed."""
+    marked = [name for name in named(r"input_\w+", rows.columns) if not name.startswith("_")]
+    return marked if is_export(rows) else []
+
+
 def _varies(cells: pd.Series) -> bool:
     return len(set(cells.to_numpy())) > 1
 
@@ -104,18 +111,24 @@ def id_column(
         items = rows.drop_duplicates(given)
         names = [name for name in names if not rows[name].is_unique]  # which numbers the answers
     if has_answers:  # where the inputs are known, so any column may go one to one with them
-        uploaded = named(r"input_\w+", rows.columns)
-        perhaps = uploaded or perhaps + [name for name in names if not name.startswith("_")]
+        others = [name for name in names if items is not rows or not is_numeric(rows[name])]
+        perhaps = _uploaded(rows) or perhaps + [name for name in others if name[:1] != "_"]
     perhaps = without(perhaps, like(_BOOKKEEPING, perhaps))
     found += [name for name in perhaps if _could_be_ids(items[name])]
     found = [name for name in found if name in names] or named(COUNTER, names)
     found_texts = [name for name in found if _is_text(rows[name])]
 
-    for name in without(found, found_texts) + named(SURELY_ID, found_texts):  # those a last resort
-        slips = (contradicts(rows, name, given or names) | (rows[name] == "")).mean()
+    found = without(found, found_texts) + named(SURELY_ID, found_texts)  # those as a last resort
+    slips = {
+        one: (contradicts(rows, one, given or names) | (rows[one] == "")).mean() for one in found
+    }
+    if has_answers:  # where no other table depends on the choice
+        found.sort(key=lambda name: slips[name] > 0 and not named("item", [name]))
+
+    for name in found:
         is_meant = not has_answers or like(f"{SURELY_ID}|{ANY_ID}", [name])
         is_sure = named("item" if has_answers else SURELY_ID, [name])
-        if is_sure or slips <= (_MOST_SLIPS if is_meant else 0):
+        if is_sure or slips[name] <= (_MOST_SLIPS if is_meant else 0):
             return name
     return None
 
@@ -193,9 +206,12 @@ def _kind(cells: pd.Series, path: Path) -> str:
 
 def evident_text(rows: pd.DataFrame, names: list[str], key: str | None) -> dict[str, str]:
     """In a file that has the answers too: its one text, whatever its name; or else nothing."""
-    names = named(r"input_\w+", names) or names  # as a platform marks what it showed
+    names = _uploaded(rows) or names
     names = without(names, named(rf"{_REMARKS}|{'|'.join(repeats.TIMES)}|\w+_at", names))
-    names = without(names, named(rf"({ANNOTATOR})s?|({LABEL})s", names))
+    joined = [
+        name for name in named(f"({LABEL})s", names) if rows[name].str.contains("[,;|]").all()
+    ]
+    names = without(names, joined + named(f"({ANNOTATOR})s?", names))
     names = [name for name in names if _varies(rows[name])]
     prose = [name for name in names if _is_prose(rows[name]) and _is_text(rows[name])]
     texts = prose or [name for name in named(TEXT, names) if _is_text(rows[name])]
@@ -208,7 +224,10 @@ def evident_text(rows: pd.DataFrame, names: list[str], key: str | None) -> dict[
     parent, _, _ = text.rpartition(".")
     siblings = [name for name in rows.columns if name.startswith(f"{parent}.") and name != text]
     is_a_part = parent.lower() != "input" and any(" " in rows[one].iloc[0] for one in siblings)
-    ids = [key] if key is not None else named(_IDS[0], rows.columns)
+    ids = named(_IDS[0], rows.columns) if key is None else [key]
+    people = named(ANNOTATOR, rows.columns)
+    if key is None and people and not repeats.are_many(rows, [text]):  # it may be a remark
+        ids = without(like("|".join(_IDS), names), people)
     is_about_answers = any(contradicts(rows, one, [text]).mean() > _MOST_SLIPS for one in ids)
     return {} if is_a_part or is_about_answers else {text: "text"}
 

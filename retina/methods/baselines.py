@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from retina.console import shows_bars
+from retina.console import shows_bars, warn
 from retina.crowd import aggregation
 from retina.methods.crowd_models import CrowdModel
 from retina.methods.setup import Built, Setup
@@ -114,6 +114,8 @@ def crowdlab(setup: Setup) -> Tensor:
 
     probs = torch.zeros(len(majority), setup.classes)
     for fold in tqdm(parts, unit="fold", disable=not shows_bars(setup.verbose)):
+        if setup.verbose and not shows_bars(setup.verbose):
+            warn(f"training on a fold of {len(parts)}")
         other_folds = majority.index_fill(0, fold, -1)
         learner = setup.learner(setup.network(), Plain(other_folds))
         list(train([learner], range(setup.settings.epochs)))  # the loop runs only as it is read

@@ -6,7 +6,7 @@ from typing import Any
 
 from retina import upgrade
 from retina.paper.data import InputError
-from retina.settings import FIELDS, Measured, type_of
+from retina.settings import FIELDS, Measured, Settings, type_of
 
 Config = dict[str, Any]  # its settings, what was measured, and where it comes from
 
@@ -62,6 +62,7 @@ def changed_data(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """What keeps the run with the `old` config from going on with the `new` one, in words."""
+    old = vars(Settings()) | old  # a flag that is newer than the run had its default then
     changes = []
     if "data" in new:
         changes = [f"the {part} differ" for part in changed_data(old, new)]

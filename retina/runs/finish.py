@@ -8,7 +8,7 @@ from torch import Tensor
 from retina.audit import spot_check, tables, verdict
 from retina.audit.posterior import Audit
 from retina.audit.result import Result
-from retina.console import listing
+from retina.console import listing, stopping_afterwards
 from retina.crowd.agreement import agreement, percent
 from retina.files import replace_file, write_csv
 from retina.items import Dataset
@@ -66,6 +66,7 @@ def write(
     return summary
 
 
+@stopping_afterwards()
 def _draw(run: Run, dataset: Dataset, found: Audit, rules: str) -> None:
     figures.curves(run.folder / "curves.png", run.history, run.histogram, f"Rules: {rules}")
     if not dataset.is_anonymous:

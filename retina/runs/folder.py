@@ -18,7 +18,7 @@ from torch import Tensor
 
 from retina import files
 from retina.audit.calibration import Calibration
-from retina.console import STOP_SIGNALS, Say, handling
+from retina.console import STOP_SIGNALS, Say, handling, stopping_afterwards
 from retina.paper import train as paper
 from retina.paper.data import InputError
 from retina.paper.train import Learner
@@ -144,6 +144,7 @@ class Run(Log):
         if self._config["tensorboard"]:
             self._board = board.Board(self.folder / "tensorboard", self.history)
 
+    @stopping_afterwards()
     def save(
         self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]
     ) -> None:

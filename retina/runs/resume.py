@@ -47,22 +47,20 @@ def with_twin(settings: Settings, everything: Dataset, say: Say) -> Settings:
     if not folders:
         return settings
     _, dataset = set_aside(settings, everything, keep_quiet)
-    complete, _ = presets.resolved(settings, dataset)
-    config = vars(complete) | {"data": fingerprints(everything)}
-    twins = [folder for folder in folders if not _changes(read_config(folder), config)]
-    ours = [folder for folder in twins if _suits_this_code(folder)]
-    if settings.resume and ours:
-        return replace(complete, out=ours[0])
-
-    unfinished = [folder for folder in twins if not read_summary(folder)]
+    complete, measured = presets.resolved(settings, dataset)
+    config = vars(complete) | {"data": fingerprints(everything), "encoder": measured.encoder}
+    changes = {folder: _changes(read_config(folder), config) for folder in folders}
+    twins = [folder for folder in folders if not changes[folder]]
     if settings.resume and twins:
-        say(f"note: {twins[0]} has these settings but other code, so this is a new run")
-    elif settings.resume:
-        changes = "; ".join(_changes(read_config(folders[0]), config))
-        say(f"note: this is a new run, as {folders[0]} is another experiment: {changes}")
-    elif unfinished:
-        flags = shlex.join(["--out", str(unfinished[0]), "--resume"])
-        say(f"note: a run with these settings is unfinished; to continue that one, give {flags}")
+        return replace(complete, out=twins[0])
+
+    if settings.resume:
+        nearest = min(folders, key=lambda folder: len(changes[folder]))
+        say(f"note: this is a new run, as {nearest} differs: {'; '.join(changes[nearest])}")
+        twins = [nearest]
+    for folder in [folder for folder in twins if not read_summary(folder)][:1]:
+        flags = shlex.join(["--out", str(folder), "--resume"])
+        say(f"note: {folder} is unfinished; to continue that one, give {flags}")
     return settings
 
 
@@ -73,17 +71,11 @@ def _changes(old: Config, new: Config) -> list[str]:
     changes = differences(old, new)
     if old["precision"] != new["precision"]:
         changes.append(f"precision was {old['precision']}, now {new['precision']}")
+    if (old["encoder"] or {}).get("revision") != (new["encoder"] or {}).get("revision"):
+        changes.append("the encoder has changed")
+    if with_this_code(old["code"][-1:]) != old["code"][-1:]:
+        changes.append("the training code has changed")
     return changes
-
-
-def _suits_this_code(folder: Path) -> bool:
-    """Whether this code trained the run. If unfinished, it outlasts an upgrade, not an edit."""
-    versions = read_config(folder)["code"]
-    with_ours = with_this_code(versions)
-    if with_ours == versions:
-        return True
-    is_edited = any(version["edited"] for version in with_ours)
-    return not (is_edited or read_summary(folder))
 
 
 def inherited(settings: Settings, config: Config, given: set[str], say: Say) -> Settings:

@@ -60,13 +60,18 @@ def epoch_figures(record: dict[str, Any]) -> dict[str, float]:
     """What there is to watch, as means over the students. Shares are in per cent."""
     students = record["students"]
     figures = {"seconds": record["seconds"]}
-    figures["loss"] = fmean(student["loss"]["clean"] for student in students)
+    figures["loss"] = fmean(_loss_on_labels(student["loss"]) for student in students)
     if record["test_accuracy"] is not None:
         figures["test_accuracy"] = record["test_accuracy"]
     for name in ("kept", "precision", "recall"):
         if shares := [student[name] for student in students if name in student]:
             figures[name] = 100 * fmean(shares)
     return figures
+
+
+def _loss_on_labels(terms: dict[str, float]) -> float:
+    """A fork's objective may have no term of the paper's name."""
+    return terms.get("clean", sum(terms.values()))
 
 
 class Log:

@@ -289,3 +289,43 @@ def test_a_rare_layout_names_its_recipe(name):
     code = "\n".join(re.search(r"```python\n(.*?)```", part, re.DOTALL)[1] for part in parts)
     exec(code.replace('["elm", "oak"]', str(TONES)), {})
     assert read("answers.csv")[2] == USUAL
+
+
+def test_an_annotators_free_text_is_no_evident_input():
+    rows = LONG.drop(columns="text").assign(
+        feedback=[f"I thought about it {n} times" for n in range(90)]
+    )
+    with pytest.raises(Question, match="no one text is evidently the input"):
+        read(save(rows.rename(columns={"id": "tweet_id"}), "export.csv"))
+
+
+def test_an_id_for_each_answer_is_asked_about_though_few_texts_repeat():
+    rows = pd.concat([LONG[::3], LONG[1:15:3]]).assign(id=range(35))
+    with pytest.raises(Question, match="'id' may number the answers"):
+        read(save(rows, "export.csv"))
+
+
+def test_a_score_in_a_record_is_not_taken_for_its_label():
+    def record(row, tones):
+        pairs = zip(PEOPLE, tones, strict=True)
+        given = [
+            {"worker": who, "stance": it, "own_score": len(it + who) % 2 / 4} for who, it in pairs
+        ]
+        return {"text": row["text"], "annotations": given}
+
+    assert read(save(records(record), "export.jsonl"))[2] == USUAL
+
+
+def test_counts_are_no_annotators_though_their_columns_are_named():
+    counts = ITEMS.assign(**{tone: (place == SAID).sum(1) for place, tone in enumerate(TONES)})
+    with pytest.raises(ValueError, match="give --counts"):
+        read(save(counts, "counts.csv"), "--columns id,,cold,mild,warm")
+
+
+def test_a_text_under_another_name_may_be_named_as_the_item():
+    labels = save(LONG.set_axis(["id", "sentence", "who", "tag"], axis=1).iloc[:, 1:], "export.csv")
+    assert read(save(ITEMS, "items.csv"), "--columns sentence,who,tag", labels) == (
+        IDS,
+        ["text"],
+        USUAL,
+    )

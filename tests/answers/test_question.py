@@ -65,6 +65,14 @@ NEEDS_A_FLAG = {
         per_item("who,labels", lambda said: [list(said), list(said.values())]),
         "--columns item,who,labels",
     ),
+    "a category beside the annotators": (
+        per_item("category,kim,lee,max", lambda said: ["park", *wide(said)]),
+        "--columns item,,kim,lee,max",
+    ),
+    "an empty label beside the annotators' columns": (
+        per_item("label,kim,lee,max,season", lambda said: ["", *wide(said), "winter"]),
+        "--columns item,,kim,lee,max",
+    ),
     "a sibling list": (
         per_item("workers,first,second", lambda said: [list(said), *[list(said.values())] * 2]),
         "--columns item,workers,second",
@@ -174,6 +182,7 @@ def test_two_levels_of_numbers_may_be_either(is_by_item):
 @pytest.mark.parametrize(
     ("words", "classes", "message"),
     [
+        ("--columns item,annotator,*", (), "stands for several columns"),
         ("--where label", (), "write COLUMN=VALUE"),
         ("--where round=1", (), "no column 'round'"),
         ("--where annotator=ray", (), "no row .* has 'ray'"),

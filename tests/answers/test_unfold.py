@@ -78,6 +78,21 @@ LAYOUTS = {
         "worker_1,worker_2,worker_3,tree_1,tree_2,tree_3,time_1,time_2,time_3",
         lambda said: [*padded(said), *padded(said.values()), 4, 5, 6],
     ),
+    "lettered slots": per_item(
+        "worker_a,worker_b,worker_c,label_a,label_b,label_c",
+        lambda said: padded(said) + padded(said.values()),
+    ),
+    "records beside their post's author": lines(
+        lambda said: {
+            "user": "ray",
+            "label": "oak",
+            "annotations": [{"annotator": who, "label": it} for who, it in said.items()],
+        }
+    ),
+    "beside the seconds that an answer took": per_answer(
+        "item,annotator,tree,answer_seconds",
+        lambda it, who, at: [it, who, at, f"{it[1]}.{ord(who[0])}"],
+    ),
     "beside text": as_csv(
         ["item", "caption", *PEOPLE], [[it, text_of(it), *wide(BY_ITEM[it])] for it in IDS]
     ),
@@ -122,6 +137,10 @@ WITHOUT_NAMES = {
         "item,annotator,label,p_correct,suggested", lambda it, _, at: [it, "", at, 0.5, "oak"]
     ),
     "a list": lines(lambda said: {"annotator_labels": list(said.values()), "gold_label": "oak"}),
+    "as pandas prints a list with gaps": per_item("labels", lambda said: [[*said.values(), None]]),
+    "as NumPy prints it": per_item("labels", lambda said: [np.array([*said.values()])]),
+    "as Python prints a tuple": per_item("labels", lambda said: [tuple(said.values())]),
+    "as R prints a vector": per_item("labels", lambda said: [f"c{tuple(said.values())}"]),
     "a joined cell": per_item("labels", lambda said: ["|".join(said.values())]),
     "a list, keyed by item": json.dumps({it: list(BY_ITEM[it].values()) for it in IDS}),
     "votes in a cell": lines(lambda said: {"votes": dict(zip(TREES, tally(said), strict=True))}),
@@ -156,7 +175,8 @@ def test_numbered_annotators_beside_their_confidence_are_no_slots():
     )
     found = read(text, "--columns item,,annotator1,annotator2,annotator3")
     assert [label for *_, label in found] == [label for *_, label in NAMED]
-    assert read(text) == found
+    with pytest.raises(ValueError, match="may be an annotator"):
+        read(text)
 
 
 def test_one_persons_file_keeps_its_later_answer():
@@ -170,15 +190,38 @@ def test_one_persons_file_keeps_its_later_answer():
     [
         {"soft_label": {"oak": 0.7, "elm": 0.3}},
         {"scores": [0.7, 0.2, 0.1]},
-        {"token_labels": ["O", "O", "B"]},
-        {"free_responses": "no, no, not sure"},
-        {"name1": "a", "name2": "b", "city1": "Bern", "city2": "Bern"},
     ],
     ids=str,
 )
-def test_a_plain_label_outranks_what_could_be_unfolded_beside_it(beside):
+def test_a_plain_label_is_read_beside_probabilities(beside):
     text = "\n".join(json.dumps({"item": it, "label": at} | beside) for it, at in of("kim").items())
     assert read(text) == [(item, "export", label) for item, label in of("kim").items()]
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"token_labels": ["O", "O", "B"]},
+        {"free_responses": "no, no, not sure"},
+        {"name1": "a", "name2": "b", "city1": "Bern", "city2": "Bern"},
+        {"annotations": {"w1": "dark", "w2": "light"}},
+        {"rater1": "dark", "rater2": "dark"},
+    ],
+    ids=str,
+)
+def test_a_plain_label_beside_other_answers_is_asked_about(beside):
+    text = "\n".join(json.dumps({"item": it, "label": at} | beside) for it, at in of("kim").items())
+    with pytest.raises(ValueError, match="Its columns are"):
+        read(text)
+    assert read(text, "--columns item,,label") == [
+        (it, "export", at) for it, at in of("kim").items()
+    ]
+
+
+def test_halves_in_an_object_are_answers_too():
+    rating = {"ash": 1, "elm": 1.5, "oak": 2}
+    text = lines(lambda said: {"annotations": {who: rating[it] for who, it in said.items()}})
+    assert read(text) == [(item, who, str(rating[label])) for item, who, label in NAMED]
 
 
 def test_a_class_name_with_a_repeated_part_stays_whole():

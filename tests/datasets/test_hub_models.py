@@ -63,6 +63,7 @@ def test_the_loop_on_texts(tiny_models, capsys):
     assert np.allclose(retina.load("second")(list(new)).amax(1), confidence, atol=1e-3)
 
     shutil.copy(tiny_models / "t5/model.safetensors", folder)
+    write_rows("new.csv", "text", [["bread goal"]])  # which the cache does not have
     with pytest.raises(SystemExit) as stop:
         predict.main(["second", "new.csv"])
     printed = capsys.readouterr()

@@ -206,7 +206,7 @@ def test_annotators_columns_are_not_taken_for_features():
 
 
 def test_a_true_label_beside_annotators_is_asked_about():
-    with pytest.raises(InputError, match="same labels as 'label'"):
+    with pytest.raises(InputError, match="annotators, beside 'label'"):
         read(WIDE.assign(text=TEXTS, label=TRUTH), labels=None)
 
 

@@ -1,6 +1,8 @@
 """Which folder is a run's, and that no run or user's file is written over."""
 
+import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ from retina.paper import data
 from retina.paper import train as paper
 from retina.runs import origin
 from retina.training.fit import fit
-from tests.conftest import blobs, checkpoint, refusal, stop_after
+from tests.conftest import blobs, checkpoint, messages, refusal, stop_after
 
 
 def test_a_run_is_never_overwritten(capsys):
@@ -70,7 +72,7 @@ def test_resume_continues_only_a_run_with_the_commands_own_settings(other, monke
         begin(f"{command} {other}")
     with stop_after(1):
         begin(command)
-    assert "seed0 is another experiment: " in capsys.readouterr().out
+    assert "seed0 differs: " in capsys.readouterr().out
     assert begin(f"{command} {other}") == ("", 1)
     assert begin(command) == ("-2", 1)
 
@@ -98,17 +100,37 @@ def test_resume_finds_its_run_after_a_move_to_another_place_and_processor(monkey
     assert begin(f"--dataset moved/blobs.npz {command}") == ("", 1)
 
 
-@pytest.mark.parametrize(
-    ("is_finished", "edited", "expected"),
-    [(False, [], ("", 2)), (False, ["losses.py"], ("-2", 0)), (True, [], ("-2", 0))],
-)
-def test_a_result_of_other_code_is_not_this_commands(is_finished, edited, expected, monkeypatch):
+def test_a_run_of_other_code_is_not_this_commands(monkeypatch, capsys):
     blobs(n=40)
     command = "--dataset blobs.npz --method majority --epochs 2 --resume"
-    train.main(command.split()) if is_finished else begin(command)
+    begin(command)
     monkeypatch.setattr(origin, "CODE", "other")
-    monkeypatch.setattr(origin, "edited_files", lambda: edited)
-    assert begin(command) == expected
+    assert begin(command) == ("-2", 0)
+    printed = capsys.readouterr().out
+    assert (
+        "code has changed" in printed and "--out results/blobs-majority-seed0 --resume" in printed
+    )
+
+
+def test_a_flag_that_is_newer_than_a_run_had_its_default(capsys):
+    blobs(n=40)
+    begin("--dataset blobs.npz --method majority --epochs 2")
+    path = Path("results/blobs-majority-seed0/config.json")
+    config = json.loads(path.read_text())
+    del config["holdout"]
+    path.write_text(json.dumps(config))
+    assert "holdout was 0.0" in refusal(capsys, f"--out {path.parent} --resume --holdout 0.1")
+
+
+def test_a_changed_encoder_makes_another_run(tiny_models, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", "cache")
+    messages()
+    shutil.copytree(tiny_models / "bert", "mine")
+    command = "--dataset items.csv --labels export.csv --backbone hf:mine --epochs 2 --resume"
+    begin(command)
+    assert begin(command) == ("", 2)
+    shutil.copytree(tiny_models / "t5", "mine", dirs_exist_ok=True)
+    assert begin(command) == ("-2", 0)
 
 
 def test_without_resume_a_run_mentions_only_an_unfinished_twin(capsys):

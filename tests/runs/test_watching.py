@@ -1,8 +1,10 @@
 """What there is to watch while a run trains: its lines, metrics.jsonl, curves.png and events."""
 
+import contextlib
 import importlib.util
 import io
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -144,3 +146,21 @@ def test_tensorboard_without_its_extra_is_refused_at_once(monkeypatch, capsys):
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     assert '".[tensorboard]"' in refusal(capsys, "--tensorboard --out run")
     assert not Path("run").exists()
+
+
+@pytest.mark.draws
+def test_a_signal_waits_for_the_picture_and_is_not_lost(monkeypatch):
+    def curves(*_):
+        with contextlib.suppress(KeyboardInterrupt):  # as a callback of matplotlib's may
+            signal.raise_signal(signal.SIGTERM)
+
+    blobs(n=60)
+    monkeypatch.setattr(figures, "curves", curves)
+    with pytest.raises(KeyboardInterrupt):
+        trained(COMMAND)
+    assert len(metrics()) == len(checkpoint()["history"]) == 1
+
+
+def test_an_objective_may_name_its_terms_as_it_likes():
+    record = {"seconds": 1, "test_accuracy": None, "students": [{"loss": {"ce": 2, "other": 1}}]}
+    assert epoch_figures(record)["loss"] == 3
