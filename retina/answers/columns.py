@@ -63,6 +63,7 @@ _FEWEST_TO_JUDGE = 3  # filled cells
 _LEAST_SHARED = 1 / 3  # of an annotator's answers, whose label others use too
 _OUTVOTED_BY_CHANCE = 6  # who should have been outvoted this often, and never was, may be a vote
 _LEAST_LISTS = 0.1  # of a column's cells, beyond a few answers with several choices
+_LONGEST_SCALE = 10  # ratings
 _MOST_COMPARED = 50  # columns, pair by pair
 _YES_AND_NO = {"true", "false", "yes", "no", "y", "n"}
 
@@ -348,7 +349,8 @@ def _check_spare_columns(rows: pd.DataFrame, chosen: Columns, spare: list[str], 
             raise ask(f"{name!r} has the same labels as {label!r}")
         if is_about_item or name not in few:
             continue
-        if is_unanimous or (is_unsure and not is_numeric(rows[name])):
+        is_measure = is_numeric(rows[name]) and rows[name].nunique() > _LONGEST_SCALE
+        if is_unanimous or (is_unsure and not is_measure):
             raise ask(f"each of {[label, name]} could hold the labels")
         if not annotator and repeats.telling_apart(rows, [str(item)], [name]):
             raise ask(f"{name!r} could name the annotator")

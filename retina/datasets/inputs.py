@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from torch import Tensor
 
@@ -157,7 +157,7 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
         is_gap = np.isnan(numbers)
         numbers = np.where(is_gap, learnt["median"], numbers)
         if "quantiles" in learnt:
-            numbers = _normal_scores(numbers, np.array(learnt["quantiles"]))
+            numbers = _scores(numbers, np.array(learnt["quantiles"]))
         parts = [numbers, is_gap] if learnt["marks_gaps"] else [numbers]
         return torch.from_numpy(np.column_stack(parts)).float()
 
@@ -173,14 +173,20 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
     return (torch.tensor(place)[:, None] == torch.arange(width)).float()
 
 
-def _normal_scores(numbers: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """Each number's rank among the training values, as a normal deviate.
+def _scores(numbers: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """The mean of two measures of where each number lies among the training values.
 
-    Only the order counts, so neither skew nor an outlier can crowd the other values together.
-    Equal values take their mean rank. scikit-learn's own output would put the lowest of them, such
-    as a count's many zeros, five deviations out.
+    Its rank, as a normal deviate, spreads out what skew or an outlier would crowd together. Its
+    distance from the median, held within the same bounds, keeps the gaps between clusters.
     """
     ranks = (np.arange(len(quantiles)) + 0.5) / len(quantiles)
     values, group = np.unique(quantiles, return_inverse=True)
-    mean_ranks = np.bincount(group, ranks) / np.bincount(group)
-    return np.interp(numbers, values, ndtri(mean_ranks))
+    # Equal values take their mean rank. scikit-learn's own output would put the lowest of them,
+    # such as a count's many zeros, five deviations out.
+    by_rank = ndtri(np.bincount(group, ranks) / np.bincount(group))
+
+    low, median, high = np.interp(ndtr([-1, 0, 1]), ranks, quantiles)
+    deviation = (high - low) / 2
+    reach = ndtri(ranks[-1]) * deviation
+    by_distance = (numbers - median).clip(-reach, reach) / (deviation or 1)
+    return (np.interp(numbers, values, by_rank) + by_distance) / 2

@@ -21,9 +21,9 @@ _JUDGED_CHARACTERS = 500  # of each
 # Mean shares of a text's tokens that are unknown: worth another model, and too many to go on with.
 _SOME_UNKNOWN = 0.02
 _TOO_MANY_UNKNOWN = 0.1
-# English has about 1.2 tokens to a word, and nearly half of its words are stop words.
-_MOST_TOKENS_TO_A_WORD = 1.6
-_FEWEST_STOP_WORDS = 0.25
+# English news has 1.1 tokens to a word, and 43% stop words; German has 2.2 and 5%.
+_MOST_TOKENS_TO_A_WORD = 1.5
+_FEWEST_STOP_WORDS = 0.2
 
 
 def default_backbone(columns: Sequence[Column]) -> str:

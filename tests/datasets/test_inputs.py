@@ -1,7 +1,6 @@
 """The features of a column of numbers or categories."""
 
 import numpy as np
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -49,13 +48,18 @@ def test_rare_categories_share_a_feature():
     assert found[1:3, -1].all() and not found[0, -1]
 
 
-@pytest.mark.parametrize(
-    "spoil", [lambda x: np.exp(3 * x), lambda x: np.where(x == x.max(), 1e7, x)]
-)
-def test_skew_and_an_outlier_hardly_move_the_features(spoil):
+def test_an_outlier_hardly_moves_the_features():
     plain = np.random.default_rng(0).normal(size=1000)
-    change = features("number", spoil(plain)) - features("number", plain)
+    change = features("number", [1e7, *plain])[1:] - features("number", plain)
     assert change.abs().mean() < 0.01 and change.abs().max() < 0.5
+
+
+def test_a_skewed_column_is_spread_out_and_a_gap_between_clusters_stays():
+    plain = np.sort(np.random.default_rng(0).normal(size=1000))
+    skewed = features("number", np.exp(3 * plain))[:, 0]
+    assert np.corrcoef(skewed, plain)[0, 1] > 0.9 and skewed[400] - skewed[100] > 0.5
+    clusters = features("number", plain + 8 * (np.arange(1000) >= 500))[:, 0]
+    assert clusters.diff().argmax() == 499 and clusters.diff().max() > 0.5
 
 
 @given(st.lists(st.floats(-1e18, 1e18), min_size=1, max_size=30), st.floats(-1e18, 1e18))

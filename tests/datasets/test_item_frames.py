@@ -76,7 +76,7 @@ def test_a_frame_gives_the_estimator_its_features_names(other):
 
 
 @pytest.mark.parametrize("spoil", ["skew", "outlier"])
-def test_a_frames_numbers_count_by_their_order(spoil):
+def test_a_frames_numbers_survive_skew_and_outliers(spoil):
     size = np.random.default_rng(0).normal(size=200)
     x = pd.DataFrame({"price": np.exp(4 * size) if spoil == "skew" else [9999999, *size[1:]]})
     model = retina.RetinaClassifier(method="majority", epochs=15).fit(x, size > 0)
