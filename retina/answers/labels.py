@@ -31,6 +31,7 @@ FREE_TEXT_LABELS_PER_ANSWER = 0.9
 SEVERAL_CHOICES = "has several choices; keep one"
 REMARK_KEYS = r"(\w+_)?(comments?|notes?|feedback|confidence)"  # of a JSON object
 _DECIMAL = re.compile(r"-?\d+([.,]\d+)?")
+_SPREADSHEET_ERROR = re.compile(r"#(div/0!|value!|ref!|name\?|num!|null!)")
 _NO_WORD = re.compile(rf"{_DECIMAL.pattern}|true|false")
 
 
@@ -80,6 +81,8 @@ def read_labels(
         is_unclear = keys.isin(twins) & ~texts.isin(as_written)
         forbid(cells, is_unclear, "could be either of two classes; spell it as the data set does")
     else:
+        is_error = keys.isin([key for key in used if _SPREADSHEET_ERROR.fullmatch(key)])
+        forbid(cells, is_error, "is a spreadsheet's error; correct it, or empty the cell")
         class_keys = in_class_order(used)
         classes = class_keys if numbers(used) else _commonest_spellings(class_keys, texts, notes)
         _forbid_equal_numbers(classes)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from retina.answers.cells import forbid
+from retina.answers.cells import forbid, named
 
 KEY = "item_key"
 _KEY_DIGITS = 16
@@ -27,8 +27,10 @@ def key_of(item: str) -> str:
 
 def with_true_ids(rows: pd.DataFrame, ids: Sequence[str], path: Path) -> pd.DataFrame:
     """One of our tables, with the `item` that each key stands for. A new row may have no key."""
-    if not {"item", KEY} <= set(rows.columns):
+    names = [*named("item", rows.columns), *named(KEY, rows.columns)]
+    if len(names) != 2:
         return rows
+    rows = rows.rename(columns=dict(zip(names, ["item", KEY], strict=True)))
     true_ids = rows[KEY].map({key_of(item): item for item in ids}).fillna("").astype(str)
     names_another = rows["item"].isin(ids) & (rows["item"] != true_ids)
     is_edited = names_another & true_ids.str.fullmatch(_LEFT_ALONE)

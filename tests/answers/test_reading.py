@@ -175,6 +175,7 @@ def test_what_is_skipped_is_counted(form, note):
         ),
         (long() + "t1.jpg,,oak\n", "row 7: .* no annotator"),
         (long() + "t1.jpg,r3,oak,elm\n", "header"),
+        (long() + "t1.jpg,r3,#REF!\n", "row 7: '#REF!' is a spreadsheet's error"),
         (long() + "t1.jpg,r3,-1\n", "could be a class or no answer"),
         (
             WIDE.replace("oak", "1").replace("elm", "0").replace(",,", ",None,"),

@@ -48,7 +48,7 @@ def test_a_runs_tables_come_back_with_their_ids_rewritten():
 
 
 def test_a_row_may_be_added_by_hand_but_not_given_another_item():
-    write_rows("checked.csv", f"item,label,{KEY}", [("1.1", 2, key_of("1.10")), ("t4", 1, "")])
+    write_rows("checked.csv", "Item,Label,Item Key", [("1.1", 2, key_of("1.10")), ("t4", 1, "")])
     assert trusted("checked.csv") == {"1.10": 2, "t4": 1}
     write_rows("checked.csv", f"item,label,{KEY}", [("t4", 1, key_of("t5"))])
     with pytest.raises(ValueError, match="row 2: 't4' is not the item of this row's item_key"):
