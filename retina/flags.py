@@ -44,7 +44,7 @@ def make_parser() -> Parser:
         description="Train a classifier from several annotators' noisy labels. "
         "Alone, a demonstration on digits.",
         usage=argparse.SUPPRESS,  # every flag is listed below it anyway
-        formatter_class=partial(argparse.HelpFormatter, width=120, max_help_position=32),
+        formatter_class=partial(argparse.HelpFormatter, width=120, max_help_position=37),
         allow_abbrev=False,
         add_help=False,  # it would take a section of its own
     )

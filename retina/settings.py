@@ -59,7 +59,7 @@ class Settings(paper.Settings):
     tensorboard: bool = _flag(False, "also write each epoch's figures there for TensorBoard")
 
     # Other methods, and our adaptations
-    method: str = _flag(PRESET, "crossfit on your own answers, unless you give --base; else retina")
+    method: str = _flag(PRESET, "crossfit on your own answers without --base, else retina")
     published: bool = _flag(PRESET, "the authors' rules and values, not ours (on named data sets)")
     class_prior: str = _flag(PRESET, "the classes' shares", choices=lambda: ["uniform", "answers"])
     guessers: str = _flag(PRESET, "annotators who only guess", choices=lambda: ["drop", "keep"])

@@ -84,7 +84,9 @@ def test_a_seed_gives_the_command_lines_result(settings):
     assert np.array_equal(probs[:, [2, 0, 3, 1]], run_probabilities("blobs.npz"))
     assert model.verdict_ == summary["verdict"]
     for name in ("labels", "answers", "annotators"):
-        assert getattr(model, f"{name}_").astype(str).to_dict("records") == table(f"run/{name}.csv")
+        written = pd.DataFrame(table(f"run/{name}.csv"))
+        written = written.drop(columns="item_key", errors="ignore")  # only a spreadsheet needs it
+        assert getattr(model, f"{name}_").astype(str).to_dict("list") == written.to_dict("list")
 
 
 @pytest.mark.slow

@@ -186,7 +186,7 @@ def _scores(numbers: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     by_rank = ndtri(np.bincount(group, ranks) / np.bincount(group))
 
     low, median, high = np.interp(ndtr([-1, 0, 1]), ranks, quantiles)
-    deviation = (high - low) / 2
+    deviation = np.where(numbers < median, median - low, high - median)  # skew makes them differ
     reach = ndtri(ranks[-1]) * deviation
-    by_distance = (numbers - median).clip(-reach, reach) / (deviation or 1)
+    by_distance = (numbers - median).clip(-reach, reach) / np.where(deviation > 0, deviation, 1)
     return (np.interp(numbers, values, by_rank) + by_distance) / 2

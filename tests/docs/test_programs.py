@@ -49,7 +49,7 @@ def commands(text):
 def test_every_flag_in_the_docs_exists():
     scripts = [*ROOT.glob("benchmarks/*.py"), ROOT / "retina/predict.py"]
     known = flags.make_parser().format_help() + "".join(it.read_text("utf-8") for it in scripts)
-    of_other_programs = {"--help", "--full", "--array", "--gres", "--wrap"}
+    of_other_programs = {"--help", "--full", "--array", "--gres", "--signal", "--wrap"}
     of_a_recipe = {"--clean-above"}
     text = "".join(
         page.read_text("utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
