@@ -54,23 +54,25 @@ def question_column(
 ) -> str | None:
     """One of the `others` that shows several questions. The first of the `keys` is the item.
 
-    It tells many repeats apart. Or it is named like a question, and asks about one item in several
-    ways, or is a workflow with labels of its own.
+    It is named like a question, and asks about one item in several ways or is a workflow with
+    labels of its own. Or it tells repeats apart: many, or those of several people alike.
     """
-    has_many_repeats = are_many(rows, keys)
-    if not has_many_repeats:  # the usual case, in which only a name can give a question away
-        others = named(_QUESTION, others)
-    others = [name for name in others if not rows[name].is_unique]
-    others = [name for name in others if not _is_renaming(rows, label, name)]
+    item = keys[0]
     for name in sorted(named(_QUESTION, others), key=lambda name: name.lower().endswith("id")):
-        asks_twice = rows.groupby(keys[0])[name].nunique().max() > 1
+        if rows[name].is_unique or _is_renaming(rows, label, name):
+            continue
+        asks_twice = rows.groupby(item)[name].nunique().max() > 1
         shares_no_label = rows.groupby(label)[name].nunique().max() == 1
         has_own_labels = shares_no_label and rows[name].nunique() > 1
         if asks_twice or (has_own_labels and named(r"workflow\w*", [name])):
             return name
-    if not has_many_repeats:
-        return None
-    return next(iter(telling_apart(rows, keys, others)), None)
+
+    repeated = rows[rows.duplicated(keys, keep=False)]
+    for name in telling_apart(rows, keys, others):
+        is_asked_of_several = repeated.duplicated([item, name], keep=False).mean() > 1 / 2
+        if (are_many(rows, keys) or is_asked_of_several) and not _is_renaming(rows, label, name):
+            return name
+    return None
 
 
 def _is_renaming(rows: pd.DataFrame, label: str, name: str) -> bool:

@@ -147,6 +147,15 @@ def test_naming_the_columns_does_not_merge_two_questions():
         read(TWO_QUESTIONS, "--columns item,annotator,label")
 
 
+def test_a_second_question_about_one_item_is_no_second_thought():
+    first = per_answer("item,annotator,label,aspect", lambda *answer: [*answer, "bark"])
+    again = [f"{IDS[0]},{who},{TREES[0]},leaf\n" for who in PEOPLE]
+    with pytest.raises(ValueError, match="'aspect' tells apart"):
+        read(first + "".join(again))
+    assert read(first + "".join(again), "--where aspect=bark") == NAMED
+    assert len(read(first + again[0])) == len(NAMED)  # one person has changed their mind
+
+
 def test_workflows_that_ask_the_same_can_be_read_together():
     text = per_answer("item,user,workflow_id,label", lambda it, who, at: [it, who, who < "l", at])
     with pytest.raises(ValueError, match="--where COLUMN=VALUE"):
