@@ -220,7 +220,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         if learnt or (reset and item_frames.is_table(X)):
             items = item_frames.read_table(X, learnt)
             if reset and isinstance(X, pd.DataFrame):  # for n_features_in_ and feature_names_in_
-                validate_data(self, X, skip_check_array=True)
+                validate_data(self, X.rename(columns=str), skip_check_array=True)
             return items
         if isinstance(X, torch.Tensor):
             X = frames.to_numpy(X)

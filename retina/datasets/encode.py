@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from retina import console
 from retina.datasets.cache import Cache
 from retina.datasets.encoders import Encoder, is_frozen
 from retina.datasets.features import Features
@@ -25,8 +27,10 @@ with contextlib.suppress(ImportError):  # the extra "photos" teaches Pillow to r
     pillow_heif.register_heif_opener()
 
 _DEEP_FORMATS = (".png", ".tif", ".tiff", ".pgm", ".ppm")  # which may have 16 bits to a value
-_MOST_MEASURED = 500  # files
-_STRAY_PIXELS = 0.001  # the share at each end of an image's values, as of a sensor's dead pixels
+_MOST_MEASURED = 300  # files
+_STRAY_PIXELS = 3  # at each end of an image's values, as a sensor's dead pixels are
+_STRAY_IMAGES = 0.1  # the share that may reach far beyond the others, as one with a glint does
+_UNLIKE_RANGES = 8  # times as wide; 16 bits are 16 times as wide as 12
 
 
 def plan(
@@ -53,11 +57,19 @@ def encode(
         return features.of_table(items)
     if not takes_images(backbone):
         return items.x
-    levels = how["levels"] or levels_of(items)  # where no training image had 16 bits
+    found = levels_of(items) if how["rules"] > 1 else None
+    levels = how["levels"] or found or data.ALL_16_BITS  # if no training image had 16 bits
+    if (
+        verbose
+        and found
+        and not 1 / _UNLIKE_RANGES < np.ptp(found) / np.ptp(levels) < _UNLIKE_RANGES
+    ):
+        ranges = "run from {:.0f} to {:.0f}, and the training images' from {:.0f} to {:.0f}"
+        console.warn(f"warning: these images' values {ranges.format(*found, *levels)}")
     if is_frozen(backbone):
-        return features.of_images(items, levels or data.ALL_16_BITS)
+        return features.of_images(items, levels)
     check_memory(len(items) * 3 * how["size"] ** 2)
-    return data.pixels(items, how["size"], how["crop"], levels or data.ALL_16_BITS)
+    return data.pixels(items, how["size"], how["crop"], levels)
 
 
 def takes_images(backbone: str) -> bool:
@@ -80,9 +92,19 @@ def levels_of(items: Items) -> data.Levels | None:
     """The range of any 16-bit files' values. Many cameras and scanners fill only 12 bits."""
     files = [path for path in items.files if path.suffix.lower() in _DEEP_FORMATS]
     ends = []
-    for path in files[:: len(files) // _MOST_MEASURED + 1]:
+    for path in random.Random(0).sample(files, min(len(files), _MOST_MEASURED)):
         with contextlib.suppress(*data.IMAGE_ERRORS), Image.open(path) as file:  # named when read
             if data.has_16_bits(file):
-                shares = [_STRAY_PIXELS, 1 - _STRAY_PIXELS]
-                ends.extend(np.quantile(data.values_16_bit(file), shares).tolist())
-    return (min(ends), max(ends)) if len(set(ends)) > 1 else None
+                values = data.values_16_bit(file)
+                stray = min(_STRAY_PIXELS / values.size, 0.5)
+                ends.append(np.quantile(values, [stray, 1 - stray]))
+    if not ends:
+        return None
+
+    lows, highs = np.transpose(ends)
+    usual_low = np.quantile(lows, _STRAY_IMAGES, method="higher")
+    usual_high = np.quantile(highs, 1 - _STRAY_IMAGES, method="lower")
+    margin = max(usual_high - usual_low, 0) or np.inf  # by which a stray image may widen the range
+    black = max(lows.min(), usual_low - margin)
+    white = min(highs.max(), usual_high + margin)
+    return (float(black), float(white)) if black < white else None

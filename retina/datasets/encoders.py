@@ -9,6 +9,7 @@ import importlib.util
 import json
 from collections.abc import Callable, Mapping
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -68,7 +69,10 @@ def file_of(encoder: Encoder, name: str) -> Path | None:
             return Path(known) if isinstance(known, str) else None
         try:
             return Path(hf_hub_download(repository, name, revision=revision))
-        except errors.RemoteEntryNotFoundError:
+        except errors.EntryNotFoundError as error:  # also where the hub cannot be reached
+            response = getattr(error.__cause__ or error, "response", None)
+            if response is None or response.status_code != HTTPStatus.NOT_FOUND:
+                raise
             return None
 
     return explained(fetch, repository)

@@ -37,7 +37,8 @@ _LARGEST = 1e18  # whose square still fits in float32
 _LONGEST_CATEGORY = 30  # characters, on average
 _FEW_VALUES = 10  # which may be categories though none repeats
 _FEW_MEASURES = 5  # which may be categories, as 3G, 4G and 5G are
-_MOST_CATEGORIES = 200
+_MOST_CATEGORIES = 200  # in a column that nobody has called categories
+_MOST_FEATURES = 1000  # of one column of categories
 _QUANTILES = 128
 
 
@@ -124,7 +125,7 @@ def learn(columns: Sequence[Column], rules: int) -> list[Learnt]:
     numeric = []
     for one, (_, kind, cells) in zip(learnt, columns, strict=True):
         if kind == "category":
-            one |= _categories(cells, _MOST_CATEGORIES if rules > 1 else len(cells))
+            one |= _categories(cells, _MOST_FEATURES if rules > 1 else len(cells))
         if kind == "number":
             numbers = numbers_in(cells)
             is_gap = np.isnan(numbers)
@@ -145,7 +146,7 @@ def _categories(cells: Sequence[str], most: int) -> Learnt:
     keys = keys[keys != ""].to_numpy(object)
     rare: list[str] = []
     if len(set(keys)) > most:
-        encoder = OneHotEncoder(max_categories=most).fit(keys[:, None])
+        encoder = OneHotEncoder(min_frequency=2, max_categories=most).fit(keys[:, None])
         rare = encoder.infrequent_categories_[0].tolist()
     return {"values": sorted(set(keys) - set(rare)), "rare": rare}
 
@@ -164,7 +165,10 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
     cells = pd.Series(column.cells, dtype=str)
     keys = _category_keys(cells)
     place = pd.Index(learnt["values"]).get_indexer(keys)  # (N,), -1 for none
-    place[keys.isin(learnt["rare"]).to_numpy()] = len(learnt["values"])
+    is_rare = keys.isin(learnt["rare"]).to_numpy()
+    place[is_rare] = len(learnt["values"])
+    if is_rare.any():
+        say(f"note: {is_rare.sum():,} rows have rare values of {column.name!r}, which count as one")
     unseen = cells[(place < 0) & (keys != "")]
     if len(unseen):
         values = listing(unseen.unique().tolist())

@@ -64,7 +64,8 @@ def _with_names(x: Any, kinds: dict[str, str]) -> pd.DataFrame:
 
 
 def _as_column(name: str, values: pd.Series, kind: str | None) -> Column:
-    if values.dtype.kind in "iuf" and kind in (None, "number"):
+    is_numeric = values.dtype.kind in ("iufb" if kind else "iuf")  # True may stand for a learnt 1
+    if is_numeric and kind in (None, "number"):
         numbers = values.to_numpy(float, na_value=np.nan)
         if np.isinf(numbers).any():
             raise InputError(f"the column {name!r} of x holds infinity; use NaN for a gap")

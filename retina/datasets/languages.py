@@ -1,7 +1,9 @@
 """Which encoder can read a data set's texts. Its tokenizer tells, so no model is loaded."""
 
+import random
 import re
 from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -15,40 +17,59 @@ from retina.settings import HUB_PREFIX
 
 ENGLISH = f"{HUB_PREFIX}sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = f"{HUB_PREFIX}sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_BYTES = f"{HUB_PREFIX}FacebookAI/roberta-base"
 
-_MOST_JUDGED = 1000  # texts
+_MOST_JUDGED = 1000  # texts of a column
 _JUDGED_CHARACTERS = 500  # of each
 # Mean shares of a text's tokens that are unknown: worth another model, and too many to go on with.
 _SOME_UNKNOWN = 0.02
 _TOO_MANY_UNKNOWN = 0.1
-# English news has 1.1 tokens to a word, and 43% stop words; German has 2.2 and 5%.
-_MOST_TOKENS_TO_A_WORD = 1.5
-_FEWEST_STOP_WORDS = 0.2
+# In English, stop words outnumber the words that the tokenizer must split. Names and jargon can
+# tip that, so a text counts as foreign only by this share of its words.
+_FOREIGN_MARGIN = 0.2
+_MANY_FOREIGN = 0.25  # of a column's texts
 
 
 def default_backbone(columns: Sequence[Column]) -> str:
-    """The English encoder, unless it lacks these texts' letters, or must spell their words out."""
-    texts = _sample(columns)
+    """The English encoder, unless it lacks some column's letters, or must spell its words out."""
     encoder = encoders.pin(ENGLISH, "float32", CPU)
-    tokens = _tokens(encoder, texts)
-    words = re.findall(r"[^\W\d_]+", " ".join(texts).lower()) or ["the"]
-    pieces = sum(map(len, _tokens(encoder, words))) / len(words)
-    stop_words = fmean(word in ENGLISH_STOP_WORDS for word in words)
-    is_foreign = pieces > _MOST_TOKENS_TO_A_WORD and stop_words < _FEWEST_STOP_WORDS
-    return MULTILINGUAL if is_foreign or _unknown_share(tokens) > _SOME_UNKNOWN else ENGLISH
+    for texts in map(_sample, columns):
+        if _unknown_share(encoder, texts) > _SOME_UNKNOWN:
+            return MULTILINGUAL
+        if _foreign_share(encoder, texts) > _MANY_FOREIGN:
+            return MULTILINGUAL
+    return ENGLISH
 
 
 def check_readable(encoder: encoders.Encoder, columns: Sequence[Column]) -> None:
-    unknown = _unknown_share(_tokens(encoder, _sample(columns)))
-    if unknown > _TOO_MANY_UNKNOWN:
-        problem = f"{encoder['name']} cannot read these texts: {unknown:.0%} of their tokens"
-        remedy = "give a --backbone that knows their script"
-        raise InputError(f"{problem} are unknown to it; {remedy}")
+    for column in columns:
+        unknown = _unknown_share(encoder, _sample(column))
+        if unknown > _TOO_MANY_UNKNOWN:
+            problem = f"{encoder['name']} cannot read these texts: {unknown:.0%} of the tokens"
+            remedy = f"give a --backbone that knows their script, or that reads bytes, as {_BYTES}"
+            raise InputError(f"{problem} in {column.name!r} are unknown to it; {remedy}")
 
 
-def _sample(columns: Sequence[Column]) -> list[str]:
-    texts = [text for column in columns for text in column.cells if text]
-    return [text[:_JUDGED_CHARACTERS] for text in texts[:: len(texts) // _MOST_JUDGED + 1]]
+def _sample(column: Column) -> list[str]:
+    texts = [text[:_JUDGED_CHARACTERS] for text in column.cells if text]
+    return random.Random(0).sample(texts, min(len(texts), _MOST_JUDGED))
+
+
+def _unknown_share(encoder: encoders.Encoder, texts: list[str]) -> float:
+    return fmean([fmean(flags) for flags in _tokens(encoder, texts) if flags] or [0])
+
+
+def _foreign_share(encoder: encoders.Encoder, texts: list[str]) -> float:
+    sentences = [re.findall(r"[^\W\d_]+", text.lower()) for text in texts]
+    words = list(set(chain(*sentences)))
+    pieces = _tokens(encoder, words)
+    split = {word for word, flags in zip(words, pieces, strict=True) if len(flags) > 1}
+    leads = [
+        fmean((word in split) - (word in ENGLISH_STOP_WORDS) for word in sentence)
+        for sentence in sentences
+        if sentence
+    ]
+    return fmean([lead > _FOREIGN_MARGIN for lead in leads] or [0])
 
 
 def _tokens(encoder: encoders.Encoder, texts: list[str]) -> list[list[bool]]:
@@ -72,7 +93,3 @@ def _tokens(encoder: encoders.Encoder, texts: list[str]) -> list[list[bool]]:
     unknown = {tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>")}
     encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
     return [[number in unknown for number in encoding.ids] for encoding in encodings]
-
-
-def _unknown_share(tokens: list[list[bool]]) -> float:
-    return fmean([fmean(flags) for flags in tokens if flags] or [0])

@@ -83,7 +83,7 @@ def _training(settings: Settings, measured: Measured, annotators: int) -> None:
         network += f" in {precision}"
     print(f"training    {method}, {settings.epochs} epochs, {network}", flush=True)
     if settings.backbone == MULTILINGUAL:
-        print("note: this is the multilingual encoder, for texts that the English one cannot read")
+        print("note: this is the multilingual encoder, for texts that the English one reads badly")
     if settings.compile:
         print("note: compiling may hold up the first epochs for a minute or two", flush=True)
     if method_of(settings).teaches and settings.warmup == settings.epochs:

@@ -143,15 +143,34 @@ def downloaded(name):
         ("cheap red running shoes size 42", True),
         ("Das Paket kam zwei Tage zu spät, und der Karton war zerdrückt.", False),
         ("A encomenda chegou com dois dias de atraso e a caixa estava amassada.", False),
+        ("We hebben een fijne tijd gehad in dit hotel.", False),
         ("พัสดุมาช้าไปสองวันและกล่องบุบ", False),
         ("the parcel came today 😭", False),
     ],
-    ids=["english", "jargon", "keywords", "german", "portuguese", "thai", "emoji"],
+    ids=["english", "jargon", "keywords", "german", "portuguese", "dutch", "thai", "emoji"],
 )
 def test_the_default_encoder_is_one_that_can_read_the_texts(text, is_english):
     downloaded(languages.ENGLISH)
     chosen = languages.default_backbone([Column("text", "text", [text])])
     assert chosen == (languages.ENGLISH if is_english else languages.MULTILINGUAL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("other", ["Der Karton war zerdrückt.", "พัสดุมาช้า"], ids=["german", "thai"])
+def test_english_texts_do_not_hide_the_others(other):
+    downloaded(languages.ENGLISH)
+    english = "The parcel came two days late, and the box was crushed. " * 5
+    in_turns = [Column("text", "text", [english, other] * 750)]
+    side_by_side = [Column("a", "text", [english] * 10), Column("b", "text", [other] * 10)]
+    assert languages.default_backbone(in_turns) == languages.MULTILINGUAL
+    assert languages.default_backbone(side_by_side) == languages.MULTILINGUAL
+
+
+@pytest.mark.slow
+def test_a_model_with_no_modules_of_sentence_transformers_loads():
+    _, model = downloaded("hf:distilbert/distilbert-base-uncased")
+    ((_, found),) = model.batches(["A text.", "Another."])
+    assert found.shape == (2, 768) and not torch.equal(*found)
 
 
 @pytest.mark.slow

@@ -78,6 +78,31 @@ def test_16_bit_images_are_scaled_by_the_data_sets_range(levels):
     assert pixels_of(items[torch.tensor([0])], how).float().mean() == means[0]  # as it is predicted
 
 
+def test_a_small_bright_spot_is_not_clipped():
+    items = deep_photos(1900, 2100)
+    for path, brightness in zip(items.files, [8000, 60000] * 18, strict=True):
+        image = np.array(Image.open(path))
+        image[40:42, 40:43] = brightness
+        Image.fromarray(image).save(path)
+    spots = pixels_of(items, plan(items, "cnn", 80))[:2, 0, 40, 40]
+    assert spots.tolist() == pytest.approx([27, 255], abs=2)
+
+
+def test_a_glint_in_one_image_does_not_blacken_the_others():
+    items = deep_photos(0, 4095)
+    image = np.array(Image.open(items.files[0]))
+    image[:5, :5] = 65535
+    Image.fromarray(image).save(items.files[0])
+    assert pixels_of(items, plan(items, "cnn", 80))[1].float().mean() > 60
+
+
+@pytest.mark.parametrize(("trained", "later"), [(4095, 65535), (65535, 4095), (4095, 3000)])
+def test_images_of_another_depth_than_in_training_get_a_warning(capsys, trained, later):
+    how = plan(deep_photos(0, trained), "cnn", 16)
+    encode(deep_photos(0, later), how, torch.device("cpu"), Cache(), verbose=True)
+    assert ("the training images' from" in capsys.readouterr().err) == (later != 3000)
+
+
 def test_the_first_rules_scale_by_all_16_bits():
     items = deep_photos(0, 4095)
     assert pixels_of(items, plan(items, "cnn", 80, rules=1)).median() < 16

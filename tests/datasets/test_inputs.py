@@ -1,6 +1,7 @@
 """The features of a column of numbers or categories."""
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -43,9 +44,16 @@ def test_an_unseen_category_is_a_gap():
 
 def test_rare_categories_share_a_feature():
     known = ["common"] * 50 + [f"rare{number}" for number in range(10_000)]
-    found = features("category", known, ["common", "rare1", "rare2", "new"])
-    assert found.shape == (4, 200) and found.sum(1).tolist() == [1, 1, 1, 0]
-    assert found[1:3, -1].all() and not found[0, -1]
+    notes = []
+    found = features("category", known, ["common", "rare1", "rare2", "new"], notes.append)
+    assert found.tolist() == [[1, 0], [0, 1], [0, 1], [0, 0]]
+    assert "2 rows have rare values" in notes[0]
+
+
+@pytest.mark.parametrize(("values", "width"), [(400, 400), (3000, 1000)])
+def test_categories_are_pooled_only_where_they_would_fill_the_memory(values, width):
+    known = [f"shop{number}" for number in range(values)] * 3
+    assert features("category", known, known[:2]).shape == (2, width)
 
 
 def test_an_outlier_hardly_moves_the_features():

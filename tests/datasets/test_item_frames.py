@@ -81,3 +81,14 @@ def test_a_frames_numbers_survive_skew_and_outliers(spoil):
     x = pd.DataFrame({"price": np.exp(4 * size) if spoil == "skew" else [9999999, *size[1:]]})
     model = retina.RetinaClassifier(method="majority", epochs=15).fit(x, size > 0)
     assert model.score(x, size > 0) > 0.95
+
+
+def test_columns_may_be_named_by_numbers_and_strings_at_once():
+    x = pd.DataFrame({0: AGES, "colour": COLOURS})
+    model = retina.RetinaClassifier(method="majority", epochs=1).fit(x, TRUTH)
+    assert model.feature_names_in_.tolist() == ["0", "colour"] and len(model.predict(x)) == N
+
+
+def test_true_and_false_stand_for_a_learnt_1_and_0(fitted_without_gaps):
+    x, model = fitted_without_gaps
+    assert np.array_equal(model.predict_proba(x.astype({"height": bool})), model.predict_proba(x))
