@@ -364,9 +364,8 @@ def _list_in_cell(source: Source) -> Unfolded | None:
     (name,) = names
     lists = [[part for part in _parts(cell) if part] for cell in rows[name]]
     repeating = [len(set(map(fold, one))) < len(one) for one in set(map(tuple, lists))]
-    if not isinstance(
-        parsed(max(rows[name], key=len)), list
-    ):  # a separator may be a part of a class's name
+    is_list = isinstance(parsed(max(rows[name], key=len)), list)
+    if not is_list:  # a separator may be a part of a class's name
         is_plural = bool(named(f"({LABELS})(?<=s)", [name]))
         mostly_repeat = sum(repeating) > max(1, len(repeating) / 2)
         are_votes = source.counts or mostly_repeat or (is_plural and any(repeating))

@@ -59,13 +59,8 @@ def encode(
         return items.x
     found = levels_of(items) if how["rules"] > 1 else None
     levels = how["levels"] or found or data.ALL_16_BITS  # if no training image had 16 bits
-    if (
-        verbose
-        and found
-        and not 1 / _UNLIKE_RANGES < np.ptp(found) / np.ptp(levels) < _UNLIKE_RANGES
-    ):
-        ranges = "run from {:.0f} to {:.0f}, and the training images' from {:.0f} to {:.0f}"
-        console.warn(f"warning: these images' values {ranges.format(*found, *levels)}")
+    if verbose and found:
+        _warn_if_unlike(found, levels)
     if is_frozen(backbone):
         return features.of_images(items, levels)
     check_memory(len(items) * 3 * how["size"] ** 2)
@@ -108,3 +103,11 @@ def levels_of(items: Items) -> data.Levels | None:
     black = max(lows.min(), usual_low - margin)
     white = min(highs.max(), usual_high + margin)
     return (float(black), float(white)) if black < white else None
+
+
+def _warn_if_unlike(found: data.Levels, trained: data.Levels) -> None:
+    """Images of another bit depth come out nearly black, or white."""
+    narrower, wider = sorted([np.ptp(found), np.ptp(trained)])
+    if wider > _UNLIKE_RANGES * narrower:
+        ranges = "run from {:.0f} to {:.0f}, and the training images' from {:.0f} to {:.0f}"
+        console.warn(f"warning: these images' values {ranges.format(*found, *trained)}")

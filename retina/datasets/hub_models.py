@@ -69,9 +69,8 @@ class TextEncoder(nn.Module):
 
     def batches(self, texts: Sequence[str]) -> Batches:
         size = _TEXT_BATCH[self.model.device.type]
-        by_length = torch.tensor([len(text) for text in texts]).argsort(
-            descending=True, stable=True
-        )
+        lengths = torch.tensor([len(text) for text in texts])
+        by_length = lengths.argsort(descending=True, stable=True)
         for places in by_length.split(_BATCHES_AT_ONCE * size):
             some = [texts[place] for place in places]
             features = self.model.encode(
@@ -143,21 +142,18 @@ class ImageEncoder(nn.Module):
     def open(self, path: Path, levels: data.Levels) -> Image.Image:
         """No larger than the processor needs: a batch of whole photos would take gigabytes."""
         image = data.open_image(path, self.least_size or data.MAX_IMAGE_SIZE, levels)
-        return (
-            image.reduce(max(1, min(image.size) // self.least_size)) if self.least_size else image
-        )
+        if self.least_size is None:
+            return image
+        return image.reduce(max(1, min(image.size) // self.least_size))
 
     def forward(self, images: Sequence[Any]) -> Tensor:
         to_pillow = torchvision.transforms.functional.to_pil_image
         images = [to_pillow(image) if torch.is_tensor(image) else image for image in images]
         pixels = self.processor(images, return_tensors="pt")["pixel_values"]
         given = {"pixel_values": pixels}
-        if (
-            self.model.config.model_type == "vit_mae" and self.least_size
-        ):  # which would shuffle them
-            given["noise"] = torch.arange(
-                self.model.embeddings.patch_embeddings.num_patches
-            ).repeat(len(pixels), 1)
+        if self.model.config.model_type == "vit_mae" and self.least_size:
+            patches = torch.arange(self.model.embeddings.patch_embeddings.num_patches)
+            given["noise"] = patches.repeat(len(pixels), 1)  # or it would shuffle them
         device = next(self.parameters()).device
         output = self.model(**{name: value.to(device) for name, value in given.items()})
         if self.has_pooler and output.get("pooler_output") is not None:
