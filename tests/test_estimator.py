@@ -8,20 +8,33 @@ import pytest
 import torch
 from PIL import Image
 from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_estimators_data_not_an_array,
+    parametrize_with_checks,
+)
 
 import retina
 from tests.conftest import blobs, photos, run, table
 from tests.estimators import NAMES, our_names_in, quick
 from tests.runs.reading import run_probabilities
 
-CANNOT_APPLY = {"check_supervised_y_2d": "y of one column is one annotator, and no mistake"}
+CANNOT_APPLY = {
+    "check_supervised_y_2d": "y of one column is one annotator, and no mistake",
+    "check_classifier_data_not_an_array": "a DataFrame is ranked, and an array is not",
+}
 
 
 @pytest.mark.slow
 @parametrize_with_checks([quick(epochs=6)], expected_failed_checks=lambda _: CANNOT_APPLY)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_what_converts_to_an_array_trains_as_that_array():
+    """The half of check_classifier_data_not_an_array that applies."""
+    saved = blobs()
+    x, y = saved["x_train"], saved["labels"][:, 0]
+    check_estimators_data_not_an_array("RetinaClassifier", quick(), x, y, "NotAnArray")
 
 
 @pytest.mark.slow
