@@ -16,7 +16,7 @@ from sklearn.model_selection import cross_val_predict
 import retina
 from benchmarks import tables
 from retina import flags, predict, train
-from retina.datasets import encoders
+from retina.datasets import languages
 from tests.conftest import (
     COLOURS,
     ROOT,
@@ -84,7 +84,7 @@ def fill_in(path, truth):
 def texts(tiny_models, monkeypatch, tmp_path):
     """items.csv, export.csv and new.csv, with a tiny model as the default encoder."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(encoders, "TEXT_BACKBONE", f"hf:{tiny_models / 'bert'}")
+    monkeypatch.setattr(languages, "ENGLISH", f"hf:{tiny_models / 'bert'}")
     _, truth = messages()
     shutil.copy("items.csv", "new.csv")
     return truth
