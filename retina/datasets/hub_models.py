@@ -19,7 +19,6 @@ Source = dict[str, Any]  # the arguments by which `from_pretrained` finds a mode
 Batches = Iterator[tuple[list[int], Tensor]]  # places among the inputs, and their features
 
 _TEXT_BATCH = {"cpu": 16, "cuda": 128}
-_BATCHES_AT_ONCE = 16  # between two steps of the progress bar
 _USUAL_IMAGE_SIZE = 512  # pixels, for a processor that states none
 _REPEATABLE = 1e-3  # the most by which two passes may differ, as a share of the largest feature
 
@@ -68,10 +67,11 @@ class TextEncoder(nn.Module):
         self.most_tokens = self.model.max_seq_length
 
     def batches(self, texts: Sequence[str]) -> Batches:
+        """By length in tokens. `encode` would go by characters, and so compute more padding."""
         size = _TEXT_BATCH[self.model.device.type]
-        lengths = torch.tensor([len(text) for text in texts])
-        by_length = lengths.argsort(descending=True, stable=True)
-        for places in by_length.split(_BATCHES_AT_ONCE * size):
+        tokens = self.tokenizer(list(texts), verbose=False)["input_ids"]
+        lengths = torch.tensor([len(ids) for ids in tokens])
+        for places in lengths.argsort(descending=True, stable=True).split(size):
             some = [texts[place] for place in places]
             features = self.model.encode(
                 some, batch_size=size, convert_to_tensor=True, show_progress_bar=False

@@ -73,7 +73,6 @@ def test_a_texts_features_are_its_own_whatever_its_batch(
     own_cache, tiny_models, name, rules, capsys, monkeypatch
 ):
     monkeypatch.setitem(hub_models._TEXT_BATCH, "cpu", 2)
-    monkeypatch.setattr(hub_models, "_BATCHES_AT_ONCE", 2)
     texts = ["soup", "goal " * 40, "", "the chip the code", "soup", "goal " * 14, "rice team"]
     together = of_texts(texts, tiny_models / name, rules=rules)
     notes = capsys.readouterr().err
