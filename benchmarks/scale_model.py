@@ -109,7 +109,8 @@ HEADER = [
     "Lowest recall",
     "Clean set: precision / recall",
 ]
-_PLOT_SIZE = (10, 3.8)  # inches
+_PLOT_SIZE = (10, 4.6)  # inches
+_BELOW_THE_PLOT = (0.5, -0.15)  # where a legend hides no line
 # A panel for each question, with what its lines are called, their colours and their styles.
 _PANELS = {
     "Who should select? (DivideMix)": {
@@ -169,7 +170,7 @@ def draw(path: Path, runs: Runs) -> None:
             band = accuracies.min(0), accuracies.max(0)
             plot.fill_between(epochs, *band, color=colour, alpha=0.12, linewidth=0)
         plot.set(title=title, xlabel="epoch")
-        plot.legend(frameon=False, loc="upper left")
+        plot.legend(frameon=False, loc="upper center", bbox_to_anchor=_BELOW_THE_PLOT)
     plots[0].set_ylabel("test accuracy (%)")
     figures.save(figure, path)
 
