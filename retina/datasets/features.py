@@ -51,10 +51,11 @@ class Features:
             model = self._model()
             some = [texts[row] for row in rows]
             tokens = model.tokenizer(some, verbose=False)["input_ids"]
-            if cut := sum(len(ids) > model.most_tokens for ids in tokens):
+            lengths = [len(ids) for ids in tokens]
+            if cut := sum(length > model.most_tokens for length in lengths):
                 limit = f"the model's {model.most_tokens:,} tokens"
                 self._say(f"note: {cut:,} of {len(some):,} texts in {name!r} are cut to {limit}")
-            return model.batches(some)
+            return model.batches(some, lengths)
 
         return self._gather("text", (text.encode() for text in texts), batches)
 

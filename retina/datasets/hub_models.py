@@ -66,12 +66,11 @@ class TextEncoder(nn.Module):
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self.most_tokens = self.model.max_seq_length
 
-    def batches(self, texts: Sequence[str]) -> Batches:
-        """By length in tokens. `encode` would go by characters, and so compute more padding."""
+    def batches(self, texts: Sequence[str], lengths: list[int]) -> Batches:
+        """By their `lengths` in tokens. `encode` would go by characters, and so pad more."""
         size = _TEXT_BATCH[self.model.device.type]
-        tokens = self.tokenizer(list(texts), verbose=False)["input_ids"]
-        lengths = torch.tensor([len(ids) for ids in tokens])
-        for places in lengths.argsort(descending=True, stable=True).split(size):
+        longest_first = torch.tensor(lengths).argsort(descending=True, stable=True)
+        for places in longest_first.split(size):
             some = [texts[place] for place in places]
             features = self.model.encode(
                 some, batch_size=size, convert_to_tensor=True, show_progress_bar=False
@@ -93,10 +92,9 @@ class FirstTextEncoder(nn.Module):
         if self.most_tokens > positions > 0:
             self.most_tokens = positions - 2  # which RoBERTa counts, and cannot use
 
-    def batches(self, texts: Sequence[str]) -> Batches:
+    def batches(self, texts: Sequence[str], lengths: list[int]) -> Batches:
         device = next(self.parameters()).device
         budget = {"cpu": 1024, "cuda": 32_768}[device.type]  # tokens, padding included
-        lengths = [len(ids) for ids in self.tokenizer(list(texts), verbose=False)["input_ids"]]
         places = sorted(range(len(texts)), key=lengths.__getitem__)
         padding = self.tokenizer.pad_token_id or 0
         while places:

@@ -98,9 +98,9 @@ def test_the_estimator_loads_its_encoder_and_encodes_its_texts_once(tiny_models,
         done.append("load")
         return load(*args)
 
-    def batches(self, texts, batches=TextEncoder.batches):
+    def batches(self, texts, lengths, batches=TextEncoder.batches):
         done.append(len(texts))
-        return batches(self, texts)
+        return batches(self, texts, lengths)
 
     done = []
     monkeypatch.setattr(encoders, "load", load)
@@ -169,7 +169,7 @@ def test_english_texts_do_not_hide_the_others(other):
 @pytest.mark.slow
 def test_a_model_with_no_modules_of_sentence_transformers_loads():
     _, model = downloaded("hf:distilbert/distilbert-base-uncased")
-    ((_, found),) = model.batches(["A text.", "Another."])
+    ((_, found),) = model.batches(["A text.", "Another."], lengths=[5, 4])
     assert found.shape == (2, 768) and not torch.equal(*found)
 
 
@@ -191,7 +191,7 @@ def test_a_downloaded_model_needs_no_network_and_cuts_texts_as_its_makers_do(mon
     monkeypatch.setattr("huggingface_hub.utils._http._GLOBAL_CLIENT_FACTORY", connect)
     assert languages.default_backbone([Column("text", "text", texts)]) == languages.ENGLISH
     _, model = downloaded(languages.ENGLISH)
-    ((places, found),) = model.batches(texts)
+    ((places, found),) = model.batches(texts, lengths=[602, 4])
     assert np.allclose(found, expected[places], atol=1e-5) and not tries
 
 
