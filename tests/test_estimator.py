@@ -20,7 +20,7 @@ from tests.runs.reading import run_probabilities
 
 CANNOT_APPLY = {
     "check_supervised_y_2d": "y of one column is one annotator, and no mistake",
-    "check_classifier_data_not_an_array": "a DataFrame is ranked, and an array is not",
+    "check_classifier_data_not_an_array": "a DataFrame's numbers are rescaled, and an array's not",
 }
 
 
