@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import retina
 from retina import predict, train, upgrade
 from retina.isolation import CPU
 from retina.methods import crossfit
+from retina.paper import train as paper
 from retina.runs.checkpoint import load_checkpoint
 from tests.audit.crowds import fill
 from tests.conftest import (
@@ -182,11 +184,13 @@ def test_dopanims_answers_ignore_the_seed_but_a_released_run_keeps_its_own():
     assert old != one == two
 
 
-# ---- d68610e, the last release with every module at the top level
+# ---- d68610e, the last release with every module at the top level, and fefccc0, with format 2
+
+each_release = pytest.mark.parametrize("release", ["format1-d68610e", "format2"])
 
 
-def copy_here(name):
-    shutil.copytree(FIXTURES / f"format1-d68610e-{name}", ".", dirs_exist_ok=True)
+def copy_here(name, release="format1-d68610e"):
+    shutil.copytree(FIXTURES / f"{release}-{name}", ".", dirs_exist_ok=True)
 
 
 def assert_as_predicted(probs, classes, prefix="p_"):
@@ -195,8 +199,8 @@ def assert_as_predicted(probs, classes, prefix="p_"):
     assert np.asarray(probs) == pytest.approx(expected.to_numpy(), abs=5e-4)
 
 
-def assert_the_command_predicts_as_before():
-    predict.main(["run", "new.csv", "--probabilities", "--device", "cpu", "--out", "now.csv"])
+def assert_the_command_predicts_as_before(items="new.csv"):
+    predict.main(["run", items, "--probabilities", "--device", "cpu", "--out", "now.csv"])
     now, before = pd.read_csv("now.csv"), pd.read_csv("predicted.csv")
     pd.testing.assert_frame_equal(now, before, rtol=0, atol=5e-4)
 
@@ -219,25 +223,28 @@ def test_a_stopped_run_on_the_digits_goes_on_with_our_rules(capsys):
             assert one == pytest.approx(other, abs=0.02)
 
 
-def test_a_finished_run_on_a_table_predicts_as_it_did():
+@each_release
+def test_a_finished_run_on_a_table_predicts_as_it_did(release):
     """With the calibration from its spot check."""
-    copy_here("table")
+    copy_here("table", release)
     assert_the_command_predicts_as_before()
     net = retina.load("run")
     assert net.classes == ["apple", "pear", "plum"]
     assert_as_predicted(net(pd.read_csv("new.csv", index_col="id")), net.classes)
 
 
-def test_resuming_a_finished_run_changes_no_file(capsys):
-    copy_here("table")
+@each_release
+def test_resuming_a_finished_run_changes_no_file(release, capsys):
+    copy_here("table", release)
     before = contents("run")
     assert run("--resume --device cpu") == json.loads(before["summary.json"])
     assert contents("run") == before
     assert "spot check  on 30 items" in capsys.readouterr().out
 
 
-def test_a_finished_run_takes_a_further_spot_check():
-    copy_here("table")
+@each_release
+def test_a_finished_run_takes_a_further_spot_check(release):
+    copy_here("table", release)
     shutil.copytree("run", "before")
     before = pd.read_csv("run/labels.csv", index_col="item")
     sample = pd.read_csv("run/sample.csv", index_col="item")["label"][:50]
@@ -260,12 +267,13 @@ def test_a_finished_run_takes_a_further_spot_check():
 
 
 @pytest.mark.slow
-def test_a_run_on_long_texts_predicts_as_it_did(monkeypatch):
+@each_release
+def test_a_run_on_long_texts_predicts_as_it_did(release, monkeypatch):
     """Its new texts have 400 words and change topic, so it matters where they are cut."""
     pytest.importorskip("transformers", reason="texts need the dino extra")
     from huggingface_hub import hf_hub_download
 
-    copy_here("texts")
+    copy_here("texts", release)
     encoder = config()["encoder"]
     try:
         hf_hub_download(encoder["name"], "model.safetensors", revision=encoder["revision"])
@@ -277,8 +285,9 @@ def test_a_run_on_long_texts_predicts_as_it_did(monkeypatch):
     assert_as_predicted(net(pd.read_csv("new.csv", index_col="id")), net.classes)
 
 
-def test_a_pickled_estimator_predicts_as_it_did_and_has_its_tables():
-    copy_here("estimator")
+@each_release
+def test_a_pickled_estimator_predicts_as_it_did_and_has_its_tables(release):
+    copy_here("estimator", release)
     model = pickle.loads(Path("model.pickle").read_bytes())
     assert type(model) is retina.RetinaClassifier
     new = pd.read_csv("new.csv", index_col="id")
@@ -291,8 +300,36 @@ def test_a_pickled_estimator_predicts_as_it_did_and_has_its_tables():
     assert np.array_equal(again.predict_proba(new), model.predict_proba(new))
 
 
-def test_pickled_tables_open():
-    tables = pickle.loads((FIXTURES / "format1-d68610e-estimator/tables.pickle").read_bytes())
+@each_release
+def test_pickled_tables_open(release):
+    tables = pickle.loads((FIXTURES / f"{release}-estimator/tables.pickle").read_bytes())
     assert type(tables) is retina.Tables
     assert (len(tables.labels), len(tables.answers), len(tables.annotators)) == (90, 270, 3)
     assert our_names_in(tables) == {"retina Tables"}
+
+
+@pytest.mark.parametrize("name", ["retina", "crossfit"])
+def test_an_unfinished_run_of_format_2_predicts_as_it_did_and_resumes(name):
+    """Stopped after six of nine epochs."""
+    copy_here(name, "format2")
+    assert_the_command_predicts_as_before("data.npz")
+    before = metrics()
+    summary = run("--resume --device cpu")
+    assert len(before) == 6 and len(metrics()) == 9 and metrics()[:6] == before
+    assert summary["test_accuracy"] > 90
+    labels = pd.read_csv("run/labels.csv", index_col="item")["label"].sort_index()
+    assert (labels == np.load("data.npz")["y_train"]).mean() > 0.95
+
+
+def test_a_checkpoint_of_the_six_files_resumes_under_its_new_name(capsys):
+    """Stopped after four of six epochs. Its name hashes the code, so it must be renamed."""
+    command = "--base dividemix --annotators 2 --noise sym20 --optimizer sgd --lr 0.05 --epochs 6"
+    command = [*command.split(), "--device=cpu", "--resume"]
+    paper.main(command)
+    (path,) = Path().glob("*.pt")
+    (released,) = (FIXTURES / "format2-six").glob("*.pt")
+    shutil.copy(released, path)
+    capsys.readouterr()
+    paper.main(command)
+    accuracies = re.findall(r"test +([\d.]+)%", capsys.readouterr().out)
+    assert len(accuracies) == 2 and float(accuracies[-1]) > 90
