@@ -16,6 +16,8 @@ does its own batching. One epoch of a student is:
                       A view gets the whole list so that it can augment many batches at once.
     epoch             0 for the first epoch after warm-up
 
+DivideMix and ANNE each have two parts: `serve` draws an epoch's batches, and `loss` scores one.
+
 The caller sets the modes: student.train(), objective.train() and teacher.eval(). An objective
 changes none, so a teacher that is left in train mode has its BatchNorm statistics changed in
 silence. A teacher that is the student itself stays in train mode.
@@ -25,6 +27,7 @@ There are N items and C classes, and B rows in a batch. CE is the cross-entropy.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -33,12 +36,27 @@ from torch import Tensor, nn
 Net = Callable[[Tensor], tuple[Tensor, Tensor]]
 View = Callable[[Sequence[Tensor]], Iterable[Tensor]]
 Split = tuple[Tensor, Tensor, Tensor]
-Steps = Iterator[dict[str, Tensor]]  # for each optimiser step, the weighted terms of its loss
+Terms = dict[str, Tensor]  # of one step's loss, already weighted
+Steps = Iterator[Terms]  # one for each optimiser step
+Batches = Iterator[tuple[Tensor, ...]]  # for each step, all that its loss is a function of
 
 TINY = 1e-12  # keeps a logarithm finite
 
 
 # ---- Batching
+
+MANY_STEPS = 100  # filling up the last of so many batches adds under 1% to an epoch
+
+
+class Epoch(Steps):
+    """Steps in two parts, `batches` and their `loss`. A GPU can replay such a loss as a graph."""
+
+    def __init__(self, batches: Batches, loss: Callable[..., Terms]) -> None:
+        self.batches = batches
+        self.loss = loss
+
+    def __next__(self) -> Terms:
+        return self.loss(*next(self.batches))
 
 
 def where(mask: Tensor) -> Tensor:
@@ -60,9 +78,11 @@ def batches(index: Tensor, size: int) -> tuple[Tensor, ...]:
     """One shuffled pass, in nearly equal batches. Each has two rows or more, for BatchNorm."""
     if len(index) == 0:
         raise ValueError("there are no items to learn from; a split must call at least one clean")
-    shuffled = draw(index, max(2, len(index)))
-    steps = min(math.ceil(len(shuffled) / size), len(shuffled) // 2)
-    return shuffled.tensor_split(steps)
+    count = max(2, len(index))
+    steps = min(math.ceil(count / size), count // 2)
+    if steps >= MANY_STEPS:  # ours: go round until all are full, as a GPU is fastest at one size
+        count = max(count, steps * size)
+    return draw(index, count).tensor_split(steps)
 
 
 # ---- Parts that the objectives share
@@ -91,24 +111,31 @@ def sharpen(p: Tensor) -> Tensor:
 
 
 def mixup(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Blend each row, and its target, with a random partner's (Zhang et al. 2018).
+    """Blend each row, and its target, with a random partner's (Zhang et al. 2018)."""
+    return blend(x, targets, *mixup_draws(x))
 
-    A row keeps max(l, 1 - l) of itself, with l ~ Beta(4, 4).
-    """
+
+def mixup_draws(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's partner (B,), and the partners' share, min(l, 1 - l) with l ~ Beta(4, 4)."""
     share = float(torch.rand(2 * MIXUP_ALPHA - 1).median())  # this median is Beta(alpha, alpha)
-    from_partner = 1 - max(share, 1 - share)
     partner = torch.randperm(len(x), device=x.device)
-    mixed_x = x.lerp(x[partner], from_partner)
-    mixed_targets = targets.lerp(targets[partner], from_partner)
-    return mixed_x, mixed_targets
+    return partner, x.new_full((), 1 - max(share, 1 - share))
+
+
+def blend(x: Tensor, targets: Tensor, partner: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+    return x.lerp(x[partner], share), targets.lerp(targets[partner], share)
 
 
 def supervised(net: Net, labels: Tensor, view: View, batch_size: int) -> Steps:
     """An epoch of plain CE on the answered items: the warm-up of Algorithm 1, line 7."""
     rows = batches(where(labels >= 0), batch_size)
-    for index, x in zip(rows, view(rows), strict=True):
-        _, logits = outputs(net, x)
-        yield {"clean": F.cross_entropy(logits, labels[index])}
+    served = ((x, labels[index]) for index, x in zip(rows, view(rows), strict=True))
+    return Epoch(served, partial(supervised_loss, net))
+
+
+def supervised_loss(net: Net, x: Tensor, targets: Tensor) -> Terms:
+    _, logits = outputs(net, x)
+    return {"clean": F.cross_entropy(logits, targets)}
 
 
 class Objective(nn.Module):
@@ -159,8 +186,8 @@ def dividemix_targets(
 
 
 def dividemix_loss(
-    logits: Tensor, targets: Tensor, clean: int, prior: Tensor, lambda_u: float
-) -> dict[str, Tensor]:
+    logits: Tensor, targets: Tensor, clean: int, prior: Tensor, lambda_u: float | Tensor
+) -> Terms:
     """CE on the first `clean` rows, and lambda_u times the mean squared error of p on the rest.
 
     reg = KL(prior || the batch's mean p) keeps the network from giving all items one class. Its
@@ -196,6 +223,9 @@ class DivideMix(Objective):
     def forward(
         self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int
     ) -> Steps:
+        return Epoch(self.serve(split, weak, epoch), partial(self.loss, student, teacher))
+
+    def serve(self, split: Split, weak: View, epoch: int) -> Batches:
         is_clean, labels, weight = split
         clean_per_batch = max(2, self.batch_size // 2)  # the other half is for noisy items
         clean_batches = batches(where(is_clean), clean_per_batch)
@@ -210,18 +240,22 @@ class DivideMix(Objective):
         ]
 
         for step, (clean, x) in enumerate(zip(clean_batches, weak(rows), strict=True)):
-            clean_rows = VIEWS * len(clean)
-            with torch.no_grad():
-                student_probs = self.mean_of_views(student, x)
-                teacher_probs = self.mean_of_views(teacher, x[clean_rows:])
-                y = self.one_hot(labels[clean])
-                targets = dividemix_targets(y, weight[clean], student_probs, teacher_probs)
-
-            x, targets = mixup(x, targets.repeat_interleave(VIEWS, dim=0))
-            _, logits = outputs(student, x)
             progress = (epoch + step / steps) / self.epochs
             lambda_u = min(1.0, progress / DIVIDEMIX_RAMP) * self.lambda_u
-            yield dividemix_loss(logits, targets, clean_rows, self.prior, lambda_u)
+            y = self.one_hot(labels[clean])
+            yield x, y, weight[clean], x.new_full((), lambda_u), *mixup_draws(x)
+
+    def loss(self, student: Net, teacher: Net, *batch: Tensor) -> Terms:
+        x, y, weight, lambda_u, partner, share = batch
+        clean_rows = VIEWS * len(y)
+        with torch.no_grad():
+            student_probs = self.mean_of_views(student, x)
+            teacher_probs = self.mean_of_views(teacher, x[clean_rows:])
+            targets = dividemix_targets(y, weight, student_probs, teacher_probs)
+
+        x, targets = blend(x, targets.repeat_interleave(VIEWS, dim=0), partner, share)
+        _, logits = outputs(student, x)
+        return dividemix_loss(logits, targets, clean_rows, self.prior, lambda_u)
 
     def mean_of_views(self, net: Net, x: Tensor) -> Tensor:
         """A network's probabilities for each item, averaged over the item's rows in x."""
@@ -443,6 +477,9 @@ class ANNE(Objective):
     def forward(
         self, student: Net, teacher: Net, split: Split, weak: View, strong: View, epoch: int
     ) -> Steps:
+        return Epoch(self.serve(split, weak, strong), partial(self.loss, student))
+
+    def serve(self, split: Split, weak: View, strong: View) -> Batches:
         is_clean, labels, _ = split
         rows = batches(torch.arange(len(labels), device=labels.device), self.batch_size)
         drawn = balanced_draw(where(is_clean), labels, sum(map(len, rows)), self.shares)
@@ -451,15 +488,18 @@ class ANNE(Objective):
         served = zip(clean_batches, strong(clean_batches), weak(rows), strong(rows), strict=True)
         for clean, x_clean, x_weak, x_strong in served:
             x_mixed, targets = mixup(x_clean, self.one_hot(labels[clean]))
+            yield x_mixed, targets, x_weak, x_strong
 
-            with torch.no_grad():
-                weak_features, _ = outputs(student, x_weak)
-                anchor = self.projector(weak_features)
-            strong_features, _ = outputs(student, x_strong)
-            predicted = self.predictor(self.projector(strong_features))
+    def loss(self, student: Net, *batch: Tensor) -> Terms:
+        x_mixed, targets, x_weak, x_strong = batch
+        with torch.no_grad():
+            weak_features, _ = outputs(student, x_weak)
+            anchor = self.projector(weak_features)
+        strong_features, _ = outputs(student, x_strong)
+        predicted = self.predictor(self.projector(strong_features))
 
-            _, logits = outputs(student, x_mixed)
-            yield {
-                "clean": cross_entropy(logits, targets),
-                "noisy": self.lambda_u * consistency_loss(predicted, anchor),
-            }
+        _, logits = outputs(student, x_mixed)
+        return {
+            "clean": cross_entropy(logits, targets),
+            "noisy": self.lambda_u * consistency_loss(predicted, anchor),
+        }

@@ -1,9 +1,16 @@
-"""Backbones and heads: the networks of Algorithm 1, line 6. Works when copied alone."""
+"""The networks of Algorithm 1, line 6, and how they run on a device. Works when copied alone."""
 
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+import io
+import pickle
+import random
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 import torchvision
@@ -26,6 +33,7 @@ class Network(nn.Module):
     autocast = False
     autocast_type = torch.bfloat16
     compiled = False
+    fixed_sizes: tuple[int, ...] = ()  # of training batches, which are each compiled for
 
     def __init__(self, backbone: str, classes: int, input_size: int = 0) -> None:
         super().__init__()
@@ -41,7 +49,7 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         # Inside a caller's own autocast, torch would keep each weight's first cast for ever.
         with torch.autocast(x.device.type, self.autocast_type, self.autocast, cache_enabled=False):
-            features = run_compiled(self.backbone, x) if self.compiled else self.backbone(x)
+            features = run_compiled(self, x) if self.compiled else self.backbone(x)
         features = features.float()  # (N, width)
         logits = self.head(self.dropout(features))  # (N, C)
         return features, logits
@@ -222,15 +230,148 @@ def dinov2(device: torch.device) -> Callable[[Tensor], Tensor]:
     return embed
 
 
-# ---- Compiling
+# ---- Ours, and only for speed: compiling, and replaying a step as a CUDA graph
+
+Step = Callable[..., dict[str, Tensor]]  # a batch's tensors -> detached results
+PLAIN_STEPS = 2  # before a capture, in which torch tunes and compiles its kernels
+MOST_GRAPHS = 4  # each keeps the memory of a whole step
 
 
-def run_compiled(backbone: nn.Module, x: Tensor) -> Tensor:
-    """backbone(x) through torch.compile. All batch sizes and like networks share one graph."""
+def run_compiled(net: Network, x: Tensor) -> Tensor:
+    """net.backbone(x) through torch.compile. Like networks share the compiled code."""
+    for_one_size, for_any_size = compiled_calls()
+    if net.training and len(x) in net.fixed_sizes:
+        return for_one_size(net.backbone, x)
     torch._dynamo.maybe_mark_dynamic(x, 0)
-    return compiled_call()(backbone, x)
+    return for_any_size(net.backbone, x)
 
 
 @functools.cache
-def compiled_call() -> Callable[[nn.Module, Tensor], Tensor]:
-    return torch.compile(lambda backbone, x: backbone(x), fullgraph=True)
+def compiled_calls() -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """Past torch's limit on recompiling they run uncompiled, where `fullgraph` would raise."""
+    for_one_size = torch.compile(lambda backbone, x: backbone(x), dynamic=False)
+    for_any_size = torch.compile(lambda backbone, x: backbone(x))
+    return for_one_size, for_any_size
+
+
+class Graphs:
+    """Runs `step(*batch)`. A step that recurs is replayed, so that no kernel waits for Python.
+
+    A replay runs no Python. So a graph serves only while the step's `host_state` is the same, and
+    a step that changes it, or draws on the host, is never captured.
+    """
+
+    def __init__(self) -> None:
+        self.kept: dict[Hashable, Graph] = {}  # the last used comes last
+        self.has_failed = False
+
+    def run(self, step: Step, batch: Sequence[Tensor]) -> dict[str, Tensor]:
+        is_data = all(torch.is_tensor(x) and x.is_cuda and not x.requires_grad for x in batch)
+        if self.has_failed or not is_data or not (state := host_state(step)):
+            return step(*batch)
+        key = (state, *[(x.shape, x.dtype) for x in batch])
+        graph = self.kept.pop(key, None) or Graph(batch)
+        for buffer, x in zip(graph.batch, batch, strict=True):
+            buffer.copy_(x)
+
+        if graph.steps < PLAIN_STEPS:
+            draws = host_draws()
+            results = step(*graph.batch)
+            if host_state(step) != state or host_draws() != draws:
+                return results
+        else:
+            try:
+                results = graph.replay(step)
+            except RuntimeError as error:
+                cause, _, _ = str(error).partition("\n")
+                warn_once(f"going on without CUDA graphs: {cause}")
+                self.has_failed = True
+                self.kept.clear()
+                return step(*batch)
+
+        graph.steps += 1
+        self.kept[key] = graph
+        if len(self.kept) > MOST_GRAPHS:
+            del self.kept[next(iter(self.kept))]
+        return results
+
+
+class Graph:
+    """A step's kernels. They always read this `batch`, and write the same `results`."""
+
+    def __init__(self, batch: Sequence[Tensor]) -> None:
+        self.batch = [x.clone() for x in batch]
+        self.device = batch[0].device
+        self.steps = 0
+        self.results: dict[str, Tensor] = {}
+
+    def replay(self, step: Step) -> dict[str, Tensor]:
+        if not self.results:
+            with torch.cuda.device(self.device):
+                self.capture(step)
+        self.kernels.replay()
+        return {name: value.clone() for name, value in self.results.items()}
+
+    def capture(self, step: Step) -> None:
+        torch.cuda.empty_cache()
+        free, _ = torch.cuda.mem_get_info(self.device)
+        working_memory = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        if free < 2 * working_memory:  # once for this graph, and once for all that runs outside it
+            raise RuntimeError("the card has too little free memory for another")
+
+        self.kernels = torch.cuda.CUDAGraph()
+        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),  # which a failed capture would not undo
+            torch.cuda.graph(self.kernels, stream=torch.cuda.Stream()),
+        ):
+            # torch then stops a read from the card before it can spoil the capture for good.
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                self.results = step(*self.batch)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+
+
+@functools.cache
+def warn_once(text: str) -> None:
+    warnings.warn(text, stacklevel=2)
+
+
+def host_state(thing: Any) -> bytes | None:
+    """All that a graph would freeze of what `thing` can reach. None, if some of that is hidden."""
+    description = io.BytesIO()
+    try:
+        Describer(description).dump(thing)
+    except Exception:  # such as an open file, or a generator
+        return None
+    return description.getvalue()
+
+
+def host_draws() -> bytes | None:
+    return host_state([torch.get_rng_state(), np.random.get_state(), random.getstate()])
+
+
+class Describer(pickle.Pickler):
+    """pickle walks through any object. Here it also looks into code, and nothing is ever loaded."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, Tensor):  # a graph reads whatever is at that address on the card
+            content = thing.data_ptr() if thing.is_cuda else thing.numpy(force=True)
+            parts = [content, thing.requires_grad, *thing.shape]
+        elif isinstance(thing, nn.Module):  # without its empty tables of hooks, which are slow
+            parts = [one for one in vars(thing).values() if type(one) is not OrderedDict or one]
+            parts.append(type(thing))
+        elif isinstance(thing, FunctionType):
+            cells = [cell.cell_contents for cell in thing.__closure__ or ()]
+            named = [thing.__globals__.get(name) for name in thing.__code__.co_names]
+            parts = [id(thing.__code__), thing.__defaults__, cells, named]
+        elif isinstance(thing, ModuleType):
+            parts = [value for value in vars(thing).values() if isinstance(value, int | float)]
+        elif isinstance(thing, type) and not thing.__module__.startswith(("builtins", "torch")):
+            members = int | float | str | list | Tensor | FunctionType
+            parts = [value for value in vars(thing).values() if isinstance(value, members)]
+            parts += thing.__bases__
+        else:
+            return NotImplemented
+        return object, (), parts

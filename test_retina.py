@@ -446,6 +446,19 @@ def test_fmix_mixes_targets_by_area(shape):
 
 
 @seeded
+@given(st.integers(3, 70), st.integers(90, 130), st.integers(0, 69))
+def test_only_a_large_set_goes_round_to_fill_its_batches(size, steps, missing):
+    n = steps * size - missing % size
+    rows = losses.batches(torch.arange(n), size)
+    times_served = torch.cat(rows).bincount(minlength=n)
+    assert times_served.min() == 1
+    if len(rows) < losses.MANY_STEPS:
+        assert times_served.max() == 1
+    else:
+        assert set(map(len, rows)) == {size} and times_served.sum() <= 1.011 * n
+
+
+@seeded
 @given(st.integers(1, 300), st.integers(2, 70))
 def test_batches_cover_everything_and_never_hold_one_row(n, size):
     rows = losses.batches(torch.arange(n), size)

@@ -21,6 +21,7 @@ import hashlib
 import math
 import os
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, replace
@@ -168,12 +169,16 @@ class Learner:
         self.lr_floor = lr_floor
         self.net = models.place(net, inputs.device, settings.precision)
         self.net.compiled = settings.compile
+        self.net.fixed_sizes = (settings.batch_size, losses.VIEWS * settings.batch_size)
         self.objective = objective.to(inputs.device)
         self.optimizer = make_optimizer(net, objective, settings)
         self.peaks = [settings.lr] * 2  # the first rates of the network and of the objective
         # Small gradients would round to zero in float16. In other precisions this does nothing.
         is_float16 = net.autocast and net.autocast_type == torch.float16
         self.scaler = torch.amp.GradScaler(inputs.device.type, enabled=is_float16)
+        has_graphs = settings.graphs and inputs.device.type == "cuda" and not is_float16
+        self.graphs = models.Graphs() if has_graphs else None
+        self.rates = [torch.zeros((), device=inputs.device) for _ in self.peaks]  # for a graph
         self.on_step: Callable[[float], None] | None = None  # told what share of an epoch is done
         self._scores: Scores | None = None
 
@@ -199,13 +204,8 @@ class Learner:
         history: dict[str, list[Tensor]] = defaultdict(list)
 
         self.net.train()
-        for terms in steps:
-            values = torch.stack(list(terms.values()))
-            self.scaler.scale(values.sum()).backward()
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-            self.optimizer.zero_grad()
-            for name, value in zip(terms, values.detach().unbind(), strict=True):
+        for terms in self.take(steps):
+            for name, value in terms.items():
                 history[name].append(value)
             if self.on_step:
                 self.on_step(self.inputs.share_served)
@@ -217,9 +217,34 @@ class Learner:
             raise FloatingPointError(problem)
         return dict(zip(history, means.tolist(), strict=True))
 
+    def take(self, steps: losses.Steps) -> losses.Steps:
+        """Descend on each step's terms: plainly, or as a CUDA graph if the steps are an `Epoch`."""
+        learn = partial(descend, self.optimizer, self.scaler)
+        if not (self.graphs and isinstance(steps, losses.Epoch)):
+            return map(learn, steps)
+        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = rate.fill_(group["lr"])  # a graph would freeze a Python number
+            group["capturable"] = True
+        loss = steps.loss
+        return map(partial(self.graphs.run, lambda *batch: learn(loss(*batch))), steps.batches)
+
     def parts(self) -> dict[str, Any]:
         """What a checkpoint holds: each attribute that has a `state_dict`, a fork's own too."""
         return {name: part for name, part in vars(self).items() if hasattr(part, "state_dict")}
+
+
+def descend(
+    optimizer: optim.Optimizer, scaler: torch.amp.GradScaler, terms: losses.Terms
+) -> losses.Terms:
+    """One step on the sum of the terms, which it returns detached."""
+    values = torch.stack(list(terms.values()))
+    try:
+        scaler.scale(values.sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    finally:  # a capture that fails must leave no gradients behind
+        optimizer.zero_grad()
+    return dict(zip(terms, values.detach().unbind(), strict=True))
 
 
 def make_optimizer(net: nn.Module, objective: nn.Module, settings: "Settings") -> optim.Optimizer:
@@ -228,6 +253,8 @@ def make_optimizer(net: nn.Module, objective: nn.Module, settings: "Settings") -
         decay = SGD_WEIGHT_DECAY
         return optim.SGD(groups, settings.lr, SGD_MOMENTUM, weight_decay=decay, fused=True)
     decay = ADAMW_WEIGHT_DECAY if settings.optimizer == "adamw" else 0.0
+    # AdamW warns of each kind of step that might be captured and is not. Fused, it loses nothing.
+    warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     return optim.AdamW(groups, settings.lr, weight_decay=decay, fused=True)
 
 
@@ -336,6 +363,7 @@ class Settings:
     device: str | None = _choice(None, "by default the last of", devices)
     precision: str = _choice("auto", "of the backbone", lambda: ["auto", *models.PRECISIONS])
     compile: bool = _flag(False, "compile the backbone")
+    graphs: bool = _flag(True, "on a GPU, replay each step as a CUDA graph (default)")
     resume: bool = _flag(False, "continue this run, or start it if it has no checkpoint")
 
 
@@ -618,7 +646,8 @@ def encode(settings: Settings, items: data.Items, device: torch.device) -> Tenso
 
 def checkpoint_path(settings: Settings, dataset: data.Dataset) -> Path:
     """Named by a hash of the settings, the code and the data, so no other experiment has it."""
-    experiment = vars(settings) | dict.fromkeys(["data_dir", "device", "compile", "resume"])
+    may_change = ["data_dir", "device", "compile", "graphs", "resume"]
+    experiment = vars(settings) | dict.fromkeys(may_change)
     digest = hashlib.sha256(repr(experiment).encode())
     code = [__file__, *(str(part.__file__) for part in (augment, data, losses, models, selection))]
     for file in [*map(Path, code), *dataset.train.files]:

@@ -1,11 +1,11 @@
-"""Check a GPU in minutes: the CUDA tests, a student-epoch of each base, and the README's command.
+"""Check a GPU in minutes: the CUDA tests, plain, graphed and compiled steps, the README's command.
 
 It needs no data set. The times for the README's command are projected, from generated images.
 """
 
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,19 +14,50 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks import speed
 from retina import console, flags, hardware
+from retina.paper import losses
 from retina.paper.models import BACKBONES
+from retina.paper.selection import Split
 from retina.paper.train import BASES, TABLE_4, predict
 
 ROOT = Path(__file__).resolve().parents[1]
-OPTIONS = ("--no-compile", "--compile")
+OPTIONS = {"Plain": "--no-graphs", "Graphed": "--graphs", "Graphed and compiled": "--compile"}
+WARMUP = "warm-up"
 README_ANNOTATORS = 3
 TEST_ITEMS = 10_000
 
 
 def run_tests() -> bool:
     """Whether the CUDA tests pass on a real card."""
-    command = [sys.executable, "-m", "pytest", "-q", "tests/test_cuda.py", "-k", "not pretend"]
+    files = ["tests/test_cuda.py", "tests/test_graphs.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "--full", *files, "-k", "not pretend"]
     return subprocess.run(command, cwd=ROOT).returncode == 0
+
+
+def epoch_of(
+    kind: str, option: str, backbone: str, items: int, device: torch.device
+) -> tuple[Callable[[], object], int]:
+    """A job that trains one student for an epoch, with half of the items clean; and its steps."""
+    base = "anne" if kind == WARMUP else kind
+    command = f"--base {base} --backbone {backbone} {option}"
+    (student, teacher), _ = speed.setup(command, items, 2, device)
+    rows = torch.arange(items, device=device)
+    is_clean = rows < items // 2
+    split = Split(is_clean, rows % speed.CLASSES, is_clean.float())
+    weak = student.inputs.weak
+    strong = student.inputs.strong
+
+    def train() -> None:
+        if kind == WARMUP:
+            steps = losses.supervised(student.net, split.labels, weak, student.settings.batch_size)
+        else:
+            steps = student.objective(student.net, teacher.net, split, weak, strong, 0)
+        student.fit(steps, speed.TEACHING_EPOCH)
+
+    served: list[float] = []
+    student.on_step = served.append
+    train()  # which also tunes, compiles and captures
+    student.on_step = None
+    return train, len(served)
 
 
 def readme_seconds(
@@ -48,24 +79,26 @@ def readme_seconds(
     return (training * speed.CIFAR_ITEMS + testing * TEST_ITEMS) / items
 
 
-def timings(backbone: str, items: int, device: torch.device) -> speed.Rows:
-    anne = []
-    for base in BASES:
-        *times, bare = speed.student_epoch(base, items, device, OPTIONS, backbone)
-        for option, seconds in zip(OPTIONS, times, strict=True):
-            what = f"Student-epoch of {items:,} items, {base}, `{option}`"
-            yield speed.ratio_row(what, seconds, bare, "at most 1.25")
-        if base == "anne":
-            anne = times
-    for option, teaching in zip(OPTIONS, anne, strict=True):
-        minutes = readme_seconds(teaching, option, backbone, items, device) / 60
-        what = f"The README's command, projected, `{option}`"
-        yield speed.Row(what, "", "", f"{minutes:.0f} min", "60 on an H100")
+def timings(backbone: str, items: int, device: torch.device) -> Iterator[list[str]]:
+    """Rows of a table that has a column for each of the OPTIONS."""
+    options = list(OPTIONS.values())
+    for kind in [WARMUP, *BASES]:
+        epochs = [epoch_of(kind, option, backbone, items, device) for option in options]
+        jobs, steps = zip(*epochs, strict=True)
+        times = zip(speed.race(device, *jobs, repeats=2), steps, strict=True)
+        yield [f"A step, {kind}", *(f"{1000 * seconds / count:.1f} ms" for seconds, count in times)]
+
+    *teaching, _ = speed.student_epoch("anne", items, device, options, backbone)
+    projected = [
+        readme_seconds(seconds, option, backbone, items, device)
+        for seconds, option in zip(teaching, options, strict=True)
+    ]
+    yield ["The README's command, projected", *(f"{total / 60:.0f} min" for total in projected)]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = flags.Parser(description=__doc__)
-    parser.add_argument("--items", type=flags.within(int, 8), default=25_000, help="in an epoch")
+    parser.add_argument("--items", type=flags.within(int, 8), default=25_600, help="in an epoch")
     for_images = [name for name, backbone in BACKBONES.items() if backbone.takes_images]
     parser.add_argument("--backbone", choices=for_images, default="preact18-signed")
     parser.add_argument("--skip-tests", action="store_true")
@@ -76,7 +109,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         console.refuse(str(error))
 
     passed = args.skip_tests or run_tests()
-    speed.print_header(device)
+    speed.print_header(device, ["", *OPTIONS])
     for row in timings(args.backbone, args.items, device):
         speed.print_row(row)
     if not passed:

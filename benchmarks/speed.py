@@ -367,16 +367,16 @@ def million(device: torch.device) -> Rows:
 PARTS = [split_time, split_scale, split_memory, views, student_epochs, annotators, million]
 
 
-def print_header(device: torch.device) -> None:
+def print_header(device: torch.device, columns: Sequence[str]) -> None:
     name = f"{torch.get_num_threads()} CPU threads"
     if device.type == "cuda":
         name = f"{torch.cuda.get_device_name(device)}, {models.choose_precision('auto', device)}"
     print(f"{name}, torch {torch.__version__}\n")
-    print_row(Row("Row", "Ours", "Reference", "Result", "Target"))
-    print("|---|---|---|---|---|")
+    print_row(columns)
+    print_row(["---"] * len(columns))
 
 
-def print_row(row: Row) -> None:
+def print_row(row: Sequence[str]) -> None:
     print("|", " | ".join(row), "|", flush=True)
 
 
@@ -387,7 +387,7 @@ def main() -> None:
     parser.add_argument("--device")
     args = parser.parse_args()
     device = hardware.choose_device(args.device, console.warn)
-    print_header(device)
+    print_header(device, ["Row", "Ours", "Reference", "Result", "Target"])
     for name in args.only:
         for row in parts[name](device):
             print_row(row)

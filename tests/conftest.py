@@ -18,6 +18,7 @@ from retina.paper import models
 from retina.runs import folder, origin
 from retina.runs.folder import Run
 from retina.training.fit import fit
+from tests.pretend_cuda import pretend_cuda
 
 ROOT = Path(__file__).parents[1]
 COLOURS = ["red", "green", "blue"]
@@ -53,6 +54,16 @@ def draws_only_at_the_end(request, monkeypatch):
     """A picture takes longer than most tests' training."""
     if not request.node.get_closest_marker("draws"):
         monkeypatch.setattr(folder, "figures", mock.Mock())
+
+
+needs_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture(params=["pretend", pytest.param("real", marks=needs_a_card)])
+def gpu(request):
+    """The pretend device's counters, or None on a real one."""
+    with pretend_cuda(bf16=True) if request.param == "pretend" else contextlib.nullcontext() as it:
+        yield it
 
 
 @pytest.fixture

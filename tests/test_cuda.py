@@ -14,24 +14,13 @@ from retina.crowd.rows import with_trusted
 from retina.methods import crossfit
 from retina.methods.guessers import find_guessers
 from retina.methods.table import methods
-from retina.paper import augment, data, models, selection
-from retina.paper import train as paper
+from retina.paper import data, models, selection
+from tests.cards import CUDA, IMAGE, pair, steps
 from tests.conftest import blobs, checkpoint, metrics, run, stop_after, trained
 from tests.pretend_cuda import pretend_cuda
 
-CPU = torch.device("cpu")
-CUDA = torch.device("cuda")
-IMAGE = (3, 32, 32)
-needs_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 each_half_precision = pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 each_base = pytest.mark.parametrize("base", ["dividemix", "promix", "anne"])
-
-
-@pytest.fixture(params=["pretend", pytest.param("real", marks=needs_a_card)])
-def gpu(request):
-    """The pretend device's counters, or None on a real one."""
-    with pretend_cuda(bf16=True) if request.param == "pretend" else contextlib.nullcontext() as it:
-        yield it
 
 
 @contextlib.contextmanager
@@ -46,25 +35,6 @@ def no_host_wait(gpu):
         yield
     finally:
         torch.cuda.set_sync_debug_mode("default")
-
-
-def pair(base, n=40, shape=(6,), device=CPU, backbone="mlp", **options):
-    """Two learners of three classes, on `n` random feature vectors or images."""
-    is_image = len(shape) > 1
-    x = torch.randint(256, (n, *shape), dtype=torch.uint8) if is_image else torch.randn(n, *shape)
-    inputs = augment.Inputs(x, *augment.statistics(x), device)
-    schedule = paper.Schedule("sgd", lr=0.02, batch_size=8, warmup=0, epochs=20)
-    settings = paper.Settings(base=base, backbone=backbone, **schedule._asdict(), **options)
-    settings = paper.filled(settings, **paper.BASES[base].defaults(settings, 3))
-    return paper.build(settings, inputs, classes=3, count=2)
-
-
-def steps(student, teacher, clean, epoch=1):
-    index = torch.arange(len(student.inputs), device=student.inputs.device)
-    split = selection.Split(index < clean, index % 3, (index < clean).float())
-    return student.objective(
-        student.net, teacher.net, split, student.inputs.weak, student.inputs.strong, epoch
-    )
 
 
 def scene(n=900, classes=5):
@@ -243,13 +213,14 @@ def graphs(monkeypatch):
     compile_ = torch.compile
     monkeypatch.setattr(torch, "compile", lambda *a, **k: compile_(*a, backend=counting, **k))
     torch.compiler.reset()
-    models.compiled_call.cache_clear()
+    models.compiled_calls.cache_clear()
     yield built
-    models.compiled_call.cache_clear()
+    models.compiled_calls.cache_clear()
 
 
 @pytest.mark.slow
 def test_all_bases_and_batch_sizes_share_a_few_graphs_and_keep_their_loss(graphs):
+    """Up to four serve any size. Each of two fixed sizes has one with gradients, one without."""
     sizes = set()
     for base, clean in itertools.product(["anne", "dividemix", "promix"], [7, 18, 29]):
         results = []
@@ -262,4 +233,23 @@ def test_all_bases_and_batch_sizes_share_a_few_graphs_and_keep_their_loss(graphs
         assert compiled_terms == pytest.approx(terms, rel=1e-3, abs=1e-5)
         assert torch.allclose(compiled_probs, probs, atol=1e-3)
     assert len(sizes) > 10
-    assert 1 <= len(graphs) <= 4
+    any_size = [graph for graph in graphs if takes_any_size(graph)]
+    assert 1 <= len(any_size) <= 4
+    assert 1 <= len(graphs) - len(any_size) <= 4
+
+
+def takes_any_size(graph):
+    inputs = [node.meta["example_value"] for node in graph.graph.find_nodes(op="placeholder")]
+    return any(isinstance(value, torch.SymInt) for value in inputs)
+
+
+@pytest.mark.slow
+def test_training_goes_on_past_torchs_limit_on_recompiling(graphs):
+    results = []
+    for compiled in (False, True):
+        torch.manual_seed(0)
+        student, teacher = pair("anne", 32, compile=compiled)
+        with torch._dynamo.config.patch(cache_size_limit=1):  # where ANNE needs three
+            results.append(student.fit(steps(student, teacher, 16), 1))
+    assert len(graphs) == 1 and not takes_any_size(graphs[0])
+    assert results[1] == pytest.approx(results[0], rel=1e-3, abs=1e-5)

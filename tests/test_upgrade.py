@@ -97,8 +97,8 @@ def test_a_run_of_the_second_release_resumes_whole(method, networks):
 def test_a_released_run_resumes_with_the_folds_of_its_seed(monkeypatch):
     unpack("format1-a092c45-crossfit")
     learnt = []
-    steps = crossfit.steps
-    monkeypatch.setattr(crossfit, "steps", lambda *args: learnt.append(args[2]) or steps(*args))
+    serve = crossfit.serve
+    monkeypatch.setattr(crossfit, "serve", lambda *args: learnt.append(args[1]) or serve(*args))
     run("--resume --device cpu")
     seed = config()["seed"]
     fold = torch.randperm(24, generator=torch.Generator().manual_seed(seed)) % 3

@@ -21,7 +21,16 @@ from retina.crowd import aggregation
 from retina.methods.crowd_models import CrowdModel
 from retina.methods.setup import Built, Setup
 from retina.paper.augment import Inputs
-from retina.paper.losses import Steps, batches, cross_entropy, mixup, supervised, where
+from retina.paper.losses import (
+    Batches,
+    Epoch,
+    Steps,
+    batches,
+    mixup,
+    supervised,
+    supervised_loss,
+    where,
+)
 from retina.paper.models import Network
 from retina.paper.train import Learner, Lesson, full_pass
 
@@ -61,13 +70,13 @@ class Mixed(Plain):
     """A control of ours: the same labels under RETINA's strong views and mixup, but no teaching."""
 
     def forward(self, net: Network, inputs: Inputs, batch_size: int, epoch: int) -> Steps:
-        classes = net.head.out_features
+        return Epoch(self.serve(inputs, batch_size, net.classes), partial(supervised_loss, net))
+
+    def serve(self, inputs: Inputs, batch_size: int, classes: int) -> Batches:
         rows = batches(where(self.labels >= 0), batch_size)
         for index, x in zip(rows, inputs.strong(rows), strict=True):
             targets = F.one_hot(self.labels[index], classes).float()  # (B, C)
-            x, targets = mixup(x, targets)
-            _, logits = net(x)
-            yield {"clean": cross_entropy(logits, targets)}
+            yield mixup(x, targets)
 
 
 class Member(nn.Module):

@@ -99,9 +99,9 @@ def fit(
         optimizer = optimizers[k]
         optimizer.param_groups[0]["lr"] = LR * (1 + math.cos(math.pi * epoch / epochs)) / 2
         nets[k].train()
-        for terms in steps(nets[k], targets.to(x.device), is_seen, view, batch_size):
+        for batch in serve(targets.to(x.device), is_seen, view, batch_size):
             optimizer.zero_grad()
-            terms["clean"].backward()
+            loss(nets[k], *batch)["clean"].backward()
             optimizer.step()
 
     @torch.no_grad()
@@ -190,6 +190,7 @@ def blind_probabilities(
 # ---- Learning
 
 MOST_MIXED = 0.5  # the partner's largest share of a row
+MANY_STEPS = 100  # filling up the last of so many batches adds under 1% to an epoch
 TRUSTED_WEIGHT = 5  # how many other items a trusted one counts for
 
 
@@ -222,10 +223,10 @@ def stress_trusted(targets: Tensor, trusted: Tensor | None) -> Tensor:
     return torch.where(is_trusted, TRUSTED_WEIGHT * labels, targets)
 
 
-def steps(
-    net: Net, targets: Tensor, is_seen: Tensor, view: View, batch_size: int
-) -> Iterator[dict[str, Tensor]]:
-    """An epoch of cross-entropy with `targets` (N, C), on the items where `is_seen` (N,).
+def serve(
+    targets: Tensor, is_seen: Tensor, view: View, batch_size: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """An epoch's batches of inputs and `targets` (N, C), of the items where `is_seen` (N,).
 
     Feature vectors are blended in pairs (mixup), mostly of one class: a rare class that is blended
     with others drowns in them. Images are not blended, as a small network then underfits.
@@ -235,6 +236,9 @@ def steps(
     if len(shuffled) == 1:  # BatchNorm needs two rows
         shuffled = shuffled.repeat(2)
     count = min(math.ceil(len(shuffled) / batch_size), len(shuffled) // 2)
+    if count >= MANY_STEPS:  # go round until all are full, as a GPU is fastest at one size
+        spare = max(0, count * batch_size - len(shuffled))
+        shuffled = torch.cat([shuffled, shuffled[:spare]])
     rows = [_by_class(index, targets) for index in shuffled.tensor_split(count)]
 
     for index, x in zip(rows, view(rows), strict=True):
@@ -243,8 +247,11 @@ def steps(
             share = MOST_MIXED * float(torch.rand(()))
             x = x.lerp(x.roll(1, 0), share)  # with its neighbour, as a batch is sorted by class
             target = target.lerp(target.roll(1, 0), share)
-        logits = _logits(net, x)
-        yield {"clean": F.cross_entropy(logits, target)}
+        yield x, target
+
+
+def loss(net: Net, x: Tensor, target: Tensor) -> dict[str, Tensor]:
+    return {"clean": F.cross_entropy(_logits(net, x), target)}
 
 
 def _by_class(index: Tensor, targets: Tensor) -> Tensor:

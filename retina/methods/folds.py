@@ -13,7 +13,7 @@ from retina import upgrade
 from retina.methods import crossfit
 from retina.methods.copies import group_near_copies
 from retina.methods.setup import Built, Setup
-from retina.paper import augment
+from retina.paper import augment, losses
 from retina.paper import train as paper
 from retina.paper.train import Learner, Lesson
 
@@ -85,7 +85,8 @@ def _teach(
     def learn(k: int, targets: Tensor, is_seen: Tensor, epoch: int) -> Lesson:
         learner = learners[k]
         targets = targets.to(inputs.device)
-        steps = crossfit.steps(learner.net, targets, is_seen, view, setup.settings.batch_size)
+        batches = crossfit.serve(targets, is_seen, view, setup.settings.batch_size)
+        steps = losses.Epoch(batches, partial(crossfit.loss, learner.net))
         return Lesson(k, learner.fit(steps, epoch))
 
     loop = crossfit.teach(

@@ -14,7 +14,7 @@ Config = dict[str, Any]  # its settings, what was measured, and where it comes f
 PLACES = {"dataset", "labels", "trusted", "test_labels", "columns", "counts", "data_dir"}
 PLACES |= {"where", "classes", "skip_several", "inputs"}  # the fingerprints catch another reading
 PLACES |= {"spot_check"}  # which nothing learns from, so it may hold other labels too
-MANNER = {"precision", "compile", "tensorboard"}
+MANNER = {"precision", "compile", "graphs", "tensorboard"}
 MAY_CHANGE = PLACES | MANNER | {"device", "out", "resume", "versions", "code", "files"}
 
 

@@ -264,6 +264,58 @@ def test_a_logged_quantity_changes_no_weight():
     assert same_weights(folder, "unedited")
 
 
+ON_A_PRETEND_CARD = """
+import sys
+from pretend_cuda import pretend_cuda
+from retina import train
+
+for switch in ("graphs", "no-graphs"):
+    with pretend_cuda(bf16=True) as gpu:
+        train.main([*sys.argv[1:], f"--{switch}", f"--out={switch}"])
+    print("replays", gpu.replays)
+"""
+# A base learner that only yields terms, and a crowd model, have no graph after any warm-up.
+PLAIN = ["Add a base learner", "Add a baseline"]
+REPLAYED = [
+    "Add a teacher rule",
+    "Let two teachers vote",
+    "Keep state across a resume",
+    "Add a kind of noise",
+    "Add a hyper-parameter",
+    "Log a quantity",
+    "Ramp a weight",
+    "Add a backbone",
+    "Add a data set",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("title", PLAIN + REPLAYED)
+def test_a_recipe_gives_the_same_under_graphs(title):
+    _, *flags = edit(title).split()
+    shutil.copy(pages.ROOT / "tests/pretend_cuda.py", ".")
+    Path("card.py").write_text(ON_A_PRETEND_CARD)
+    small = "--epochs 2 --warmup 0 --limit 128 --batch-size 16 --optimizer sgd --lr 0.02"
+    printed = python(f"card.py {' '.join(flags)} {small} --precision float32")
+    graphed, plain = map(int, re.findall(r"^replays (\d+)", printed, re.MULTILINE))
+    assert plain == 0 and (graphed > 0) == (title in REPLAYED)
+    for one, other in zip(
+        *(checkpoint(run)["learners"] for run in ("graphs", "no-graphs")), strict=True
+    ):
+        for part in one.keys() - {"optimizer"}:
+            torch.testing.assert_close(one[part], other[part], rtol=0, atol=0)
+    for one, other in zip(metrics("graphs"), metrics("no-graphs"), strict=True):
+        assert one["students"] == other["students"]
+
+
+@pytest.mark.slow
+def test_a_ramped_weight_scales_the_noisy_term():
+    noisy = [
+        epoch["students"][0]["loss"].get("noisy") for epoch in metrics(follow("Ramp a weight"))
+    ]
+    assert noisy[1] == 0 and 0 > noisy[2] > 3 * noisy[2] > noisy[-1]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("copy", [pages.copy_the_clone, pages.copy_the_six])
 @pytest.mark.parametrize(("error", "status"), [("data.InputError", 2), ("ValueError", 1)])
