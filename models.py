@@ -4,10 +4,11 @@ import functools
 import io
 import pickle
 import random
+import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -235,6 +236,7 @@ def dinov2(device: torch.device) -> Callable[[Tensor], Tensor]:
 Step = Callable[..., dict[str, Tensor]]  # a batch's tensors -> detached results
 PLAIN_STEPS = 2  # before a capture, in which torch tunes and compiles its kernels
 MOST_GRAPHS = 4  # each keeps the memory of a whole step
+LIBRARIES = {"torch", "torchvision", "numpy", *sys.stdlib_module_names}  # whose code stays as it is
 
 
 def run_compiled(net: Network, x: Tensor) -> Tensor:
@@ -258,7 +260,7 @@ class Graphs:
     """Runs `step(*batch)`. A step that recurs is replayed, so that no kernel waits for Python.
 
     A replay runs no Python. So a graph serves only while the step's `host_state` is the same, and
-    a step that changes it, or draws on the host, is never captured.
+    a step that changes that state, or draws on the host, is never replayed.
     """
 
     def __init__(self) -> None:
@@ -273,27 +275,42 @@ class Graphs:
         graph = self.kept.pop(key, None) or Graph(batch)
         for buffer, x in zip(graph.batch, batch, strict=True):
             buffer.copy_(x)
-
-        if graph.steps < PLAIN_STEPS:
-            draws = host_draws()
-            results = step(*graph.batch)
-            if host_state(step) != state or host_draws() != draws:
-                return results
-        else:
-            try:
-                results = graph.replay(step)
-            except RuntimeError as error:
-                cause, _, _ = str(error).partition("\n")
-                warn_once(f"going on without CUDA graphs: {cause}")
-                self.has_failed = True
-                self.kept.clear()
-                return step(*batch)
-
         graph.steps += 1
+        if graph.results:
+            self.keep(key, graph)
+            return graph.replay()
+
+        draws = host_draws()
+        if graph.steps <= PLAIN_STEPS:
+            results = step(*graph.batch)
+        elif self.capture(graph, step):
+            results = graph.replay()  # as a capture runs nothing
+        else:
+            del graph  # which frees its memory
+            return step(*batch)
+        if host_state(step) == state and host_draws() == draws:
+            self.keep(key, graph)
+        return results
+
+    def keep(self, key: Hashable, graph: "Graph") -> None:
         self.kept[key] = graph
         if len(self.kept) > MOST_GRAPHS:
             del self.kept[next(iter(self.kept))]
-        return results
+
+    def capture(self, graph: "Graph", step: Step) -> bool:
+        """Whether it worked. If not, this is the end of graphs."""
+        try:
+            with torch.cuda.device(graph.batch[0].device):
+                while self.kept and not has_room_for_a_graph():
+                    del self.kept[next(iter(self.kept))]
+                if not has_room_for_a_graph():
+                    raise RuntimeError("the card has too little free memory")
+                graph.capture(step)
+        except RuntimeError as error:
+            warn_of_plain_steps(str(error).partition("\n")[0])
+            self.has_failed = True
+            self.kept.clear()
+        return not self.has_failed
 
 
 class Graph:
@@ -301,24 +318,10 @@ class Graph:
 
     def __init__(self, batch: Sequence[Tensor]) -> None:
         self.batch = [x.clone() for x in batch]
-        self.device = batch[0].device
         self.steps = 0
         self.results: dict[str, Tensor] = {}
 
-    def replay(self, step: Step) -> dict[str, Tensor]:
-        if not self.results:
-            with torch.cuda.device(self.device):
-                self.capture(step)
-        self.kernels.replay()
-        return {name: value.clone() for name, value in self.results.items()}
-
     def capture(self, step: Step) -> None:
-        torch.cuda.empty_cache()
-        free, _ = torch.cuda.mem_get_info(self.device)
-        working_memory = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-        if free < 2 * working_memory:  # once for this graph, and once for all that runs outside it
-            raise RuntimeError("the card has too little free memory for another")
-
         self.kernels = torch.cuda.CUDAGraph()
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
         with (
@@ -332,10 +335,21 @@ class Graph:
             finally:
                 torch.cuda.set_sync_debug_mode("default")
 
+    def replay(self) -> dict[str, Tensor]:
+        self.kernels.replay()
+        return {name: value.clone() for name, value in self.results.items()}
 
-@functools.cache
-def warn_once(text: str) -> None:
-    warnings.warn(text, stacklevel=2)
+
+def has_room_for_a_graph() -> bool:
+    """It keeps as much memory as a step works in, and as much again must be left for the rest."""
+    torch.cuda.empty_cache()
+    free, _ = torch.cuda.mem_get_info()
+    return free >= 2 * (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated())
+
+
+@functools.cache  # so that it is said once
+def warn_of_plain_steps(cause: str) -> None:
+    warnings.warn(f"going on without CUDA graphs: {cause}", stacklevel=2)
 
 
 def host_state(thing: Any) -> bytes | None:
@@ -343,7 +357,8 @@ def host_state(thing: Any) -> bytes | None:
     description = io.BytesIO()
     try:
         Describer(description).dump(thing)
-    except Exception:  # such as an open file, or a generator
+    except Exception as error:  # of any kind, from an object such as an open file or a generator
+        warn_of_plain_steps(f"a step uses an object whose changes cannot be seen ({error})")
         return None
     return description.getvalue()
 
@@ -358,20 +373,35 @@ class Describer(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, Tensor):  # a graph reads whatever is at that address on the card
             content = thing.data_ptr() if thing.is_cuda else thing.numpy(force=True)
-            parts = [content, thing.requires_grad, *thing.shape]
-        elif isinstance(thing, nn.Module):  # without its empty tables of hooks, which are slow
+            parts = [content, thing.requires_grad, thing._backward_hooks, *thing.shape]
+        elif isinstance(thing, nn.Module | torch.optim.Optimizer):  # empty tables of hooks are slow
             parts = [one for one in vars(thing).values() if type(one) is not OrderedDict or one]
             parts.append(type(thing))
         elif isinstance(thing, FunctionType):
             cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-            named = [thing.__globals__.get(name) for name in thing.__code__.co_names]
-            parts = [id(thing.__code__), thing.__defaults__, cells, named]
+            names = names_in(thing.__code__) if is_editable(thing.__globals__) else []
+            used = [thing.__globals__.get(name) for name in names]
+            modules = [vars(one) for one in used if isinstance(one, ModuleType)]
+            used += [one.get(name) for one in filter(is_editable, modules) for name in names]
+            parts = [id(thing.__code__), thing.__defaults__, thing.__kwdefaults__, cells, used]
+        elif isinstance(thing, type) and thing.__module__.partition(".")[0] not in LIBRARIES:
+            members = vars(thing).items()
+            parts = [one for name, one in members if not name.startswith(("__", "_abc_"))]
+            parts += [vars(thing).get("__call__"), *thing.__bases__]
+        elif isinstance(thing, property | staticmethod | classmethod):
+            parts = [thing.fget if isinstance(thing, property) else thing.__func__]
         elif isinstance(thing, ModuleType):
-            parts = [value for value in vars(thing).values() if isinstance(value, int | float)]
-        elif isinstance(thing, type) and not thing.__module__.startswith(("builtins", "torch")):
-            members = int | float | str | list | Tensor | FunctionType
-            parts = [value for value in vars(thing).values() if isinstance(value, members)]
-            parts += thing.__bases__
+            parts = [thing.__name__]
         else:
             return NotImplemented
-        return object, (), parts
+        return object, (), parts  # to pickle: "a bare object, whose state is these parts"
+
+
+def is_editable(namespace: dict[str, Any]) -> bool:
+    return namespace.get("__name__", "").partition(".")[0] not in LIBRARIES
+
+
+def names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that it names, also in its lambdas and comprehensions."""
+    inner = [names_in(one) for one in code.co_consts if isinstance(one, CodeType)]
+    return sum(inner, list(code.co_names))

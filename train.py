@@ -226,7 +226,11 @@ class Learner:
             group["lr"] = rate.fill_(group["lr"])  # a graph would freeze a Python number
             group["capturable"] = True
         loss = steps.loss
-        return map(partial(self.graphs.run, lambda *batch: learn(loss(*batch))), steps.batches)
+
+        def step(*batch: Tensor) -> losses.Terms:
+            return learn(loss(*batch))
+
+        return map(partial(self.graphs.run, step), steps.batches)
 
     def parts(self) -> dict[str, Any]:
         """What a checkpoint holds: each attribute that has a `state_dict`, a fork's own too."""

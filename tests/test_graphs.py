@@ -2,11 +2,13 @@
 
 import copy
 import itertools
+import os
 import random
 import types
 import warnings
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,7 +28,7 @@ TOLERANCE = 1e-4  # a graph's learning rate is a float32, and a real card adds i
 def calls(monkeypatch):
     """How many steps were captured, and how many replayed."""
     counts = Counter()
-    models.warn_once.cache_clear()
+    models.warn_of_plain_steps.cache_clear()
 
     def counting(name, method):
         def count(*arguments):
@@ -66,6 +68,7 @@ def assert_same_runs(one, other):
                 "--base anne",
                 "--base dividemix --lambda-u 25 --selection self",
                 "--method crossfit --holdout 0.25",
+                "--method crossfit --final-epochs 2",
                 *(f"--method {name}" for name in ("majority-mix", "ensemble", "fds", "crowdlab")),
             )
         ),
@@ -230,7 +233,45 @@ def objective(student, teacher):
     return student.objective
 
 
+def ramping_the_global(edit):
+    return {"edit": edit, "before_epoch": lambda s, t, epoch: FACTOR.__setitem__(0, epoch / 10)}
+
+
+def through_a_property(student):
+    with_factor(lambda self, terms: self.factor)(student)
+    type(student.objective).factor = property(lambda self: FACTOR[0])
+
+
+def through_a_class_table(student):
+    with_factor(lambda self, terms: self.table["factor"][0])(student)
+    type(student.objective).table = {"factor": FACTOR}
+
+
+def through_a_module(student):
+    with_factor(lambda self, terms: ANOTHER_FILE.factor())(student)
+
+
+def through_the_optimisers_hook(student):
+    def scale(optimizer, *_):
+        optimizer.param_groups[0]["params"][-1].grad.mul_(FACTOR[0])
+
+    student.optimizer.register_step_pre_hook(scale)
+
+
+def through_a_weights_hook(student):
+    student.net.head.weight.register_hook(lambda gradient: FACTOR[0] * gradient)
+
+
+ANOTHER_FILE = types.ModuleType("mine")
+ANOTHER_FILE.factor = lambda: FACTOR[0]
 BETWEEN_EPOCHS = {
+    "a global": ramping_the_global(with_factor(lambda self, terms: FACTOR[0])),
+    "in a comprehension": ramping_the_global(with_factor(lambda *_: sum(FACTOR[i] for i in [0]))),
+    "a property": ramping_the_global(through_a_property),
+    "a class's table": ramping_the_global(through_a_class_table),
+    "another module": ramping_the_global(through_a_module),
+    "the optimiser's hook": ramping_the_global(through_the_optimisers_hook),
+    "a weight's hook": ramping_the_global(through_a_weights_hook),
     "a weight": {"before_epoch": set_on(objective, "lambda_u", float)},
     "a new tensor": {
         "before_epoch": set_on(objective, "lambda_u", lambda e: torch.ones((), device=CUDA) * e)
@@ -243,10 +284,6 @@ BETWEEN_EPOCHS = {
     "a class's number": {
         "edit": with_factor(lambda self, terms: self.factor),
         "before_epoch": set_on(lambda s, t: type(s.objective), "factor", lambda e: e / 10),
-    },
-    "a global": {
-        "edit": with_factor(lambda self, terms: FACTOR[0]),
-        "before_epoch": lambda student, teacher, epoch: FACTOR.__setitem__(0, epoch / 10),
     },
     "a constant of losses.py": {
         "base": "dividemix",
@@ -328,7 +365,6 @@ IN_EACH_STEP = {
     "NumPy's draws": with_factor(lambda self, terms: np.random.beta(4, 4)),
     "Python's draws": with_factor(lambda self, terms: random.random()),
     "NumPy's generator": with_numpys_generator,
-    "a generator": with_a_generator,
     "a number in the batch": with_a_number_in_the_batch,
     "only terms": only_yielding_terms,
 }
@@ -338,6 +374,28 @@ IN_EACH_STEP = {
 def test_a_step_that_needs_python_stays_plain(gpu, calls, change):
     assert_as_plain_steps(edit=IN_EACH_STEP[change])
     assert not calls
+
+
+def test_an_object_that_cannot_be_watched_is_named_and_gets_plain_steps(gpu, calls):
+    with pytest.warns(UserWarning, match="cannot be seen .*generator"):
+        assert_as_plain_steps(edit=with_a_generator)
+    assert not calls
+
+
+def test_a_change_that_shows_only_in_the_capture_ends_that_graph(gpu, calls):
+    """As when a card's allocator hands a rebound tensor its old address in the plain steps."""
+
+    def hidden_count(self, terms):
+        if os.environ["STEP"] == "3":  # which is out of sight
+            self.count += 1
+        os.environ["STEP"] = str(int(os.environ["STEP"]) + 1)
+        return 1
+
+    student, teacher = pair("anne", 32, device=CUDA)
+    with_factor(hidden_count)(student)
+    with mock.patch.dict(os.environ, STEP="0"):
+        student.fit(steps(student, teacher, 16), 1)
+    assert calls == {"capture": 1, "replay": 1} and not student.graphs.kept
 
 
 # ---- Failures and bounds
@@ -359,7 +417,7 @@ def test_a_failed_capture_is_said_once_and_training_goes_on(gpu, calls, edit):
         warnings.simplefilter("always")
         assert_as_plain_steps(edit=edit)
         taught(True, edit=edit)  # as a run's next network would be
-    assert ["without CUDA graphs" in str(warning.message) for warning in said] == [True]
+    assert sum("without CUDA graphs" in str(warning.message) for warning in said) == 1
     assert not calls
 
 
