@@ -106,7 +106,7 @@ def _setting_differences(configs: dict[Path, Config]) -> tuple[list[str], list[s
 def _trains_by(name: str, config: Config) -> bool:
     """A baseline's class prior reaches only its audit, and a single network needs no `models`."""
     method = methods()[config["method"]]
-    return name in method.flags or method.teaches or method.blind is not None
+    return name in method.flags or method.teaches or method.has_folds
 
 
 def what_may_change(part: str, config: Config) -> tuple:

@@ -24,12 +24,11 @@ from torchvision import transforms
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from retina import console, flags, hardware, presets
 from retina.answers.reading import read_answers
-from retina.audit.blind import blind_head
+from retina.audit.blind import from_a_small_crossfit, small_crossfit
 from retina.audit.posterior import audit_blind
 from retina.audit.tables import write_tables
 from retina.datasets import named
 from retina.items import Dataset, numbered
-from retina.methods.copies import group_near_copies
 from retina.methods.setup import Built, Loop, set_up
 from retina.methods.table import method_of
 from retina.paper import data, models, selection
@@ -342,9 +341,10 @@ def read_and_audit(folder: Path, items: int) -> tuple[float, float]:
     table = read_answers([folder / "table.csv"], ids)
     part = numbered(features, torch.zeros(items))
     dataset = Dataset(part, part, table.classes, table.answers, table.annotators)
-    group = group_near_copies(features)
-    blind = blind_head(features, table.answers, CLASSES, False, seed=0, trusted=None, group=group)
-    write_tables(folder, dataset, audit_blind(blind, table.answers), (), console.warn)
+    small = small_crossfit(dataset, features, even=False, seed=0, device=torch.device("cpu"))
+    blind = from_a_small_crossfit(small)
+    found = audit_blind(blind.probs, table.answers, small.start, blind.trust)
+    write_tables(folder, dataset, found, (), console.warn)
     return time.perf_counter() - start, peak_memory()
 
 

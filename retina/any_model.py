@@ -10,7 +10,7 @@ from retina import flags, presets
 from retina.answers import probabilities
 from retina.audit import spot_check as spot_checks
 from retina.audit.frames import Tables, as_frames, with_checks
-from retina.audit.posterior import audit_blind, soften
+from retina.audit.posterior import audit_any, soften
 from retina.console import keep_quiet
 from retina.datasets.subsets import check_trainable
 from retina.isolation import CPU, as_a_command
@@ -45,7 +45,7 @@ def audit_labels(
         dataset, checked = with_checks(crowd, items, trusted, spot_check, keep_quiet)
         check_trainable(dataset)
         _, measured = presets.resolved(settings, dataset)
-        found = audit_blind(blind, dataset.answers, measured.even_classes, dataset.trusted)
+        found = audit_any(blind, dataset.answers, measured.even_classes, dataset.trusted)
         if checked is None:
             return as_frames(crowd, dataset, found)
         spot_checks.refuse_if_not_random(dataset, checked, found, settings.seed)

@@ -139,7 +139,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
 
     def _keep(self, trained: Trained, calibration: Calibration | None, classes: list[str]) -> None:
         """As in a checkpoint: plain values, so that a pickle outlives changes to our classes."""
-        weights = [learner.net.cpu().state_dict() for learner in trained.learners]
+        weights = [net.cpu().state_dict() for net in trained.nets]
         self._state: dict[str, Any] = {
             "classes": classes,
             "preprocessing": trained.preprocessing | {"calibration": calibration},

@@ -24,10 +24,11 @@ def networks(checkpoint: dict[str, Any]) -> list[Network]:
         raise InputError(f"the run has the backbone {backbone}; add it to models.BACKBONES again")
     input_size = checkpoint["preprocessing"]["mean"].shape[1]
 
+    learners = checkpoint["learners"]
     nets = []
-    for learner in checkpoint["learners"]:
+    for number in checkpoint.get("classifier", range(len(learners))):
         net = paper.new_network(backbone, len(checkpoint["classes"]), input_size)
-        net.load_state_dict(learner["net"])
+        net.load_state_dict(learners[number]["net"])
         nets.append(net)
     return nets
 

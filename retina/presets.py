@@ -16,7 +16,7 @@ from retina.crowd.rows import without
 from retina.crowd.shares import agree_on_even_classes, looks_balanced
 from retina.datasets import encoders, languages, named
 from retina.items import Dataset, Items
-from retina.methods import folds, teaching
+from retina.methods import crossfit, folds, teaching
 from retina.methods.guessers import guessers_in
 from retina.methods.table import METHODS, follows_authors, method_of
 from retina.paper import data
@@ -28,7 +28,10 @@ from retina.settings import HUB_PREFIX, Measured, Settings, check_choices
 MOST_OWN_NETWORKS = 8
 MOST_CONFUSION_CELLS = 200_000_000
 _PLENTY_PER_CLASS = 500
-_EPOCHS_WITH_PLENTY = 4 / 5  # of the usual ones. The rest would gain a third of a point.
+_EPOCHS_WITH_PLENTY = 2 / 3  # of the usual ones. The rest would gain about a point at most.
+# Crossfit on a ResNet: 30 epochs of its folds, and then 90 of a last network.
+_TWO_STAGES = {usual: usual._replace(epochs=120) for usual in (paper.TABLE_4, paper.TABLE_6)}
+_FINAL_SHARE = 90 / 120
 
 
 def from_given(given: Mapping[str, Any]) -> Settings:
@@ -127,9 +130,28 @@ def _with_schedule(settings: Settings, items: int, classes: int) -> Settings:
         kind = "resnet"
     settings = filled(settings, **method.rates.get(kind, {}))
     departures = BASES[settings.base].schedules if method.teaches else {}
+    if method.has_folds:
+        departures = _TWO_STAGES
+    warmup = settings.warmup
     settings = paper.with_schedule(settings, items, departures)
     if is_shortened:
-        return replace(settings, epochs=round(_EPOCHS_WITH_PLENTY * settings.epochs))
+        settings = replace(settings, epochs=round(_EPOCHS_WITH_PLENTY * settings.epochs))
+    if method.has_folds:
+        return _with_stages(replace(settings, warmup=warmup))
+    return replace(settings, final_epochs=0)
+
+
+def _with_stages(settings: Settings) -> Settings:
+    """Crossfit's epochs are those of its folds, warm-up first, and then any last network's."""
+    has_two = paper.SCHEDULES.get(settings.backbone) in _TWO_STAGES
+    share = _FINAL_SHARE if has_two else 0
+    settings = filled(settings, final_epochs=int(share * settings.epochs))
+    fold_epochs = folds.fold_epochs(settings)
+    on_features = paper.learns_from_features(settings.backbone)
+    settings = filled(settings, warmup=crossfit.warmup_for(fold_epochs, on_features))
+    if fold_epochs < max(1, settings.warmup):
+        problem = f"{settings.final_epochs} of the {settings.epochs} epochs are --final-epochs"
+        raise InputError(f"{problem}, which leaves too few for --warmup; raise --epochs")
     return settings
 
 

@@ -65,6 +65,9 @@ class Settings(paper.Settings):
     guessers: str = _flag(PRESET, "annotators who only guess", choices=lambda: ["drop", "keep"])
     ties: str = _flag(PRESET, "which class wins a tied vote", choices=lambda: ["random", "rarer"])
     noise_rate: float | None = _flag(None, "share of wrong answers, if known", low=0, high=0.99)
+    final_epochs: int = _flag(
+        PRESET, "crossfit: the epochs of a last network, among --epochs", low=0
+    )
     annotator_lr: float | None = _flag(PRESET, "rate of a baseline's annotator model", low=1e-12)
 
 

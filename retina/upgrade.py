@@ -13,7 +13,7 @@ from retina.crowd.shares import agree_on_even_classes
 from retina.paper.data import ALL_16_BITS
 from retina.settings import Measured
 
-FORMAT = 2
+FORMAT = 3
 
 _UNKNOWN_CODE = {"fingerprint": "unknown", "commit": None}
 _FLOAT32 = {"precision": "float32"}
@@ -44,6 +44,7 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
         "even_classes": _even_classes(stored),
         "deals": None,
         "input_rules": 1,
+        "final_epochs": 0,
     }
     code = [{"edited": []} | version for version in stored.get("code", [_UNKNOWN_CODE])]
     return implied | stored | {"code": code, "encoder": _encoder(stored)}
@@ -80,13 +81,25 @@ def preprocessing(stored: dict[str, Any]) -> dict[str, Any]:
 
 def checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
     learners = [{"scaler": {}} | learner for learner in stored["learners"]]
+    learners = [_with_a_blind_test(learner, len(stored["classes"])) for learner in learners]
     histogram = stored["histogram"]
     if histogram and "score" not in histogram:  # it was by the loss, and knew no truth
         kinds = ("clean right", "clean wrong", "noisy right", "noisy wrong")
         no_counts = dict.fromkeys(kinds, torch.zeros_like(histogram["clean"]))
         histogram = histogram | no_counts | {"score": "the teacher's loss"}
     how = preprocessing(stored["preprocessing"])
-    return stored | {"learners": learners, "histogram": histogram, "preprocessing": how}
+    parts = {"learners": learners, "histogram": histogram, "preprocessing": how}
+    return stored | parts | {"format": FORMAT}
+
+
+def _with_a_blind_test(learner: dict[str, Any], classes: int) -> dict[str, Any]:
+    """A fold from before format 3 has yet to take it, and kept no record of its sharpening."""
+    fold = learner["objective"]
+    if set(fold) != {"is_blind"}:
+        return learner
+    test = {"test.guesses": torch.full(fold["is_blind"].shape, -1), "test.trust": torch.zeros(())}
+    sharpening = {"power": torch.ones(()), "shift": torch.zeros(classes)}
+    return learner | {"objective": fold | test | sharpening}
 
 
 def seeded_folds(items: int, seed: int) -> tuple[Tensor, Tensor]:

@@ -60,7 +60,7 @@ def test_it_is_a_runs_own_audit(monkeypatch):
     monkeypatch.setattr(any_model, "soften", lambda probs, _: probs)
     answers = blobs(n=60)["labels"]
     run("--dataset blobs.npz --method majority --epochs 1")
-    found = retina.audit_labels(answers, np.load("run/blind.npy"))
+    found = retina.audit_labels(answers, np.load("run/blind.npz")["probs"])
     for name in ("labels", "answers"):
         ours = getattr(found, name).drop(columns="annotator", errors="ignore")
         written = pd.read_csv(f"run/{name}.csv")[ours.columns]

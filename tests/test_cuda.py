@@ -81,7 +81,9 @@ PIECES = {
     "noise": lambda labels, answers, trusted, p: estimate_noise(answers, 4, each=True),
     "deal": lambda labels, answers, trusted, p: data.deal(answers, len(p), 3, seed=0),
     "rule_out": lambda labels, answers, trusted, p: crossfit.rule_out(p, trusted),
-    "weigh": lambda labels, answers, trusted, p: crossfit.weigh(p, answers, trusted=trusted),
+    "weigh": lambda labels, answers, trusted, p: crossfit.weigh(
+        p, answers, crossfit.from_answers(answers, *p.shape, True, trusted)
+    ),
     "vote": lambda labels, answers, trusted, p: aggregation.majority_vote(
         answers, len(p), 4, "lowest"
     ),
@@ -105,7 +107,7 @@ def test_crossfit_fits_answers_on_the_device(gpu):
     saved = blobs()
     x = torch.tensor(saved["x_train"]).cuda()
     answers = data.to_answers(torch.tensor(saved["labels"])).cuda()
-    _, blind = crossfit.fit(lambda: models.Network("mlp", 4, 16), x, answers, 4, epochs=4)
+    _, blind, _ = crossfit.fit(lambda: models.Network("mlp", 4, 16), x, answers, 4, epochs=4)
     assert (blind.argmax(1).cpu().numpy() == saved["y_train"]).mean() > 0.9
 
 

@@ -161,7 +161,7 @@ def test_as_published_nine_annotators_have_nine_networks(command, gaps, networks
 
 @pytest.mark.parametrize(
     ("given", "expected"),
-    [({}, (512, 2, 12)), ({"epochs": 15}, (512, 2, 15)), ({"lr": 0.01}, (128, 2, 15))],
+    [({}, (512, 3, 10)), ({"epochs": 15}, (512, 5, 15)), ({"lr": 0.01}, (128, 5, 15))],
 )
 def test_crossfit_takes_larger_batches_and_fewer_epochs_where_items_are_plenty(given, expected):
     y = torch.arange(10_000) % 2

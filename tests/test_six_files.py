@@ -210,9 +210,10 @@ ALONE = {
         y = torch.arange(300) % 3
         labels = torch.where(torch.arange(300) < 60, (y + 1) % 3, y)
         answers = torch.stack([torch.arange(300), 0 * y, labels], 1)
-        _, blind = m.fit(lambda: Net(3, 3), 5 * torch.eye(3)[y], answers, 3, batch_size=16)
-        assert torch.equal(blind.argmax(1), y)
-        assert (m.weigh(blind, answers).argmax(1) == y).sum() > 270  # 240 answers are right""",
+        _, blind, test = m.fit(lambda: Net(3, 3), 5 * torch.eye(3)[y], answers, 3, batch_size=16)
+        assert torch.equal(blind.argmax(1), y)  # where only 240 answers are right
+        posterior = m.weigh(blind, answers, most_trust=float(test.trust))
+        assert (posterior.argmax(1) == y).sum() > 270""",
     "augment": "assert m.strong(torch.zeros(9, 3, 32, 32).byte()).shape == (9, 3, 32, 32)",
 }
 

@@ -112,7 +112,7 @@ def test_a_released_run_resumes_with_the_folds_of_its_seed(monkeypatch):
 def test_a_released_run_takes_a_spot_check(method):
     unpack(f"format1-a092c45-{method}")
     run("--resume --device cpu")
-    for name in ("sample.csv", "blind.npy"):  # which a release did not write
+    for name in ("sample.csv", "blind.npz"):  # which a release did not write
         Path("run", name).unlink(missing_ok=True)
     run("--resume")
     fill(["left", "right"] * 12)
@@ -256,12 +256,13 @@ def test_a_finished_run_takes_a_further_spot_check(release):
     earlier = json.loads(Path("before/summary.json").read_text())["spot_check"]
     right = round(0.3 * earlier["labels_right"]["percent"]) + 19
     assert summary["spot_check"]["checked"] == 50
-    assert summary["spot_check"]["labels_right"]["percent"] == pytest.approx(100 * right / 50)
+    # Today's audit may judge one of the checked items otherwise than the release's did.
+    assert summary["spot_check"]["labels_right"]["percent"] / 2 == pytest.approx(right, abs=1)
     after = pd.read_csv("run/labels.csv", index_col="item")
     assert after["label"][after["trusted"]].to_dict() == sample.to_dict()
     rest = after.index.difference(sample.index)
     assert after["label"][rest].equals(before["label"][rest])
-    assert same_weights("run", "before") and not list(Path("run").glob("*earlier*"))
+    assert same_weights("before", "run") and not list(Path("run").glob("*earlier*"))
     now, then = (checkpoint(name)["preprocessing"]["calibration"] for name in ("run", "before"))
     assert now != then
 
@@ -316,7 +317,7 @@ def test_an_unfinished_run_of_format_2_predicts_as_it_did_and_resumes(name):
     before = metrics()
     summary = run("--resume --device cpu")
     assert len(before) == 6 and len(metrics()) == 9 and metrics()[:6] == before
-    assert summary["test_accuracy"] > 90
+    assert summary["test_accuracy"] > 90 and config()["final_epochs"] == 0
     labels = pd.read_csv("run/labels.csv", index_col="item")["label"].sort_index()
     assert (labels == np.load("data.npz")["y_train"]).mean() > 0.95
 

@@ -1,60 +1,57 @@
 """Each item's probabilities, from networks that never saw it.
 
 A classifier that has learnt an item's answers only repeats them. So the audit asks for predictions
-that are blind to the item: the method's own, or else those of a small crossfit.
-There are N items and C classes. `group` (N,) is from `copies.group_near_copies`.
+that are blind to the item: crossfit's own, or after any other method those of a small crossfit.
+There are N items, the held-out ones included, and C classes.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from retina.crowd.rows import without
+from retina import hardware
+from retina.isolation import CPU
 from retina.items import Dataset
-from retina.methods import crossfit
-from retina.methods.folds import deals_for
-from retina.paper import augment
+from retina.methods import crossfit, folds
+from retina.methods.folds import Blind
+from retina.methods.setup import Setup, set_up
+from retina.paper import augment, data
 from retina.paper import train as paper
-from retina.paper.models import Network
-from retina.paper.train import Learner
-from retina.settings import Measured
+from retina.settings import Measured, Settings
 from retina.training.fit import Trained
 
-# The blind head gets fewer passes over more items, in larger batches.
-EPOCH_RANGE = (5, 40)
+# The small crossfit gets fewer passes over more items, in larger batches.
+EPOCH_RANGE = (6, 40)
 STEPS_PER_PASS = 80
 BATCH_RANGE = (64, 1024)
+_IMAGES_AT_ONCE = 256
 
 
-def from_the_method(
-    ask: Callable[[Sequence[Learner], Tensor], Tensor],
-    measured: Measured,
-    trained: Trained,
-    group: Tensor,
-) -> Tensor:
-    """(N, C), from a method's own `blind`, which is `ask`."""
+def of_everything(everything: Dataset, trained: Trained) -> Setup:
+    """A crossfit run's setup, with any items that it held out and annotators whom it left out."""
+    setup = trained.setup
+    if not (setup.measured.left_out or trained.is_held_out.any()):
+        return setup  # which has found the copies and the start already
+    measured = setup.measured._replace(left_out=[])
+    return set_up(setup.settings, measured, everything, trained.inputs, False, False)
+
+
+def from_the_folds(trained: Trained, group: Tensor) -> Blind:
+    """A crossfit run's own. `group` (N,) has a number for each item, which its copies share."""
+    learnt = folds.blind(trained.setup, trained.learners)
     is_held_out = trained.is_held_out
-    answers = without(trained.dataset.answers, measured.left_out)
-    blind = trained.probs.clone()  # no network has seen a held-out item, unless through a copy
-    blind[~is_held_out] = ask(trained.learners, answers)
+    if not is_held_out.any():
+        return learnt
+    probs = folds.on_new_items(trained.learners, trained.inputs)
+    guesses = probs.argmax(1)
+    probs[~is_held_out] = learnt.probs
+    guesses[~is_held_out] = learnt.guesses
+    # No network has seen a held-out item, unless through a copy, which then speaks for it.
     stand_in = _one_of_each(group, is_held_out.argsort(stable=True))
-    blind[is_held_out] = blind[stand_in[is_held_out]]
-    return blind
-
-
-def from_a_head(
-    everything: Dataset, trained: Trained, group: Tensor, even: bool, seed: int
-) -> Tensor:
-    """(N, C), from small networks on the inputs, or on the first network's features of images."""
-    features = trained.x
-    if features.ndim == 4:
-        features = paper.full_pass(trained.learners[0].net, trained.inputs).features.cpu()
-    classes = len(everything.classes)
-    return blind_head(features, everything.answers, classes, even, seed, everything.trusted, group)
+    rows = torch.where(is_held_out, stand_in, torch.arange(len(group)))
+    return Blind(probs[rows], guesses[rows], learnt.trust)
 
 
 def _one_of_each(group: Tensor, order: Tensor) -> Tensor:
@@ -63,27 +60,40 @@ def _one_of_each(group: Tensor, order: Tensor) -> Tensor:
     return order[torch.from_numpy(first)[group]]
 
 
-def blind_head(
-    features: Tensor,
-    answers: Tensor,
-    classes: int,
-    even: bool,
-    seed: int,
-    trusted: Tensor | None,
-    group: Tensor,
-) -> Tensor:
-    """Blind probabilities (N, C), from small networks cross-fitted on `features` (N, D)."""
-    items, width = features.shape
-    epochs = int(np.clip(round(paper.EPOCHS_TIMES_ROOT_ITEMS / math.sqrt(items)), *EPOCH_RANGE))
-    batch_size = int(np.clip(items // STEPS_PER_PASS, *BATCH_RANGE))
-    mean, deviation = augment.statistics(features)
-    x = (features - mean).div_(deviation)
-    network = partial(Network, "mlp", classes, width)
+def small_crossfit(
+    everything: Dataset, x: Tensor, even: bool, seed: int, device: torch.device
+) -> Setup:
+    """Small networks on the inputs `x` themselves: a trained one's features betray the answers.
 
-    with torch.random.fork_rng(devices=[]):  # the same audit, whatever was drawn before it
-        torch.default_generator.manual_seed(seed)
-        fit = partial(crossfit.fit, epochs=epochs, batch_size=batch_size, even=even)
-        deals = deals_for(items)
-        _, blind = fit(network, x, answers, classes, trusted=trusted, deals=deals, group=group)
-    power, shift = crossfit.sharpening(blind, answers, even, trusted)
-    return (power * blind.clamp_min(crossfit.TINY).log() + shift).softmax(1)
+    Images are made small, and learnt on the `device`. Features are quick enough on the CPU.
+    """
+    items = len(x)
+    is_image = x.ndim == 4
+    if is_image and x.shape[2] > data.CIFAR_SIZE:
+        parts = x.split(_IMAGES_AT_ONCE)
+        x = torch.cat([data.to_square(part, data.CIFAR_SIZE, crop=False) for part in parts])
+    inputs = augment.Inputs(x, *augment.statistics(x), device if is_image else CPU)
+
+    epochs = int(np.clip(round(paper.EPOCHS_TIMES_ROOT_ITEMS / math.sqrt(items)), *EPOCH_RANGE))
+    settings = Settings(
+        method="crossfit",
+        backbone="cnn" if is_image else "mlp",
+        epochs=epochs,
+        warmup=crossfit.warmup_for(epochs, on_features=not is_image),
+        final_epochs=0,
+        batch_size=int(np.clip(items // STEPS_PER_PASS, *BATCH_RANGE)),
+        optimizer="adamw",
+        lr=paper.OUR_PIXELS.lr if is_image else crossfit.LR,
+        graphs=False,
+        seed=seed,
+    )
+    measured = Measured([], None, even, 1 if is_image else folds.deals_for(items), None)
+    return set_up(settings, measured, everything, inputs, resumed=False, verbose=False)
+
+
+def from_a_small_crossfit(setup: Setup) -> Blind:
+    hardware.seed(setup.settings.seed, setup.inputs.device)  # whatever was drawn before it
+    learners, loop = folds.build(setup)
+    for _ in loop(range(setup.settings.epochs)):
+        pass
+    return folds.blind(setup, learners)

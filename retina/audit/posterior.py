@@ -29,13 +29,22 @@ class Audit(NamedTuple):
     shared: float  # how far people share their mistakes, from 0 to 1: see `shared_mistakes`
 
 
-def audit_blind(
-    blind: Tensor, answers: Tensor, even: bool = False, trusted: Tensor | None = None
+def audit_any(
+    probs: Tensor, answers: Tensor, even: bool = False, trusted: Tensor | None = None
 ) -> Audit:
-    """A run's audit. It learns from the answers how far to trust the `blind` probabilities."""
+    """The audit of any model's out-of-fold `probs` (N, C), which take the blind test themselves."""
+    items, classes = probs.shape
+    start = crossfit.from_answers(answers, items, classes, even, trusted)
+    test = crossfit.BlindTest(items)
+    test.take_once(probs, answers, start)
+    return audit_blind(probs, answers, start, float(test.trust))
+
+
+def audit_blind(blind: Tensor, answers: Tensor, start: crossfit.Start, most_trust: float) -> Audit:
+    """A run's audit. Up to `most_trust`, the answers tell it how far to trust `blind`."""
     item, _, label = answers.unbind(1)
-    shares = crossfit.estimate_shares(answers, len(blind), blind.shape[1], even, trusted)
-    weigh = partial(crossfit.weigh, blind, answers, shares, even=even, trusted=trusted)
+    trusted = start.trusted
+    weigh = partial(crossfit.weigh, blind, answers, start, most_trust=most_trust)
     posterior = weigh()
     votes = crossfit.count_votes(answers, *blind.shape)
     accuracy = _annotator_accuracy(answers, votes, posterior, weigh(independent=True), trusted)

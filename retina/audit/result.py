@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from retina.audit import spot_check, verdict
-from retina.audit.blind import from_a_head, from_the_method
+from retina.audit.blind import from_a_small_crossfit, from_the_folds, of_everything, small_crossfit
 from retina.audit.calibration import Calibration
 from retina.audit.posterior import Audit, audit_blind, caution
 from retina.items import Dataset
-from retina.methods.copies import group_near_copies
+from retina.methods import folds
+from retina.methods.folds import Blind
 from retina.methods.table import method_of
 from retina.settings import Measured, Settings
 from retina.training.fit import Trained
@@ -24,8 +25,7 @@ class Result(NamedTuple):
     audit: Audit
     verdict: dict[str, Any]
     blind: Tensor  # (N, C), from networks that never saw the item
-    is_own_blind: bool  # whether those are the classifier's networks, and not the audit's
-    on_learnt_features: bool  # which have seen the answers, so that `blind` is not wholly blind
+    is_own_blind: bool  # whether those are the run's networks, and not the audit's
     own_probs: Tensor  # (N, C), which show how sure the classifier is of a new item
     calibration: Calibration | None  # for the classifier
     # From a spot check: its labels (N,), and its figures.
@@ -38,17 +38,18 @@ def audit(
     measured: Measured,
     everything: Dataset,
     trained: Trained,
-    kept: Callable[[Callable[[], Tensor]], Tensor] = lambda compute: compute(),
+    kept: Callable[[Callable[[], Blind]], Blind] = lambda compute: compute(),
 ) -> Result:
-    """It covers the held-out items too. `kept` may remember a head's blind probabilities."""
+    """It covers the held-out items too. `kept` may remember a small crossfit's predictions."""
     method = method_of(settings)
     even = measured.even_classes
-    group = group_near_copies(trained.x)
-    if method.blind:
-        blind = from_the_method(method.blind, measured, trained, group)
+    if method.has_folds:
+        setup = of_everything(everything, trained)
+        blind = from_the_folds(trained, setup.group)
     else:
-        blind = kept(partial(from_a_head, everything, trained, group, even, settings.seed))
-    found = audit_blind(blind, everything.answers, even, everything.trusted)
+        setup = small_crossfit(everything, trained.x, even, settings.seed, trained.inputs.device)
+        blind = kept(partial(from_a_small_crossfit, setup))
+    found = audit_blind(blind.probs, everything.answers, setup.start, blind.trust)
 
     # Holding items out may have left someone without answers, and so changed the numbers.
     guessers = [trained.dataset.annotators[number] for number in measured.left_out]
@@ -56,19 +57,19 @@ def audit(
         everything.answers,
         everything.classes,
         predicted=trained.probs.argmax(1),
-        blind=blind.argmax(1),
+        blind=blind.guesses,
         corrected=found.posterior.argmax(1),
         trusted=everything.trusted,
         left_out=[everything.annotators.index(name) for name in guessers],
-        group=group,
+        group=setup.group,
         keeps_rare_classes=method.keeps_rare_classes,
     )
-    is_own_blind = method.blind is not None
-    own_probs = blind if is_own_blind else trained.probs
+    own_probs = trained.probs
+    if method.has_folds and not settings.final_epochs:  # the folds are the classifier
+        own_probs = folds.sharpened(trained.learners, blind.probs)
     # The paper's method and the baselines predict as they are.
-    calibration = caution(found.shared) if is_own_blind else None
-    on_learnt_features = trained.x.ndim == 4 and not is_own_blind
-    return Result(found, judged, blind, is_own_blind, on_learnt_features, own_probs, calibration)
+    calibration = caution(found.shared) if method.has_folds else None
+    return Result(found, judged, blind.probs, method.has_folds, own_probs, calibration)
 
 
 def spot_checked(result: Result, dataset: Dataset, checked: Tensor | None, seed: int) -> Result:

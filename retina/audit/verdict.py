@@ -3,7 +3,6 @@
 There are N items and C classes. `answers` (K, 3) has a row (item, annotator, class) per answer.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +14,12 @@ from retina.crowd.agreement import agreement, percent
 from retina.crowd.rows import without
 from retina.methods import crossfit
 
-SIGNAL_ERRORS = 3  # standard errors by which blind predictions must beat chance
 LEAST_FIT = 0.9  # of the blind networks' agreement
 LEAST_PREDICTED = 0.1  # of the items that the vote gives a class
 FEWEST_ITEMS = 5  # below this many, a class or a change is too small to judge
 MOST_OVERRULED = 0.1  # of the unanimous items
 _RARE_SHARE = 1 / 3  # of what an even class would have
 _LEAST_FOUND = 0.75  # of the blind networks' rate on all classes
-_LEAST_VARIANCE = 1e-6  # so that rounding is no signal where every prediction is the same
 
 
 def judge(
@@ -103,17 +100,7 @@ def _warn_of_contradiction(
 
 def warn_of_no_signal(votes: Tensor, blind: Tensor, group: Tensor | None = None) -> str | None:
     """If blind predictions match an item's answers hardly more than they match any other's."""
-    is_answered = votes.sum(1) > 0
-    shares = votes[is_answered] / votes[is_answered].sum(1, keepdim=True)  # (A, C)
-    surplus = shares - shares.mean(0)
-    above_chance = surplus.gather(1, blind[is_answered, None]).mean()
-
-    # How far that would stray, if the predictions were shuffled among the items.
-    predicted = blind[is_answered].bincount(minlength=votes.shape[1]) / len(shares)  # (C,)
-    variance = (surplus**2 @ predicted - (surplus @ predicted) ** 2).mean()
-    distinct = len(shares) if group is None else len(group[is_answered].unique())
-    standard_error = math.sqrt(max(float(variance), _LEAST_VARIANCE) / distinct)
-    if above_chance > SIGNAL_ERRORS * standard_error:
+    if crossfit.has_signal(blind, votes, group):
         return None
     return (
         "the inputs say next to nothing about the answers, so the classifier only guesses; "

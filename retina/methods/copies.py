@@ -61,8 +61,8 @@ def _neighbours(points: Tensor) -> tuple[Tensor, Tensor]:
     place_values = 2 ** torch.arange(_BITS)
     pairs = []
     distances = []
-    for _ in range(_TABLES):
-        projections = points @ torch.randn(points.shape[1], _BITS + 1, generator=generator)
+    directions = torch.randn(points.shape[1], _TABLES * (_BITS + 1), generator=generator)
+    for projections in (points @ directions).tensor_split(_TABLES, dim=1):
         order = projections[:, -1].argsort()  # which orders the points that share a hash
         hashes = ((projections[order, :-1] > 0) * place_values).sum(1)
         order = order[hashes.argsort(stable=True)]

@@ -1,12 +1,15 @@
-"""Cross-fitted teaching. Ours, not the paper's. Works when copied alone.
+"""Cross-fitted teaching, and the statistics of its audit. Ours, not the paper's. Works alone.
 
 RETINA's teacher has never seen the student's answers. Here the teacher has never seen the item:
 there are three folds, and network k learns all but fold k. Its prediction for an item of that fold
-is blind, and so is honest evidence, which `weigh` multiplies with all of the item's answers. The
-product is the next epoch's target, and at the end the corrected label.
+is called blind, and `weigh` multiplies it with all of the item's answers. The product is the next
+epoch's target, and at the end the corrected label.
 
-    nets, blind = fit(make_network, x, answers, classes)
-    labels = weigh(blind, answers).argmax(1)
+    nets, blind, test = fit(make_network, x, answers, classes)
+    labels = weigh(blind, answers, most_trust=float(test.trust)).argmax(1)
+
+Those targets let a network hear of its own fold's answers, through the other networks. So the
+warm-up learns from the answers alone, and the `BlindTest` is taken before any such echo.
 
 There are N items, C classes and M annotators. `answers` (K, 3) has a row (item, annotator, class)
 for each answer. `trusted` (N,) holds the labels that someone has verified, and -1 for the other
@@ -15,8 +18,7 @@ items. A network maps inputs to (features, logits).
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -40,32 +42,62 @@ def teach(
     is_blind: Tensor,
     group: Tensor,
     answers: Tensor,
-    classes: int,
+    start: "Start",
+    test: "BlindTest",
     epochs: range,
     warmup: int,
-    *,
-    even: bool = False,
-    trusted: Tensor | None = None,
 ) -> Iterator[list[Record]]:
     """The loop, for any networks and inputs. Yields after each epoch what `learn` returned.
 
     `learn(k, targets, is_seen, epoch)` trains network k for an epoch, on the items `is_seen` (N,).
-    `is_blind` comes from `deal`, and `group` from `group_copies`.
+    `is_blind` comes from `deal`, `group` from `group_copies`, and `start` from `from_answers`.
     """
-    shares = estimate_shares(answers, len(group), classes, even, trusted)
     for epoch in epochs:
-        if epoch < warmup:
-            targets = agreement_targets(_credible(answers, trusted), len(group), classes)
+        if epoch < max(1, warmup):
+            targets = start.targets
         else:
-            blind = blind_probabilities(predict, is_blind, answers, classes)
-            targets = weigh(blind, answers, shares, even=even, trusted=trusted)
-        targets = stress_trusted(targets, trusted)
+            blind = blind_probabilities(predict, is_blind, answers, len(start.shares))
+            test.take_once(blind, answers, start)
+            most_trust = min(1, float(test.trust))  # more would amplify the echo in every epoch
+            targets = weigh(blind, answers, start, most_trust=most_trust)
+        targets = stress_trusted(targets, start.trusted)
         is_seen = ~is_blind & _has_its_turn(group, epoch)  # (networks, N)
         yield [learn(k, targets, is_seen[k], epoch) for k in range(len(is_seen))]
 
 
+WARMUP_SHARE = 1 / 3  # of the epochs, so that the networks have something to show in the test
+MOST_WARMUP_ON_FEATURES = 7  # epochs, after which a small network is learning the wrong answers
+
+
+def warmup_for(epochs: int, on_features: bool = True) -> int:
+    warmup = max(1, round(WARMUP_SHARE * epochs))
+    return min(warmup, MOST_WARMUP_ON_FEATURES) if on_features else warmup
+
+
+class BlindTest(nn.Module):
+    """What the networks' predictions are worth, measured while they are wholly blind.
+
+    It errs low, as the networks are young. It is a module so that a checkpoint can hold it.
+    """
+
+    guesses: Tensor  # (N,): each item's likeliest class, or -1 until the test is taken
+    trust: Tensor  # the most that any later prediction may be given
+
+    def __init__(self, items: int) -> None:
+        super().__init__()
+        self.register_buffer("guesses", torch.full((items,), -1))
+        self.register_buffer("trust", torch.zeros(()))
+
+    def take_once(self, blind: Tensor, answers: Tensor, start: "Start") -> None:
+        if self.guesses[0] >= 0:
+            return
+        self.guesses.copy_(blind.argmax(1))
+        if has_signal(blind.argmax(1), count_votes(answers, *blind.shape)):
+            _, trust = weigh_and_trust(blind, answers, start, max(TRUSTS))
+            self.trust.fill_(trust)
+
+
 LR = 3e-3
-WARMUP = 2
 INPUT_DROPOUT = 0.3
 
 
@@ -81,11 +113,12 @@ def fit(
     trusted: Tensor | None = None,
     deals: int = 1,
     group: Tensor | None = None,
-) -> tuple[list[nn.Module], Tensor]:
+) -> tuple[list[nn.Module], Tensor, BlindTest]:
     """`teach` a `network()` per fold, on standardised feature vectors x (N, D).
 
-    Returns the networks, whose mean probabilities predict new items, and the blind ones (N, C).
-    Both are timid until `sharpening` is applied. `group` takes the place of `group_copies`.
+    Returns the networks, whose mean probabilities predict new items, the blind probabilities (N, C)
+    and the test. The networks are timid until `sharpening` is applied. `group` takes the place of
+    `group_copies`.
     """
     group = group_copies(x) if group is None else group
     is_blind = deal(group, answers, classes, deals)
@@ -108,11 +141,14 @@ def fit(
     def predict(k: int, rows: Tensor) -> Tensor:
         return _logits(nets[k].eval(), x[rows]).softmax(1)
 
-    loop = partial(teach, learn, predict, is_blind, group, even=even, trusted=trusted)
-    for _ in loop(answers, classes, range(epochs), WARMUP):
+    start = from_answers(answers, len(x), classes, even, trusted)
+    test = BlindTest(len(x))
+    warmup = warmup_for(epochs)
+    for _ in teach(learn, predict, is_blind, group, answers, start, test, range(epochs), warmup):
         pass  # a run would log and save here
     blind = blind_probabilities(predict, is_blind, answers, classes)
-    return [net.eval() for net in nets], blind
+    test.take_once(blind, answers, start)
+    return [net.eval() for net in nets], blind, test
 
 
 # ---- Folds
@@ -201,19 +237,6 @@ def count_votes(answers: Tensor, items: int, classes: int) -> Tensor:
     return counts.view(items, classes).float()
 
 
-def agreement_targets(answers: Tensor, items: int, classes: int) -> Tensor:
-    """The warm-up's targets (N, C): the share of an item's pairs of answers that both name c.
-
-    They do not sum to 1, so an item whose annotators all differ teaches nothing. One annotator's
-    commonest answer may be wrong, but two rarely agree on a wrong one. A lone answer counts half.
-    """
-    votes = count_votes(answers, items, classes)
-    n = votes.sum(1, keepdim=True)  # (N, 1)
-    agreeing_pairs = votes * (votes - 1) / (n * (n - 1)).clamp_min(1)
-    targets = torch.where(n > 1, agreeing_pairs, votes / 2)
-    return targets / targets.sum(1).mean().clamp_min(TINY)
-
-
 def stress_trusted(targets: Tensor, trusted: Tensor | None) -> Tensor:
     """The targets (N, C), with each trusted item's own label in its row, at a greater weight."""
     if trusted is None:
@@ -267,18 +290,128 @@ def _logits(net: Net, x: Tensor) -> Tensor:
     return result[1]
 
 
+# ---- What the answers alone can tell
+
+ANCHORED_ROUNDS = 30  # at most
+SETTLED = 1e-3  # the mean change in an item's posterior that ends them early
+ANCHOR_PULL = (
+    0.5  # how far each round moves an annotator's accuracy in a class to their overall one
+)
+FIRST_ANSWER_WEIGHT = 2  # added to a class's logit by each answer, until confusions are known
+EVEN_DEVIATIONS = 1  # standard deviations, by which the size of an even class may vary by chance
+SHARES_ROUNDS = 6
+SKILL_ROUNDS = 30
+LEAST_SKILL = 1e-2
+CREDITED_PAIRS = 4  # imagined pairs of answers that agree as the crowd's do, for each annotator
+SUREST = 0.99  # accuracy, though agreement may be perfect
+
+
+class Start(NamedTuple):
+    """What is known before any network has trained."""
+
+    shares: Tensor  # (C,): how common each class is
+    evidence: Tensor  # (N, C): the log-likelihood of each item's answers, discounted as in `weigh`
+    targets: Tensor  # (N, C): the posterior, and nothing for an item without answers
+    even: bool  # whether the classes are equally common
+    trusted: Tensor | None
+
+
+def from_answers(
+    answers: Tensor, items: int, classes: int, even: bool = False, trusted: Tensor | None = None
+) -> Start:
+    """Dawid and Skene's EM, anchored: a person is taken to be about as accurate in every class.
+
+    With two annotators, many pairs of confusion matrices explain the answers equally well. Their
+    agreement tells how accurate they are, and that picks one pair. If the accuracy came from the
+    posterior, it would drift along with it.
+
+    Where no item has two answers, nothing tells a mistake, and the answers stand as they are.
+    """
+    votes = count_votes(_credible(answers, trusted), items, classes)
+    is_known = votes.any(1) if trusted is None else votes.any(1) | (trusted >= 0)
+    shares = torch.ones(classes, device=answers.device) / classes
+    evidence = rule_out(FIRST_ANSWER_WEIGHT * votes, trusted)
+    if votes.sum(1).max() <= 1:
+        targets = rule_out(votes.clamp_min(TINY).log(), trusted).softmax(1)
+        shares = shares if even else targets[is_known].mean(0)
+        return Start(shares, evidence, targets * is_known[:, None], even, trusted)
+
+    anchor = accuracy_by_agreement(answers, classes)
+    posterior = evidence.softmax(1)
+    if not even:
+        shares = _shares(posterior, answers, is_known, trusted)
+    for _ in range(ANCHORED_ROUNDS):
+        # Sizes that were free to follow the posterior would let it drift, as the accuracies would.
+        sizes = _nearly_even(posterior[is_known].sum(0)) if even else shares
+        evidence = rule_out(log_likelihood(posterior, answers, anchor), trusted)
+        before = posterior
+        posterior = (sizes.clamp_min(TINY).log() + evidence).softmax(1)
+        if (posterior - before)[is_known].abs().sum(1).mean() < SETTLED:
+            break
+    n = count_votes(answers, items, classes).sum(1, keepdim=True)
+    evidence = evidence / n.clamp_min(1).sqrt()
+    return Start(shares, evidence, posterior * is_known[:, None], even, trusted)
+
+
+def _shares(posterior: Tensor, answers: Tensor, is_known: Tensor, trusted: Tensor | None) -> Tensor:
+    """How common each class is (C,): Dawid and Skene's own estimate, from a first `posterior`."""
+    for _ in range(SHARES_ROUNDS):
+        log_shares = posterior[is_known].mean(0).clamp_min(TINY).log()
+        posterior = rule_out(log_shares + log_likelihood(posterior, answers), trusted).softmax(1)
+    return posterior[is_known].mean(0)
+
+
+def _nearly_even(sizes: Tensor) -> Tensor:
+    """The classes' `sizes` (C,), each brought as near to their mean as chance would leave it."""
+    usual = sizes.mean()
+    leeway = EVEN_DEVIATIONS * (usual * (1 - 1 / len(sizes))).sqrt()
+    return sizes.clamp(usual - leeway, usual + leeway)
+
+
+def accuracy_by_agreement(answers: Tensor, classes: int) -> Tensor:
+    """Each annotator's accuracy (M,), from how often their answers agree with other people's.
+
+    Skill is accuracy on a scale where chance is 0 and certainty is 1. On that scale, two people's
+    agreement is the product of their skills, which are fitted by least squares.
+    """
+    item, annotator, label = answers.unbind(1)
+    _, choice = (item * classes + label).unique(return_inverse=True)  # (K,)
+    chance = 1 / classes
+
+    def of_the_others(values: Tensor, sharing: Tensor) -> Tensor:
+        """For each annotator, the sum of `values` (K,) over answers that share this with theirs."""
+        return annotator.bincount(sharing.bincount(values)[sharing] - values)
+
+    def above_chance(values: Tensor) -> Tensor:
+        agreeing = of_the_others(values, choice)
+        return (agreeing - chance * of_the_others(values, item)) / (1 - chance)
+
+    ones = torch.ones(len(answers), device=answers.device)
+    product = above_chance(ones).sum() / of_the_others(ones, item).sum()
+    usual = product.clamp_min(LEAST_SKILL**2).sqrt()
+    credit = CREDITED_PAIRS * usual**2
+
+    # With only two annotators, nothing says which is better, and half steps leave them equal.
+    skill = usual.expand(int(annotator.max()) + 1)
+    for _ in range(SKILL_ROUNDS):
+        own = skill[annotator]  # (K,)
+        best_fit = (above_chance(own) + credit * usual) / (of_the_others(own**2, item) + credit)
+        skill = ((skill + best_fit) / 2).clamp(LEAST_SKILL, 1)
+    return (chance + (1 - chance) * skill).clamp_max(SUREST)
+
+
 # ---- Weighing a blind prediction against the answers
 
 ROUNDS = 2  # with more, the confusions drift towards mistakes that people share
 INDEPENDENT_ROUNDS = 6  # with fewer, a good annotator among bad ones is underrated
-SHARES_ROUNDS = 6
-FIRST_ANSWER_WEIGHT = 2  # added to a class's logit by each answer, until confusions are known
 PRIOR = 0.5  # imagined answers in each row of a confusion matrix, per class
 CREDITED_ANSWERS = 4  # imagined answers of the crowd's accuracy, for each annotator
 TRUSTS = [0.25 * step for step in range(9)]  # the exponents that are tried: 0 to 2
 POWERS = [0.1 * step for step in range(1, 61)]  # and those for `sharpening`
 TRUST_COST = 1  # in log-likelihood for each unit of it, so that chance earns none
 TRUST_SAMPLE = 2000  # answered items, which are plenty for one number
+SIGNAL_ERRORS = 3  # standard errors by which predictions must beat chance
+LEAST_VARIANCE = 1e-6  # so that rounding is no signal where every prediction is the same
 EVENING_ROUNDS = 10
 BLOCK = 2**18  # how many (answer, class) values are held at once
 
@@ -286,71 +419,72 @@ BLOCK = 2**18  # how many (answer, class) values are held at once
 def weigh(
     blind: Tensor,
     answers: Tensor,
-    shares: Tensor | None = None,
+    start: Start | None = None,
     *,
-    even: bool = False,
+    most_trust: float = 1,
     independent: bool = False,
-    trusted: Tensor | None = None,
 ) -> Tensor:
     """The posterior (N, C) of each item's class, from its `blind` probabilities p and n answers.
 
         log posterior = t log(p / mean p) + w log(shares) + E / sqrt(n) + a constant
 
-    The networks give only a ratio, and the `shares` (C,) come from the answers alone. If networks
-    that learn the posterior had a say in those, a class that is hard to see would keep shrinking.
+    The networks give only a ratio, and the shares come from the answers alone, in the `start`. If
+    networks that learn the posterior had a say in those, a class that is hard to see would shrink.
 
     E is the log-likelihood of the answers. People share their mistakes, so n answers count as
-    sqrt(n), unless they are declared `independent`. The trust t is the one that best predicts the
-    answers, so inputs that say nothing get none. w is 1 at full trust, and less without it.
+    sqrt(n), unless they are declared `independent`. The trust t is the one up to `most_trust` that
+    best predicts the answers. w is 1 at full trust, and less without it.
 
-    `even` makes the classes' shares equal. A `trusted` label rules out the other classes, so the
-    annotators' confusions are counted against it.
+    A trusted label rules out the other classes, so the confusions are counted against it.
     """
-    if shares is None:
-        shares = estimate_shares(answers, len(blind), blind.shape[1], even, trusted)
-    log_shares = shares.clamp_min(TINY).log()  # (C,)
+    start = start or from_answers(answers, *blind.shape)
+    return weigh_and_trust(blind, answers, start, most_trust, independent)[0]
+
+
+def weigh_and_trust(
+    blind: Tensor, answers: Tensor, start: Start, most_trust: float, independent: bool = False
+) -> tuple[Tensor, float]:
+    """`weigh`'s posterior, and its t."""
+    log_shares = start.shares.clamp_min(TINY).log()  # (C,)
     ratio = log_ratio(blind)  # (N, C)
-    votes = count_votes(answers, *blind.shape)
-    n = votes.sum(1, keepdim=True)  # (N, 1)
+    n = answers[:, 0].bincount(minlength=len(blind))[:, None].float()  # (N, 1)
     discount = torch.ones_like(n) if independent else n.clamp_min(1).sqrt()
-    sample = _some_answered(votes)
-    first_votes = count_votes(_credible(answers, trusted), *blind.shape)
-    posterior = rule_out(log_shares + ratio + FIRST_ANSWER_WEIGHT * first_votes, trusted).softmax(1)
+    # Shares that no inputs bear out are discounted as the answers are, and never overrule a lone
+    # one: they would only turn rare classes into common ones.
+    unaided = torch.where(n == 1, 0, 1 / discount)
+    sample = _some_answered(answers)
+    trusts = [t for t in TRUSTS if t <= most_trust]
+    # Mixup and dropout make a network timid, so t may pass 1. But the network has learnt the
+    # crowd's shared mistakes too, and beside several answers it gets no more than 1.
+    ceiling = torch.where(n > 1, min(1, most_trust), most_trust)  # (N, 1)
 
+    posterior = (ceiling * ratio + log_shares + start.evidence).softmax(1)
     for _ in range(INDEPENDENT_ROUNDS if independent else ROUNDS):
-        evidence = rule_out(log_likelihood(posterior, answers), trusted)  # (N, C)
-        t = best_exponent(TRUSTS, ratio[sample], log_shares, evidence[sample])
-        # Mixup and dropout make a network timid, so t may pass 1. But the network has learnt the
-        # crowd's shared mistakes too, and beside several answers it gets no more than 1.
-        trust = torch.where(n > 1, min(t, 1), t)  # (N, 1)
-        # Shares that no inputs bear out are discounted as the answers are, and never overrule a
-        # lone one: they would only turn rare classes into common ones.
-        unaided = torch.where(n == 1, 0, 1 / discount)
+        evidence = rule_out(log_likelihood(posterior, answers), start.trusted)  # (N, C)
+        t = best_exponent(trusts, ratio[sample], log_shares, evidence[sample])
         w = unaided + (1 - unaided) * min(t, 1)  # (N, 1)
-        posterior = (trust * ratio + w * log_shares + evidence / discount).softmax(1)
-        if even and t > 0:  # only the inputs can tell which items to move
+        posterior = (ceiling.clamp_max(t) * ratio + w * log_shares + evidence / discount).softmax(1)
+        if start.even and t > 0:  # only the inputs can tell which items to move
             posterior = even_out(posterior)
-    return posterior
+    return posterior, t
 
 
-def estimate_shares(
-    answers: Tensor, items: int, classes: int, even: bool = False, trusted: Tensor | None = None
-) -> Tensor:
-    """How common each class is (C,), by the answers alone: Dawid and Skene's estimate.
+def has_signal(guesses: Tensor, votes: Tensor, group: Tensor | None = None) -> bool:
+    """Whether the `guesses` (N,) match their item's answers clearly more than any other item's.
 
-    Where no item has two answers, nothing tells a mistake, and they are the answers' own shares.
+    The copies in a `group` (N,) count once.
     """
-    if even:
-        return torch.ones(classes, device=answers.device) / classes
-    votes = count_votes(_credible(answers, trusted), items, classes)
-    is_known = votes.any(1) if trusted is None else votes.any(1) | (trusted >= 0)
-    if votes.sum(1).max() <= 1:
-        return rule_out(votes.clamp_min(TINY).log(), trusted).softmax(1)[is_known].mean(0)
-    posterior = rule_out(FIRST_ANSWER_WEIGHT * votes, trusted).softmax(1)
-    for _ in range(SHARES_ROUNDS):
-        log_shares = posterior[is_known].mean(0).clamp_min(TINY).log()
-        posterior = rule_out(log_shares + log_likelihood(posterior, answers), trusted).softmax(1)
-    return posterior[is_known].mean(0)
+    is_answered = votes.sum(1) > 0
+    shares = votes[is_answered] / votes[is_answered].sum(1, keepdim=True)  # (A, C)
+    surplus = shares - shares.mean(0)
+    above_chance = surplus.gather(1, guesses[is_answered, None]).mean()
+
+    # How far that would stray, if the guesses were shuffled among the items.
+    guessed = guesses[is_answered].bincount(minlength=votes.shape[1]) / len(shares)  # (C,)
+    variance = (surplus**2 @ guessed - (surplus @ guessed) ** 2).mean()
+    distinct = len(shares) if group is None else len(group[is_answered].unique())
+    standard_error = math.sqrt(max(float(variance), LEAST_VARIANCE) / distinct)
+    return bool(above_chance > SIGNAL_ERRORS * standard_error)
 
 
 def log_ratio(blind: Tensor) -> Tensor:
@@ -359,23 +493,20 @@ def log_ratio(blind: Tensor) -> Tensor:
     return (p / p.mean(0)).log()
 
 
-def _some_answered(votes: Tensor) -> Tensor:
-    answered = votes.any(1).nonzero()[:, 0]
+def _some_answered(answers: Tensor) -> Tensor:
+    answered = answers[:, 0].bincount().nonzero()[:, 0]
     return answered[:: math.ceil(len(answered) / TRUST_SAMPLE)]
 
 
-def sharpening(
-    blind: Tensor, answers: Tensor, even: bool = False, trusted: Tensor | None = None
-) -> tuple[float, Tensor]:
+def sharpening(blind: Tensor, answers: Tensor, start: Start) -> tuple[float, Tensor]:
     """A power and a shift (C,), such that softmax(power * logits + shift) is as sure as is due.
 
     That is shares * (p / mean p)^power, at the power under which `blind` best predicts the answers.
     """
-    shares = estimate_shares(answers, len(blind), blind.shape[1], even, trusted)
-    log_shares = shares.clamp_min(TINY).log()
-    posterior = weigh(blind, answers, shares, even=even, trusted=trusted)
-    evidence = rule_out(log_likelihood(posterior, answers), trusted)
-    sample = _some_answered(count_votes(answers, *blind.shape))
+    log_shares = start.shares.clamp_min(TINY).log()
+    posterior = weigh(blind, answers, start, most_trust=max(TRUSTS))
+    evidence = rule_out(log_likelihood(posterior, answers), start.trusted)
+    sample = _some_answered(answers)
     power = best_exponent(POWERS, log_ratio(blind)[sample], log_shares, evidence[sample])
     if power < 1:  # a mean of networks is less rash than the single ones that this was fitted to
         power = min(1, 2 * power)
@@ -400,13 +531,13 @@ def annotator_accuracy(posterior: Tensor, answers: Tensor) -> Tensor:
     return right / (annotator.bincount() + CREDITED_ANSWERS)
 
 
-def log_likelihood(posterior: Tensor, answers: Tensor) -> Tensor:
+def log_likelihood(posterior: Tensor, answers: Tensor, anchor: Tensor | None = None) -> Tensor:
     """E (N, C): the sum over an item's answers of log A_m[c, answer].
 
     A_m[c, answer] is how often annotator m gives that answer to class c, counted against the
     `posterior`. The item itself is left out of the count, or an answer would vouch for itself.
     Each row of A_m also gets PRIOR * C imagined answers: right with m's accuracy, and otherwise
-    spread as the whole crowd's mistakes are.
+    spread as the whole crowd's mistakes are. An `anchor` (M,) pulls the diagonal of each A_m.
     """
     classes = posterior.shape[1]
     item, annotator, label = answers.unbind(1)
@@ -431,9 +562,19 @@ def log_likelihood(posterior: Tensor, answers: Tensor) -> Tensor:
     totals += PRIOR * classes
 
     evidence = torch.zeros_like(posterior)
+    if anchor is not None:
+        diagonal = (PRIOR * classes * accuracy[:, None].float()).repeat(1, classes)  # (M, C)
+        diagonal[whose, said] = counts.gather(1, said[:, None])[:, 0]
+        diagonal /= totals
+        pulled = diagonal.lerp(anchor[:, None], ANCHOR_PULL)
+        # Each row's diagonal is scaled by one factor, and the rest of that row by another.
+        factors = ((1 - pulled) / (1 - diagonal).clamp_min(TINY))[whose]  # (U, C)
+        factors.scatter_(1, said[:, None], (pulled / diagonal.clamp_min(TINY))[whose, said, None])
     for block in blocks:
         own = posterior.index_select(0, item[block])
         such_answers = counts.index_select(0, column[block]).sub_(own).clamp_min_(TINY)
+        if anchor is not None:
+            such_answers *= factors.index_select(0, column[block])
         all_answers = totals.index_select(0, annotator[block]).sub_(own).clamp_min_(TINY)
         evidence.index_add_(0, item[block], such_answers.div_(all_answers).log_())
     return evidence
@@ -452,9 +593,10 @@ def best_exponent(
 
 
 def even_out(posterior: Tensor) -> Tensor:
-    """Rescale the columns towards equal sums, keeping the rows' sums at 1 (Sinkhorn)."""
+    """Rescale the columns towards `_nearly_even` sums, keeping the rows' sums at 1 (Sinkhorn)."""
     for _ in range(EVENING_ROUNDS):
-        posterior = posterior / posterior.mean(0).clamp_min(TINY)
+        sizes = posterior.sum(0).clamp_min(TINY)
+        posterior = posterior * (_nearly_even(sizes) / sizes)
         posterior = posterior / posterior.sum(1, keepdim=True)
     return posterior
 

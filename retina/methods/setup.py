@@ -1,14 +1,15 @@
 """What a method is built from, and what it gives back."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from torch import Tensor, nn
 
 from retina.crowd.rows import with_trusted, without
 from retina.items import Dataset
+from retina.methods import crossfit
+from retina.methods.copies import group_near_copies
 from retina.paper import data
 from retina.paper import train as paper
 from retina.paper.augment import Inputs
@@ -21,7 +22,8 @@ Loop = Callable[[range], Iterator[list[Lesson]]]
 Built = tuple[list[Learner], Loop]
 
 
-class Setup(NamedTuple):
+@dataclass(frozen=True)
+class Setup:
     settings: Settings
     measured: Measured
     dataset: Dataset  # without the answers of any annotators who are left out
@@ -34,6 +36,20 @@ class Setup(NamedTuple):
     @property
     def classes(self) -> int:
         return len(self.dataset.classes)
+
+    @cached_property
+    def group(self) -> Tensor:
+        """A number for each item (N,), which its copies share."""
+        return group_near_copies(self.inputs.x)
+
+    @cached_property
+    def start(self) -> crossfit.Start:
+        """What the answers alone tell crossfit and the audit."""
+        dataset = self.dataset
+        even = self.measured.even_classes
+        return crossfit.from_answers(
+            dataset.answers, len(self.inputs), self.classes, even, dataset.trusted
+        )
 
     def network(self) -> Network:
         return paper.new_network(self.settings.backbone, self.classes, self.inputs.x.shape[1])

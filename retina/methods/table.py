@@ -1,10 +1,8 @@
 """The table of every --method."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
-
-from torch import Tensor
 
 from retina.methods import crossfit, folds, teaching
 from retina.methods.baselines import (
@@ -21,7 +19,6 @@ from retina.methods.baselines import (
 from retina.methods.crowd_models import CROWD_MODELS, CrowdModel
 from retina.methods.setup import Built, Setup
 from retina.paper.data import InputError
-from retina.paper.train import Learner
 from retina.settings import Settings
 
 CROWD_MODEL_RESNET_LR = 1e-3
@@ -35,8 +32,7 @@ class Method(NamedTuple):
     # Where it departs from the usual optimiser: on "features", on a "resnet", on other "pixels".
     # "plenty" comes before "features", where there are many items and many of each class.
     rates: Mapping[str, Mapping[str, Any]] = {}
-    # (learners, answers) -> (N, C), if each item has a learner that never saw it
-    blind: Callable[[Sequence[Learner], Tensor], Tensor] | None = None
+    has_folds: bool = False  # its learners are those of folds.py, and so can serve the audit
     keeps_confusions: bool = False  # a C x C matrix for each annotator
     keeps_rare_classes: bool = False  # it takes no rare class's labels for noise
     needs_truth: bool = False
@@ -52,13 +48,14 @@ METHODS = {
     ),
     "crossfit": Method(
         build=folds.build,
-        flags=("warmup", "guessers"),
+        flags=("warmup", "final_epochs", "guessers"),
         rules=_OURS,
         rates={
             "features": {"optimizer": "adamw", "lr": crossfit.LR},
-            "plenty": {"batch_size": 512, "lr": 4 * crossfit.LR},  # small steps are mostly overhead
+            # Small steps are mostly overhead.
+            "plenty": {"batch_size": folds.LARGE_BATCH, "lr": 4 * crossfit.LR},
         },
-        blind=folds.blind_probabilities,
+        has_folds=True,
         keeps_rare_classes=True,
     ),
     "ensemble": Method(ensemble, flags=("models",)),

@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
+import io
 import json
 import math
 import os
 import signal
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +21,7 @@ from torch import Tensor
 from retina import files
 from retina.audit.calibration import Calibration
 from retina.console import STOP_SIGNALS, Say, handling, stopping_afterwards
+from retina.methods.folds import Blind
 from retina.paper import train as paper
 from retina.paper.data import InputError
 from retina.paper.train import Learner
@@ -146,7 +149,11 @@ class Run(Log):
 
     @stopping_afterwards()
     def save(
-        self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]
+        self,
+        learners: Sequence[Learner],
+        classifier: list[int],
+        classes: list[str],
+        preprocessing: dict[str, Any],
     ) -> None:
         """Keep a finished epoch. Within `saving_on_exit` its checkpoint waits for a timer."""
         with (self.folder / "metrics.jsonl").open("ab") as file:
@@ -157,6 +164,7 @@ class Run(Log):
             "format": FORMAT,
             "classes": classes,
             "preprocessing": preprocessing,
+            "classifier": classifier,  # the learners whose networks predict
             "epochs": self.epochs,
             **copy.deepcopy(paper.snapshot(learners)),
             "history": list(self.history),
@@ -191,15 +199,19 @@ class Run(Log):
                 with handling([signal.SIGINT, *STOP_SIGNALS], signal.SIG_IGN):
                     self.write()
 
-    def kept_blind(self, compute: Callable[[], Tensor]) -> Tensor:
-        """The audit's blind probabilities, which a later spot check needs. Computed only once."""
-        path = self.folder / "blind.npy"
-        with contextlib.suppress(OSError, ValueError, EOFError):
-            if len(self.saved.get("history", [])) == self.epochs:  # or it is not of these networks
-                return torch.from_numpy(np.load(path, allow_pickle=False))
+    def kept_blind(self, compute: Callable[[], Blind]) -> Blind:
+        """The audit's blind predictions, which a later spot check needs. Computed only once."""
+        path = self.folder / "blind.npz"
+        with contextlib.suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+            if len(self.saved.get("history", [])) == self.epochs:  # or it is not of this run
+                with np.load(path, allow_pickle=False) as kept:
+                    probs, guesses, trust = (torch.from_numpy(kept[name]) for name in Blind._fields)
+                return Blind(probs, guesses, float(trust))
         blind = compute()
         if not self._config["noise"]:
-            files.write_array(path, blind.numpy())
+            content = io.BytesIO()
+            np.savez(content, **blind._asdict())
+            files.replace_file(path, content.getvalue())
         return blind
 
     def start_finishing(self, calibration: Calibration | None, has_spot_check: bool) -> None:

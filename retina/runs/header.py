@@ -12,7 +12,7 @@ from retina.crowd.rows import without
 from retina.crowd.shares import class_shares
 from retina.datasets.languages import MULTILINGUAL
 from retina.items import Dataset
-from retina.methods import teaching
+from retina.methods import folds, teaching
 from retina.methods.table import method_of, methods
 from retina.paper import data, models
 from retina.paper import train as paper
@@ -79,6 +79,8 @@ def _training(settings: Settings, measured: Measured, annotators: int) -> None:
     method = _method_in_words(settings, measured, annotators)
     network = f"{settings.backbone} on {device}"
     precision = models.choose_precision(settings.precision, device)
+    if method_of(settings).has_folds:
+        precision = folds.precision(settings, device)
     if precision != "float32":
         network += f" in {precision}"
     print(f"training    {method}, {settings.epochs} epochs, {network}", flush=True)
@@ -147,4 +149,6 @@ def _method_in_words(settings: Settings, measured: Measured, annotators: int) ->
         return f"retina with {settings.base}, warm-up {settings.warmup}, {networks}"
     if "models" in method_of(settings).flags:
         return f"{settings.method}, {networks}"
+    if settings.final_epochs:
+        return f"crossfit, with a last network from epoch {folds.fold_epochs(settings) + 1}"
     return settings.method

@@ -11,7 +11,7 @@ from retina.runs.config import read_config
 FILES = [
     "config.json",
     "synthetic.npy",
-    "blind.npy",
+    "blind.npz",
     "metrics.jsonl",
     "summary.json",
     "checkpoint.pt",

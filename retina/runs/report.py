@@ -98,8 +98,5 @@ def print_verdict(result: Result) -> None:
     if not result.is_own_blind:
         whose = "these are from the audit's own small networks, and not from this classifier"
         print(f"            {whose}, which --holdout tests")
-    if result.on_learnt_features:
-        flaw = "this may be too high, as their backbone has seen those answers"
-        print(f"            {flaw}; --method crossfit is wholly blind")
     for warning in found["warnings"]:
         print(f"warning: {warning}")

@@ -16,10 +16,12 @@ from retina.datasets.cache import Cache
 from retina.datasets.encode import encode, plan
 from retina.datasets.subsets import set_aside
 from retina.items import Dataset
-from retina.methods.setup import set_up
+from retina.methods import folds
+from retina.methods.setup import Setup, set_up
 from retina.methods.table import method_of
 from retina.paper import train as paper
 from retina.paper.augment import Inputs
+from retina.paper.models import Network
 from retina.paper.train import Learner
 from retina.settings import Measured, Settings
 from retina.training.log import Log, epoch_figures
@@ -29,9 +31,11 @@ from retina.training.progress import Progress
 class Trained(NamedTuple):
     """The probabilities are the classifier's: the mean of its networks'."""
 
+    setup: Setup
     learners: list[Learner]
+    nets: list[Network]  # those of them that are the classifier
     preprocessing: dict[str, Any]  # how to give the networks new items as they were given these
-    dataset: Dataset  # what they learnt from
+    dataset: Dataset  # what they learnt from, with every annotator
     is_held_out: Tensor  # (N,)
     x: Tensor  # every item's inputs, before they are standardised
     inputs: Inputs  # and after
@@ -74,24 +78,30 @@ def fit(
     method = method_of(settings)
     torch.backends.cudnn.benchmark = method.steady_batches
     resumed = bool(log.history)
-    learners, loop = method.build(set_up(settings, measured, dataset, inputs, resumed, verbose))
+    setup = set_up(settings, measured, dataset, inputs, resumed, verbose)
+    learners, loop = method.build(setup)
     log.restore(learners)
-    nets = [learner.net for learner in learners]
 
     # Training. Test labels and true labels are only reported.
     epochs = range(len(log.history), settings.epochs)
     warmup = settings.warmup if method.teaches else 0
     with log.saving_on_exit(), Progress(learners, epochs, warmup, verbose) as progress:
-        for lessons in loop(epochs):
+        for epoch, lessons in zip(epochs, loop(epochs), strict=True):
+            predicting = folds.classifier(settings, len(learners), epochs_done=epoch + 1)
             accuracy = None
             if test is not None:
+                nets = [learners[number].net for number in predicting]
                 accuracy = percent(paper.predict(nets, test).argmax(1) == dataset.test.y)
             log.log(lessons, accuracy, dataset.train.y.to(device))
-            log.save(learners, dataset.classes, preprocessing)
+            log.save(learners, predicting, dataset.classes, preprocessing)
             progress.end_epoch(epoch_figures(log.history[-1]))
 
     if settings.holdout:
         inputs = Inputs(x, mean, deviation, device)
+    predicting = folds.classifier(settings, len(learners), settings.epochs)
+    nets = [learners[number].net for number in predicting]
     probs = paper.predict(nets, inputs)
     test_probs = None if test is None else paper.predict(nets, test)
-    return Trained(learners, preprocessing, dataset, is_held_out, x, inputs, probs, test_probs)
+    return Trained(
+        setup, learners, nets, preprocessing, dataset, is_held_out, x, inputs, probs, test_probs
+    )

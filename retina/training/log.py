@@ -115,7 +115,11 @@ class Log:
         pass
 
     def save(
-        self, learners: Sequence[Learner], classes: list[str], preprocessing: dict[str, Any]
+        self,
+        learners: Sequence[Learner],
+        classifier: list[int],
+        classes: list[str],
+        preprocessing: dict[str, Any],
     ) -> None:
         pass
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from retina.audit.posterior import audit_blind
+from retina.audit.posterior import audit_any
 from retina.methods import crossfit
 from retina.paper import data
 from tests.conftest import blobs, run, table
@@ -19,7 +19,7 @@ def test_a_label_against_unanimous_answers_is_never_among_the_safest():
     blind = (20 * torch.eye(3)[y]).softmax(1)
     answers = data.to_answers(labels)
     assert crossfit.weigh(blind, answers)[0, 0] > 0.99
-    confidence, label = audit_blind(blind, answers).posterior.max(1)
+    confidence, label = audit_any(blind, answers).posterior.max(1)
     assert label.tolist() == y.tolist() and confidence[0] <= 0.75 < confidence[1:].min()
 
 
@@ -49,5 +49,5 @@ def test_an_expert_stands_out_among_four_poor_annotators():
     is_wrong = torch.rand(600, 5) < torch.tensor([0.03, 0.7, 0.7, 0.7, 0.7])
     labels = (y[:, None] + is_wrong * torch.randint(1, 5, (600, 5))) % 5
     blind = (2.5 * (2.5 * torch.eye(5)[y] + torch.randn(600, 5))).softmax(1)
-    accuracy = audit_blind(blind, data.to_answers(labels)).accuracy
+    accuracy = audit_any(blind, data.to_answers(labels)).accuracy
     assert accuracy.tolist() == pytest.approx((~is_wrong).float().mean(0).tolist(), abs=0.04)

@@ -4,14 +4,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retina.audit.posterior import audit_blind
+from retina.audit.posterior import audit_any
 from retina.audit.verdict import winners
 from retina.methods import crossfit
 
 
 @st.composite
 def audits(draw):
-    """The arguments of `audit_blind`. Items may lack answers, and classes may go unchosen."""
+    """The arguments of `audit_any`. Items may lack answers, and classes may go unchosen."""
     items = draw(st.integers(2, 30))
     classes = draw(st.integers(2, 6))
     generator = torch.Generator().manual_seed(draw(st.integers(0, 10**6)))
@@ -34,7 +34,7 @@ def audits(draw):
 @given(audits())
 def test_the_audit_gives_probabilities_holds_trusted_labels_and_loses_no_class(arguments):
     blind, answers, _, trusted = arguments
-    found = audit_blind(*arguments)
+    found = audit_any(*arguments)
     assert (found.posterior >= 0).all()
     assert torch.allclose(found.posterior.sum(1), torch.ones(len(blind)), atol=1e-4)
     assert ((found.accuracy >= 0) & (found.accuracy <= 1 + 1e-6)).all() and 0 <= found.shared <= 1

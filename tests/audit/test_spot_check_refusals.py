@@ -167,12 +167,11 @@ def test_someone_elses_sample_csv_is_not_taken_for_the_runs(resume, capsys):
 
 
 def test_a_sample_that_clearly_favours_the_vote_says_so(recwarn):
-    """The model and one annotator follow a rule. The other two know its exceptions."""
+    """The model and one annotator follow a rule, and so does the audit. The truth is the vote."""
     rng = np.random.default_rng(0)
     rule = rng.integers(3, size=400)
-    is_exception = rng.random(400) < 0.2
-    y = (rule + is_exception) % 3
-    answers = np.stack([y, y, rule], 1)
+    answers = (rule[:, None] + (rng.random((400, 5)) < [0, 0.45, 0.45, 0.45, 0.45])) % 3
+    y = np.sort(answers, 1)[:, 2]  # the majority, as an item's five answers name only two classes
     probs = 0.01 + 0.97 * np.eye(3)[rule]
     labels = retina.audit_labels(answers, probs).labels.sort_index()
     assert (labels["label"] == y).mean() < 0.9 and (labels["vote"] == y).all()

@@ -125,7 +125,8 @@ def test_every_network_gets_the_trusted_label(rows, trusted, own_networks):
 @given(ANSWERS, TRUSTED, st.booleans())
 def test_the_posterior_of_a_trusted_item_is_its_label(rows, trusted, even):
     trusted = torch.tensor(trusted)
+    answers = torch.tensor(rows)
     blind = torch.randn(6, 4).mul(30).softmax(1)
-    posterior = crossfit.weigh(blind, torch.tensor(rows), even=even, trusted=trusted)
+    posterior = crossfit.weigh(blind, answers, crossfit.from_answers(answers, 6, 4, even, trusted))
     assert torch.allclose(posterior.sum(1), torch.ones(6))
     assert (posterior[trusted >= 0, trusted[trusted >= 0]] == 1).all()

@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from retina.audit.posterior import audit_blind
+from retina.audit.posterior import audit_any
 from retina.paper import data
 from tests.conftest import blobs
 
@@ -15,7 +15,7 @@ def test_the_audit_beats_the_vote_and_survives_a_perfect_newcomer():
     labels[3:, 3] = -1
     answers = data.to_answers(labels)
     probs = (torch.randn(900, 4) + 1.5 * torch.eye(4)[y]).softmax(1)
-    result = audit_blind(probs, answers)
+    result = audit_any(probs, answers)
     assert (
         (result.posterior.argmax(1) == y).float().mean()
         > 0.88

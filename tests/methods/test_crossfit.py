@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
-from retina.audit.posterior import audit_blind
+from retina.audit.posterior import audit_any
 from retina.methods import crossfit, folds
 from retina.paper import data
 from tests.conftest import SMALL, blobs, photos, run, table
@@ -27,17 +28,10 @@ def crowd(items, classes, errors, signal=2.0):
     return y, data.to_answers(labels), (signal * seen).softmax(1)
 
 
-def weigh_with_full_trust(blind, answers, **options):
+def weigh_with_full_trust(blind, answers, even=False):
     """`weigh`, with 1 as the only trust that it may choose."""
     with mock.patch.object(crossfit, "TRUSTS", [1.0]):
-        return crossfit.weigh(blind, answers, **options)
-
-
-def test_only_agreement_teaches_in_warm_up():
-    labels = tensor([[0, 0, 0], [0, 0, 1], [0, 1, 2], [2, -1, -1], [-1, -1, -1]])
-    targets = crossfit.agreement_targets(data.to_answers(labels), 5, 3)
-    expected = tensor([[1, 0, 0], [1 / 3, 0, 0], [0, 0, 0], [0, 0, 1 / 2], [0, 0, 0]])
-    assert torch.allclose(targets, expected * 5 / expected.sum())
+        return crossfit.weigh(blind, answers, crossfit.from_answers(answers, *blind.shape, even))
 
 
 def test_the_likelihood_matches_a_count_of_the_other_items(monkeypatch):
@@ -93,7 +87,7 @@ def test_a_few_answered_items_among_many_set_the_trust(monkeypatch):
 @pytest.mark.parametrize("errors", [[0.25], [0.3, 0.3, 0.3], [0.1, 0.6, 0.9]])
 def test_the_audit_is_not_overconfident_and_finds_each_accuracy(errors):
     y, answers, blind = crowd(3000, 4, errors, signal=1.5)
-    result = audit_blind(blind, answers)
+    result = audit_any(blind, answers)
     confidence, label = result.posterior.max(1)
     assert -0.07 < confidence.mean() - (label == y).float().mean() < 0.02
     assert (1 - result.accuracy).tolist() == pytest.approx(errors, abs=0.05)
@@ -113,14 +107,14 @@ def test_a_network_that_returns_only_logits_is_refused(batch_size):
 def test_no_network_learns_the_items_that_it_judges(monkeypatch):
     blobs(n=30)
     setup = setup_for("--method crossfit --warmup 1 --epochs 3")
-    setup = setup._replace(measured=setup.measured._replace(deals=1))  # one judge for each item
+    setup = replace(setup, measured=setup.measured._replace(deals=1))  # one judge for each item
     learnt = []
     strong = setup.inputs.strong
     monkeypatch.setattr(setup.inputs, "strong", lambda rows: learnt.append(rows) or strong(rows))
     learners, loop = folds.build(setup)
     list(loop(range(3)))
 
-    blind = folds.blind_probabilities(learners, setup.dataset.answers)
+    blind = folds.sharpened(learners, folds.blind(setup, learners).probs)
     for k, learner in enumerate(learners):
         judged = torch.isclose(learner.scores().probs, blind, atol=1e-6).all(1).nonzero()[:, 0]
         seen = torch.cat([torch.cat(rows) for rows in learnt[k::3]]).unique()
