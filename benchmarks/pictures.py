@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from benchmarks import origins, tables
+from benchmarks import jobs, origins
 from retina import train
 from retina.runs import figures
 from retina.runs.checkpoint import load_checkpoint
@@ -15,7 +15,7 @@ from retina.runs.checkpoint import load_checkpoint
 
 def finished(method: str, root: Path) -> tuple[dict[str, Any], str]:
     """The checkpoint of a method's run on the demonstration, and whose rules it follows."""
-    words, folder = tables.command(["--dataset", "digits"], method, count=None, seed=0, root=root)
+    words, folder = jobs.command(["--dataset", "digits"], method, count=None, seed=0, root=root)
     with contextlib.redirect_stdout(sys.stderr):
         train.main(words)
     return load_checkpoint(folder), origins.rules([folder])

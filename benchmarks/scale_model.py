@@ -18,7 +18,7 @@ from PIL import Image
 from torch import nn
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from benchmarks import layouts, origins, tables
+from benchmarks import jobs, layouts, origins
 from retina import console, flags, train
 from retina.paper import data, models, selection
 from retina.paper import train as paper
@@ -201,7 +201,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if not (root / "cifar100").exists():
             _write_classes(args.data_dir, root / "cifar100", args.every)
         for seed, name in product(range(args.seeds), runs):
-            folder = root / tables.data_folder(shared) / f"{name}-seed{seed}"
+            folder = root / jobs.data_folder(shared) / f"{name}-seed{seed}"
             runs[name].append(folder)
             this_run = [f"--seed={seed}", f"--data-dir={root}", f"--out={folder}", "--resume"]
             if not read_summary(folder):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import origins, tables
+from benchmarks import jobs, origins
 from retina.paper import train as paper
 from retina.runs import origin
 from tests.conftest import blobs, trained
@@ -18,7 +18,7 @@ def described(flags="", dataset="blobs.npz", methods=("majority", "fds"), counts
     data = ["--dataset", dataset, "--epochs", "1", *flags.split()]
     folders = []
     for method, count, seed in product(methods, counts, range(seeds)):
-        words, folder = tables.command(data, method, count, seed, Path("results"))
+        words, folder = jobs.command(data, method, count, seed, Path("results"))
         if not folder.exists():
             trained(shlex.join(words), folder)
         folders.append(folder)

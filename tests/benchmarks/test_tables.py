@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import layouts, tables
+from benchmarks import blocks, jobs, layouts, noise_rates, tables
 from retina import flags
 from retina.datasets import named
 from retina.items import Dataset, numbered
@@ -115,17 +115,17 @@ def test_a_tables_rules_reach_only_a_base_learner_without_its_own(capsys, datase
 def test_a_row_that_a_release_called_published_is_not_reused():
     """There, `anne+published` set only the rule."""
     data = ["--dataset", "digits"]
-    words, folder = tables.command(data, "anne+published", None, 0, Path("tables"))
+    words, folder = jobs.command(data, "anne+published", None, 0, Path("tables"))
     assert "--published" in shlex.join(words)
-    assert folder.parent.name != tables.data_folder(data)
-    assert folder == tables.command([*data, "--published"], "anne", None, 0, Path("tables"))[1]
+    assert folder.parent.name != jobs.data_folder(data)
+    assert folder == jobs.command([*data, "--published"], "anne", None, 0, Path("tables"))[1]
 
 
 def test_a_run_under_an_earlier_default_is_not_reused():
     """There, a base learner on the digits had our rules."""
     data = ["--dataset", "digits"]
-    _, folder = tables.command(data, "anne", None, 0, Path("tables"))
-    assert folder.parent.name != tables.data_folder(data)
+    _, folder = jobs.command(data, "anne", None, 0, Path("tables"))
+    assert folder.parent.name != jobs.data_folder(data)
 
 
 # ---- Ranking
@@ -219,8 +219,8 @@ def test_table_3_breaks_ties_by_each_data_sets_rule(monkeypatch, capsys):
     dataset = Dataset(items, items, list("abcd"), answers, ["right", "constant"])
     monkeypatch.setattr(named, "load", lambda *_, **__: dataset)
     for name, error in [("dopanim", 0), ("chaoyang", 75)]:
-        block = tables.Block(f"--dataset {name}", [2])
-        assert dict(tables.noise_errors(block, [], seeds=1))["m1~2"] == error
+        block = blocks.Block(f"--dataset {name}", [2])
+        assert dict(noise_rates.noise_errors(block, [], seeds=1))["m1~2"] == error
 
-    monkeypatch.setitem(tables.TABLES, "table3", [block])
+    monkeypatch.setitem(blocks.TABLES, "table3", [block])
     assert "Rules of chaoyang: ties to the lowest class." in print_table(capsys, "table3")
