@@ -1,9 +1,9 @@
 """One run of a table: the name of its method, its flags and its folder."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from benchmarks.blocks import IN_THE_PAPER, Block
 from retina import console, flags
@@ -35,9 +35,25 @@ class Job(NamedTuple):
     block: Block
     method: str
     row: str  # the method, and any values of --vary
+    line: str  # its name in a plot, which shows the noise elsewhere
     annotators: int | None
     words: list[str]  # for train.py
     folder: Path
+    settings: Settings  # what the words say, and what the data set brings
+
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def grouped(jobs: Sequence[Job], key: Callable[[Job], _Key]) -> dict[_Key, list[Job]]:
+    groups: dict[_Key, list[Job]] = {}
+    for job in jobs:
+        groups.setdefault(key(job), []).append(job)
+    return groups
+
+
+def finished(jobs: Sequence[Job]) -> list[Path]:
+    return [job.folder for job in jobs if read_summary(job.folder)]
 
 
 def unfinished(jobs: Sequence[Job]) -> list[Job]:

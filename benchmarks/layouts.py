@@ -1,20 +1,27 @@
-"""A table of results as Markdown, CSV, LaTeX and a plot."""
+"""A table of results as Markdown, CSV and LaTeX."""
 
+import os
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
-from matplotlib.colors import TABLEAU_COLORS
-from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
 
-from retina import files
+from retina import console, files
 
-CSV_HEADER = ["data", "method", "column", "mean", "deviation", "seeds", "paper", "origin", "rules"]
+CSV_HEADER = [
+    "data",
+    "method",
+    "column",
+    "mean",
+    "deviation",
+    "seeds",
+    "paper",
+    "origin",
+    "rules",
+    "measure",
+]
 LATEX_WORDS = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -32,7 +39,7 @@ class Cell(NamedTuple):
 
 
 class Table(NamedTuple):
-    title: str
+    title: str  # what its figures measure
     data: str  # the flags that all of its runs share
     columns: list[str]
     rows: dict[str, list[Cell]]  # by method
@@ -40,6 +47,7 @@ class Table(NamedTuple):
     origin: str  # the code that ran, and any warning
     lines: list[list[str]] | None = None  # its rows as text, if it has a layout of its own
     rules: Mapping[str, str] = {}  # by method: "as published", or what is ours
+    subject: str = ""  # its data in a few words, for a plot's title
 
 
 def deviation(values: Sequence[float]) -> float | None:
@@ -80,6 +88,14 @@ def footnote(table: Table) -> str:
     return " ".join([*rules_in_words(table.rules), table.origin])
 
 
+def check_place(path: Path) -> None:
+    """Refuse a file that could not be written: now, and not after hours of training."""
+    if path.is_dir() or not path.parent.is_dir():
+        console.refuse(f"{path} is a folder, or lies in none; choose another file")
+    if not os.access(path.parent, os.W_OK):
+        console.refuse(f"{path} lies in a folder that is read-only; choose another file")
+
+
 # ---- Markdown
 
 
@@ -118,7 +134,7 @@ def write_csv(path: Path, tables: Sequence[Table]) -> None:
             for column, (values, paper) in zip(table.columns, cells, strict=True):
                 mean = float(np.mean(values)) if values else None
                 figures = [rounded(mean), rounded(deviation(values)), len(values), paper]
-                rows.append([data, method, column, *figures, table.origin, rules])
+                rows.append([data, method, column, *figures, table.origin, rules, table.title])
     files.write_csv(path, CSV_HEADER, rows)
 
 
@@ -161,33 +177,3 @@ def latex(table: Table) -> str:
 
 def write_latex(path: Path, tables: Sequence[Table]) -> None:
     files.replace_file(path, "\n".join(map(latex, tables)).encode())
-
-
-# ---- The plot
-
-NUDGE = 0.3  # the width over which a column's points spread, so that their bars do not overlap
-ORIGIN_WIDTH = 80  # characters
-PLOT_SUFFIXES = ["", *(f".{kind}" for kind in FigureCanvasBase.get_supported_filetypes())]
-STYLES = cycler(marker=["o", "s", "^"]) * cycler(color=list(TABLEAU_COLORS))
-
-
-def draw(path: Path, tables: Sequence[Table], joined: bool) -> None:
-    """Each method's mean by column, with bars of one standard deviation over the seeds."""
-    figure = Figure((6.5 * len(tables), 4), layout="constrained")
-    (plots,) = figure.subplots(1, len(tables), squeeze=False)
-    for table, plot in zip(tables, plots, strict=True):
-        plot.set_prop_cycle(STYLES)
-        places = np.arange(len(table.columns))
-        for number, (method, cells) in enumerate(table.rows.items()):
-            means = [np.mean(values) if values else np.nan for values, _ in cells]
-            bars = [deviation(values) or 0 for values, _ in cells]
-            nudge = NUDGE * ((number + 1 / 2) / len(table.rows) - 1 / 2)
-            line = "-" if joined else ""
-            plot.errorbar(places + nudge, means, bars, linestyle=line, capsize=2, label=method)
-        plot.set_xticks(places, table.columns)
-        plot.set_xlabel(textwrap.fill(footnote(table), ORIGIN_WIDTH), fontsize=7, parse_math=False)
-        plot.set_ylabel(table.title)
-        values = [Path(word).stem for word in table.data.split() if not word.startswith("--")]
-        plot.set_title(" ".join(values), parse_math=False)
-        plot.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    figure.savefig(path, dpi=110)

@@ -10,7 +10,7 @@ from retina.runs import origin
 from retina.runs.config import Config, changed_settings, read_config, read_summary
 from retina.runs.rules import rules_of
 
-_ABOUT_THE_DATA = "labels trusted test_labels noise limit variant variant_seed"
+_ABOUT_THE_DATA = "dataset labels trusted test_labels noise limit variant variant_seed"
 # Under one default, these settings take either value, by the answers that a seed has drawn.
 _CHOSEN_BY_THE_ANSWERS: dict[str, set[Any]] = {
     "class_prior": {"uniform", "answers"},
@@ -120,5 +120,5 @@ def what_may_change(part: str, config: Config) -> tuple:
 
 
 def _data_flags(config: Config) -> str:
-    """Rows that --vary gives other values of these are meant to have other data."""
+    """Blocks, or rows of --vary, with other values of these are meant to have other data."""
     return repr([config.get(name) or None for name in _ABOUT_THE_DATA.split()])

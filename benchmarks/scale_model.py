@@ -5,7 +5,6 @@ network does. Finished runs are skipped. Flags that are not listed here go on to
 """
 
 import contextlib
-import json
 import sys
 from collections.abc import Sequence
 from itertools import chain, product
@@ -18,13 +17,12 @@ from PIL import Image
 from torch import nn
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from benchmarks import jobs, layouts, origins
+from benchmarks import drawing, jobs, layouts, measures, origins
 from retina import console, flags, train
 from retina.paper import data, models, selection
 from retina.paper import train as paper
 from retina.runs import figures
 from retina.runs.config import read_summary
-from retina.training.log import epoch_figures
 
 WIDTH = 128  # of the features
 _RECIPE = (
@@ -127,27 +125,17 @@ _IN_EVERY_PANEL = {"majority": ("majority vote", "black", ":")}
 Runs = dict[str, list[Path]]  # each row's folders, one for each seed
 
 
-def _by_epoch(folders: list[Path]) -> list[list[dict[str, float]]]:
-    """For each seed, each epoch's figures."""
-    logs = [(folder / "metrics.jsonl").read_text().splitlines() for folder in folders]
-    return [[epoch_figures(json.loads(line)) for line in lines] for lines in logs]
-
-
-def _accuracies(folders: list[Path]) -> np.ndarray:
-    """(seeds, epochs)"""
-    return np.array([[epoch["test_accuracy"] for epoch in run] for run in _by_epoch(folders)])
-
-
 def _table_row(name: str, folders: list[Path]) -> list[str]:
     """The peak only shows how far memorising has set a method back. It chooses nothing."""
-    accuracies = _accuracies(folders)
+    accuracies = measures.curves(folders)
     last = f"{accuracies[:, -1].mean():.1f}"
     if len(folders) > 1:
         last += f" ± {accuracies[:, -1].std(ddof=1):.1f}"
     peak = accuracies.max(1).mean()
     lowest = np.mean([min(read_summary(folder)["recall"].values()) for folder in folders])
 
-    splits = [run[-1] for run in _by_epoch(folders) if "precision" in run[-1]]
+    last_epochs = [measures.by_epoch(folder)[-1] for folder in folders]
+    splits = [epoch for epoch in last_epochs if "precision" in epoch]
     clean_set = ""
     if splits:
         precision = np.mean([split["precision"] for split in splits])
@@ -158,21 +146,18 @@ def _table_row(name: str, folders: list[Path]) -> list[str]:
 
 def draw(path: Path, runs: Runs) -> None:
     """Test accuracy by epoch: the seeds' mean, in a band from the lowest to the highest."""
-    figure = Figure(figsize=_PLOT_SIZE, layout="constrained")
+    figure = Figure(figsize=_PLOT_SIZE, dpi=figures.DOTS_PER_INCH, layout="constrained")
     figure.suptitle("A scale model on some of CIFAR-100's classes, not the paper's figure")
     plots = figure.subplots(1, len(_PANELS), sharey=True)
     for plot, (title, lines) in zip(plots, _PANELS.items(), strict=True):
         for name, (words, colour, style) in (lines | _IN_EVERY_PANEL).items():
-            accuracies = _accuracies(runs[name])
-            epochs = range(1, accuracies.shape[1] + 1)
+            accuracies = measures.curves(runs[name])
             label = f"{words}: {accuracies[:, -1].mean():.1f}"
-            plot.plot(epochs, accuracies.mean(0), style, color=colour, label=label)
-            band = accuracies.min(0), accuracies.max(0)
-            plot.fill_between(epochs, *band, color=colour, alpha=0.12, linewidth=0)
+            drawing.band(plot, accuracies, linestyle=style, color=colour, label=label)
         plot.set(title=title, xlabel="epoch")
         plot.legend(frameon=False, loc="upper center", bbox_to_anchor=_BELOW_THE_PLOT)
     plots[0].set_ylabel("test accuracy (%)")
-    figures.save(figure, path)
+    drawing.save(figure, path)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -183,10 +168,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     flag("--every", type=flags.within(int, 1, 50), default=10, help="keep one class in so many")
     flag("--data-dir", type=Path, default=Path("datasets"), help="where CIFAR-100 is, or is to go")
     flag("--out", type=Path, default=Path("results/scale-model"), help="where the runs go")
-    flag("--plot", type=Path, help="draw accuracy by epoch in this PNG file")
+    flag("--plot", type=Path, help="draw accuracy by epoch in this PDF, PNG or SVG file")
     args, extra = parser.parse_known_args(argv)
-    if args.plot and (args.plot.is_dir() or not args.plot.parent.is_dir()):
-        console.refuse(f"{args.plot} is a folder, or lies in none; choose another file")
+    if args.plot:
+        layouts.check_place(args.plot)
+        drawing.check_suffix(args.plot)
     drawn = [name for lines in [*_PANELS.values(), _IN_EVERY_PANEL] for name in lines]
     if args.plot and not set(drawn) <= set(args.methods):
         console.refuse(f"--plot needs these among --methods: {' '.join(drawn)}")

@@ -9,7 +9,7 @@ import argparse
 import contextlib
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain, product
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from benchmarks import layouts, origins
+from benchmarks import layouts, measures, origins, outputs, plots
 from benchmarks.blocks import IN_THE_PAPER, PAPER, TABLES, Block
 from benchmarks.jobs import (
     METHODS,
@@ -26,19 +26,32 @@ from benchmarks.jobs import (
     Job,
     changed_settings,
     command,
+    finished,
+    grouped,
     method_flags,
     unfinished,
     without,
 )
 from benchmarks.layouts import Cell, Table
+from benchmarks.measures import ACCURACIES, LAST_EPOCHS, Accuracy
 from benchmarks.noise_rates import noise_table
 from retina import console, flags, train
+from retina.datasets import named, prepare
 from retina.paper import train as paper_train
-from retina.paper.data import InputError
+from retina.paper.data import InputError, read_noise
 from retina.runs.config import read_summary
-from retina.settings import FIELDS
+from retina.settings import FIELDS, Settings
 
 _SET_BY_THE_TABLE = {"--dataset", "--method", "--base", "--seed"}
+
+Counts = Sequence[int | None]  # of annotators, one for each column; None is all of them
+Labels = tuple[str, ...]  # a NAME=value for each --vary
+Grid = dict[str, list[list[Path]]]  # for each method and column, the finished seeds' folders
+RANKING_HOLDOUT = 0.2
+CLOSE_ENOUGH = 1.0  # points of test accuracy
+
+
+# ---- The runs
 
 
 def _named_flags(words: list[str]) -> set[str]:
@@ -47,20 +60,13 @@ def _named_flags(words: list[str]) -> set[str]:
     return {name.replace("--no-", "--") for name in names}
 
 
-def accuracy(folder: Path) -> float | None:
-    """A run's test accuracy. None if it is unfinished, or has no test set."""
-    return read_summary(folder).get("test_accuracy")
-
-
-def agreement(folder: Path) -> float | None:
-    """How many of the answers about held-out items a run's classifier matches, in per cent."""
-    return read_summary(folder).get("holdout", {}).get("model_agreement")
-
-
-Counts = Sequence[int | None]  # of annotators, one for each column; None is all of them
-Grid = dict[str, list[list[Path]]]  # for each method and column, the finished seeds' folders
-RANKING_HOLDOUT = 0.2
-CLOSE_ENOUGH = 1.0  # points of test accuracy
+def data_flags(block: Block, extra: list[str]) -> list[str]:
+    """The flags that a block's runs share. The user's --noise replaces the block's own."""
+    own = shlex.split(block.flags)
+    if "--noise" in own and "--noise" in _named_flags(extra):
+        place = own.index("--noise")
+        del own[place : place + 2]
+    return [*own, *extra]
 
 
 def all_jobs(args: argparse.Namespace, extra: list[str], noise: str | None) -> list[Job]:
@@ -68,11 +74,14 @@ def all_jobs(args: argparse.Namespace, extra: list[str], noise: str | None) -> l
     blocks = choose_blocks(args.table, noise)
     variants = _variants(args, extra)
     jobs = []
-    for method, block, label in product(choose_methods(args), blocks, variants):
-        data = [*shlex.split(block.flags), *extra, *variants[label]]
+    for method, block, labels in product(choose_methods(args), blocks, variants):
+        data = [*data_flags(block, extra), *variants[labels]]
+        row = " ".join([method, *labels])
+        line = " ".join([method, *(one for one in labels if not one.startswith("noise="))])
         for count, seed in product(counts_of(args, block), range(args.seeds)):
             words, folder = command(data, method, count, seed, args.out)
-            jobs.append(Job(block, method, method + label, count, words, folder))
+            settings = named.with_dataset(flags.parse(words))
+            jobs.append(Job(block, method, row, line, count, words, folder, settings))
     return jobs
 
 
@@ -92,6 +101,53 @@ def say_how_many(jobs: Sequence[Job]) -> None:
     console.warn(f"{len(left):,} of {total:,} runs are to do, of which {whose}; {fewer}")
 
 
+def choose_blocks(table: str, noise: str | None) -> list[Block]:
+    if table not in TABLES:
+        return [Block(shlex.join(["--dataset", table]), [])]
+    if table == "cifar100" and noise is not None:  # one block of the grid
+        return [Block(f"--dataset cifar100 --noise {noise}", TABLES[table][0].annotators)]
+    return TABLES[table]
+
+
+def choose_methods(args: argparse.Namespace) -> list[str]:
+    if args.methods:
+        return list(dict.fromkeys(args.methods))
+    if args.table == "table10":
+        return ["dividemix+biased", "dividemix"]
+    return [name for name in METHODS if not (args.rank and name in NEED_TRUTH)]
+
+
+def _variants(args: argparse.Namespace, extra: list[str]) -> dict[Labels, list[str]]:
+    """The flags of each combination of --vary's values, by what follows the method in its row."""
+    taken = _named_flags(extra) | {*_SET_BY_THE_TABLE, "--annotators", "--out", "--resume"}
+    for block in choose_blocks(args.table, noise=None):
+        taken |= _named_flags(shlex.split(block.flags))
+    for method in choose_methods(args):
+        taken |= _named_flags(method_flags(method))
+
+    axes = []
+    for sweep in args.vary or []:
+        name, _, values = sweep.partition("=")
+        setting = name.strip("-").replace("-", "_")
+        flag = paper_train.flag_of(setting)
+        if setting not in FIELDS or "" in values.split(","):
+            console.refuse(f"--vary {sweep}: write NAME=a,b, where --NAME is a flag of train.py")
+        if flag in taken or setting in ("device", "data_dir"):  # those two make the same run
+            console.refuse(f"--vary {sweep}: {flag} is set elsewhere, by you, the table or a row")
+        taken.add(flag)
+        axes.append([(f"{flag[2:]}={one}", flags.words(setting, one)) for one in values.split(",")])
+
+    variants = {}
+    for combination in product(*axes):
+        words = list(chain(*(words for _, words in combination)))
+        flags.parse([*extra, *words])  # a bad value is refused now, and not when its row is reached
+        variants[tuple(label for label, _ in combination)] = words
+    return variants
+
+
+# ---- The tables
+
+
 def finished_folders(jobs: Sequence[Job], counts: Counts) -> Grid:
     grid: Grid = {job.row: [[] for _ in counts] for job in jobs}
     for job in jobs:
@@ -100,17 +156,14 @@ def finished_folders(jobs: Sequence[Job], counts: Counts) -> Grid:
     return grid
 
 
-def measured(measure: Callable[[Path], float | None], folders: list[Path]) -> list[float]:
-    values = [measure(folder) for folder in folders]
-    return [value for value in values if value is not None]
-
-
-def by_accuracy(grid: Grid, counts: Counts, paper: dict[str, Any]) -> dict[str, list[Cell]]:
+def by_accuracy(
+    grid: Grid, counts: Counts, paper: dict[str, Any], accuracy: Accuracy
+) -> dict[str, list[Cell]]:
     rows = {}
     for method, columns in grid.items():
         by_count = paper.get(without(method, "published"), {})
         published = [by_count.get(str(count)) for count in counts]
-        values = [measured(accuracy, folders) for folders in columns]
+        values = [accuracy.of(folders) for folders in columns]
         rows[method] = list(map(Cell, values, published))
     return rows
 
@@ -119,7 +172,7 @@ def by_agreement(grid: Grid) -> dict[str, list[Cell]]:
     """A single column's methods, the best first: their agreement, and any test accuracy."""
     rows = {}
     for method, (folders,) in grid.items():
-        rows[method] = [Cell(measured(agreement, folders)), Cell(measured(accuracy, folders))]
+        rows[method] = [Cell(measures.agreements(folders)), Cell(ACCURACIES["last"].of(folders))]
     if not any(tested.values for _, tested in rows.values()):
         rows = {method: cells[:1] for method, cells in rows.items()}
     ranking = sorted(rows, key=lambda method: -np.mean(rows[method][0].values or [-1]))
@@ -142,94 +195,79 @@ def judge_ranking(table: Table) -> str:
     )
 
 
-def choose_blocks(table: str, noise: str | None) -> list[Block]:
-    if table not in TABLES:
-        return [Block(shlex.join(["--dataset", table]), [])]
-    if table == "cifar100" and noise is not None:  # one block of the grid
-        return [Block(f"--dataset cifar100 --noise {noise}", TABLES[table][0].annotators)]
-    return TABLES[table]
-
-
-def choose_methods(args: argparse.Namespace) -> list[str]:
-    if args.methods:
-        return list(dict.fromkeys(args.methods))
-    if args.table == "table10":
-        return ["dividemix+biased", "dividemix"]
-    return [name for name in METHODS if not (args.rank and name in NEED_TRUTH)]
-
-
-def _variants(args: argparse.Namespace, extra: list[str]) -> dict[str, list[str]]:
-    """The flags of each combination of --vary's values, by what follows the method in its row."""
-    taken = _named_flags(extra) | {*_SET_BY_THE_TABLE, "--annotators", "--out", "--resume"}
-    for block in choose_blocks(args.table, noise=None):
-        taken |= _named_flags(shlex.split(block.flags))
-    for method in choose_methods(args):
-        taken |= _named_flags(method_flags(method))
-
-    axes = []
-    for sweep in args.vary or []:
-        name, _, values = sweep.partition("=")
-        setting = name.strip("-").replace("-", "_")
-        flag = paper_train.flag_of(setting)
-        if setting not in FIELDS or "" in values.split(","):
-            console.refuse(f"--vary {sweep}: write NAME=a,b, where --NAME is a flag of train.py")
-        if flag in taken or setting in ("device", "data_dir"):  # those two make the same run
-            console.refuse(f"--vary {sweep}: {flag} is set elsewhere, by you, the table or a row")
-        taken.add(flag)
-        axes.append(
-            [(f" {flag[2:]}={one}", flags.words(setting, one)) for one in values.split(",")]
-        )
-
-    variants = {}
-    for combination in product(*axes):
-        words = list(chain(*(words for _, words in combination)))
-        flags.parse([*extra, *words])  # a bad value is refused now, and not when its row is reached
-        variants["".join(label for label, _ in combination)] = words
-    return variants
-
-
-def accuracy_tables(
-    args: argparse.Namespace, extra: list[str], changed: dict[str, Any]
-) -> Iterator[Table]:
-    """Run each block of the table in turn. With --list, only print the commands."""
+def _published(args: argparse.Namespace, block: Block, changed: dict[str, Any]) -> dict[str, Any]:
+    """The paper's figures for a block, if ours can stand beside them."""
     has_other_labels = any(name in changed for name in ("labels", "variant", "trusted"))
     if args.table != "cifar100" and "noise" in changed:  # there, it only chooses a block
         has_other_labels = True
+    if has_other_labels or args.accuracy != "last":
+        return {}
+    return PAPER.get(block.flags, {})
 
-    jobs = all_jobs(args, extra, changed.get("noise"))
+
+def block_table(args: argparse.Namespace, extra: list[str], jobs: Sequence[Job]) -> Table:
+    """What has finished of one block's `jobs`."""
+    block = jobs[0].block
+    counts = counts_of(args, block)
+    grid = finished_folders(jobs, counts)
+    rules = {method: origins.rules(list(chain(*columns))) for method, columns in grid.items()}
+    folders = finished(jobs)
+    origin = origins.describe(folders)
+
+    if args.rank:
+        rows = by_agreement(grid)
+        width = max(len(cells) for cells in rows.values())
+        columns = ["Agreement", "Test accuracy"][:width]
+        title = "Agreement with held-out answers (%)"
+    else:
+        accuracy = ACCURACIES[args.accuracy]
+        paper = _published(args, block, changed_settings(extra))
+        rows = by_accuracy(grid, counts, paper, accuracy)
+        columns = [f"{count} annotators" if count else "Accuracy" for count in counts]
+        title = accuracy.title
+        if folders and not accuracy.of(folders):
+            origin = f"The data has no test set: give --rank. {origin}"
+    data = shlex.join(data_flags(block, extra))
+    subject = plots.block_title(jobs)
+    return Table(title, data, columns, rows, args.seeds, origin, rules=rules, subject=subject)
+
+
+def run_tables(args: argparse.Namespace, extra: list[str], jobs: Sequence[Job]) -> list[Table]:
+    """Run each block in turn, and print its table. With --list, only print the commands."""
     if not args.report:
         say_how_many(jobs)
     if args.list:
         for job in unfinished(jobs):
             print(shlex.join([sys.executable, paper_train.__file__, *job.words]))
-        return
+        return []
 
-    for block in choose_blocks(args.table, changed.get("noise")):
-        of_block = [job for job in jobs if job.block == block]
+    tables = []
+    for of_block in grouped(jobs, lambda job: job.block.flags).values():
         for job in [] if args.report else unfinished(of_block):
             with contextlib.redirect_stdout(sys.stderr):  # stdout is for the table alone
                 train.main(job.words)
-        data = [*shlex.split(block.flags), *extra]
-        counts = counts_of(args, block)
-        grid = finished_folders(of_block, counts)
-        by_method = {method: list(chain(*columns)) for method, columns in grid.items()}
-        rules = {method: origins.rules(folders) for method, folders in by_method.items()}
-        finished = list(chain(*by_method.values()))
-        origin = origins.describe(finished)
-
+        table = block_table(args, extra, of_block)
+        layouts.print_table(table)
         if args.rank:
-            rows = by_agreement(grid)
-            width = max(len(cells) for cells in rows.values())
-            columns = ["Agreement", "Test accuracy"][:width]
-            title = "Agreement with held-out answers (%)"
-        else:
-            paper = {} if has_other_labels else PAPER.get(block.flags, {})
-            rows = by_accuracy(grid, counts, paper)
-            columns = [f"{count} annotators" if count else "Accuracy" for count in counts]
-            title = "Test accuracy (%)"
-            if finished and not measured(accuracy, finished):
-                origin = f"The data has no test set: give --rank. {origin}"
-        yield Table(title, shlex.join(data), columns, rows, args.seeds, origin, rules=rules)
+            print(judge_ranking(table), end="")
+        tables.append(table)
+    return tables
+
+
+def run_table_3(args: argparse.Namespace, extra: list[str]) -> list[Table]:
+    """Print the noise rates. With --list, only print the command."""
+    if args.vary or args.plot_epochs or args.plot_noise or args.accuracy != "last":
+        remedy = "drop --vary, --accuracy, --plot-epochs and --plot-noise"
+        console.refuse(f"table3 trains nothing; {remedy}")
+    if "noise" in changed_settings(extra):
+        console.refuse("table3 has its own noise rates, which name its rows; drop --noise")
+    if args.list:
+        print(shlex.join([sys.executable, __file__, "table3", f"--seeds={args.seeds}", *extra]))
+        return []
+    table = noise_table(extra, args.seeds)
+    layouts.markdown([table.title, *table.columns], layouts.text_rows(table))
+    layouts.print_rules(table.rules)
+    return [table]
 
 
 # ---- The command line
@@ -240,6 +278,7 @@ def make_parser() -> argparse.ArgumentParser:
     flag = parser.add_argument
     any_dataset = "any --dataset of train.py, such as digits or an .npz"
     options = ", +".join(OPTIONS)
+    ways = "; ".join(f"{name}: {way.words}" for name, way in ACCURACIES.items())
     flag("table", help=f"{', '.join(TABLES)}; or {any_dataset}")
     flag("--methods", nargs="+", help=f"default: all. A base learner may add +{options}")
     flag("--annotators", nargs="+", type=int, help="default: the table's counts")
@@ -249,36 +288,38 @@ def make_parser() -> argparse.ArgumentParser:
     flag("--list", action="store_true", help="only print a command for each unfinished run")
     flag("--report", action="store_true", help="only print what has finished")
     flag("--rank", action="store_true", help="by agreement with held-out answers; needs no truth")
-    flag("--csv", type=Path, help="also write the table to this CSV file")
-    flag("--latex", type=Path, help="also write it to this file as LaTeX, for booktabs")
-    flag("--plot", type=Path, help="draw accuracy against annotators in this PNG file")
+    flag("--accuracy", choices=list(ACCURACIES), default="last", help=f"{ways} (default last)")
+    outputs.add_flags(parser)
     return parser
 
 
-def print_tables(
-    args: argparse.Namespace, extra: list[str], changed: dict[str, Any]
-) -> list[Table]:
-    """Print each table as it is finished, and return them. With --list, only print commands."""
-    if args.table == "table3":
-        if args.vary:
-            console.refuse("table3 trains nothing; drop --vary")
-        if "noise" in changed:
-            console.refuse("table3 has its own noise rates, which name its rows; drop --noise")
-        if args.list:
-            print(shlex.join([sys.executable, __file__, "table3", f"--seeds={args.seeds}", *extra]))
-            return []
-        table = noise_table(extra, args.seeds)
-        layouts.markdown([table.title, *table.columns], layouts.text_rows(table))
-        layouts.print_rules(table.rules)
-        return [table]
+def check(args: argparse.Namespace, jobs: Sequence[Job]) -> None:
+    """Refuse now what would fail after hours of training."""
+    if args.rank and args.accuracy != "last":
+        console.refuse("--rank compares the last epoch's classifiers; drop --accuracy")
+    for job in jobs:
+        if job.settings.noise:
+            read_noise(job.settings.noise, job.annotators)  # which refuses a bad one
+        epochs = job.settings.epochs
+        if args.accuracy == "last10" and epochs and epochs < LAST_EPOCHS:
+            problem = f"--accuracy last10 needs {LAST_EPOCHS} epochs, and --epochs is {epochs}"
+            console.refuse(f"{problem}; raise it")
+    if args.plot_noise:
+        plots.noise_panels(jobs)  # which refuses runs that make no such plot
 
-    tables = []
-    for table in accuracy_tables(args, extra, changed):
-        layouts.print_table(table)
-        if args.rank:
-            print(judge_ranking(table), end="")
-        tables.append(table)
-    return tables
+    draws_accuracy = args.plot_epochs or args.plot_noise or (args.plot and not args.rank)
+    will_train = unfinished(jobs) and not (args.list or args.report)
+    if will_train and (draws_accuracy or args.accuracy != "last"):
+        _check_test_set(jobs[0].settings)
+
+
+def _check_test_set(settings: Settings) -> None:
+    if named.is_named(settings.dataset):  # which is slow to load, and comes with one
+        return
+    _, dataset = prepare.read(settings, console.keep_quiet)
+    if len(dataset.test) == 0:
+        problem = f"{settings.dataset} has no test set, so there is no test accuracy to show"
+        console.refuse(f"{problem}; give --test-labels, or compare by --rank alone")
 
 
 def main() -> None:
@@ -287,23 +328,20 @@ def main() -> None:
     if _named_flags(extra) & _SET_BY_THE_TABLE:
         problem = "the table sets --dataset, --method, --base and --seed itself"
         console.refuse(f"{problem}; use --methods and --seeds")
-
-    for path in (args.csv, args.latex, args.plot):  # now, and not after hours of training
-        if path and (path.is_dir() or not path.parent.is_dir()):
-            console.refuse(f"{path} is a folder, or lies in none; choose another file")
-    if args.plot and args.plot.suffix.lower() not in layouts.PLOT_SUFFIXES:
-        console.refuse(f"{args.plot} is no kind of picture; end its name with .png")
+    outputs.check(args)
     if args.rank and "holdout" not in changed:
         extra += ["--holdout", str(RANKING_HOLDOUT)]
 
     with console.command("stopped; repeat the command to continue", InputError):
-        tables = print_tables(args, extra, changed)
-        if args.csv and tables:
-            layouts.write_csv(args.csv, tables)
-        if args.latex and tables:
-            layouts.write_latex(args.latex, tables)
-        if args.plot and tables:
-            layouts.draw(args.plot, tables, joined=not args.rank)
+        if args.table == "table3":
+            jobs = []
+            tables = run_table_3(args, extra)
+        else:
+            jobs = all_jobs(args, extra, changed.get("noise"))
+            check(args, jobs)
+            tables = run_tables(args, extra, jobs)
+        if tables:
+            outputs.write(args, tables, jobs)
 
 
 if __name__ == "__main__":

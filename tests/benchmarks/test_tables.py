@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from benchmarks import blocks, jobs, layouts, noise_rates, tables
+from benchmarks.measures import ACCURACIES
 from retina import flags
 from retina.datasets import named
 from retina.items import Dataset, numbered
@@ -73,7 +74,7 @@ def test_every_layout_of_a_table_has_the_rules(capsys):
 
 def test_a_published_row_stands_beside_the_papers_figure():
     grid = {"anne+published": [[]], "anne+self": [[]], "anne+ours": [[]]}
-    rows = tables.by_accuracy(grid, [3], {"anne": {"3": 70}})
+    rows = tables.by_accuracy(grid, [3], {"anne": {"3": 70}}, ACCURACIES["last"])
     assert [cells[0].paper for cells in rows.values()] == [70, None, None]
 
 
