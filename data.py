@@ -22,6 +22,7 @@ import torchvision
 from PIL import Image, ImageOps
 from scipy.stats import truncnorm
 from torch import Tensor
+from torchvision.datasets.folder import is_image_file
 from torchvision.transforms.v2 import functional as TF
 
 # ---- Synthetic annotators
@@ -144,6 +145,10 @@ class Items:
         files = [self.files[row] for row in rows] if self.files else []
         return Items(self.x[index], self.y[index], ids, files)
 
+    def pixels(self, size: int, crop: bool = False) -> Tensor:
+        """uint8 images, N x 3 x size x size."""
+        return read_images(self.files, size, crop) if self.files else to_square(self.x, size, crop)
+
 
 D = TypeVar("D", bound="Dataset")  # or the package's, which holds more
 
@@ -211,7 +216,7 @@ def synthesise(dataset: D, noises: Sequence[tuple[str, float]], seed: int) -> D:
     """Replace the answers by synthetic annotators'. Adding more leaves the first ones the same."""
     is_known = dataset.train.y >= 0  # (N,)
     known = dataset.train[is_known]
-    x = pixels(known, CIFAR_SIZE) if known.files else known.x
+    x = known.pixels(CIFAR_SIZE) if known.files else known.x
     labels = torch.full((len(is_known), len(noises)), NO_LABEL)  # (N, M)
     for annotator, (kind, rate) in enumerate(noises):
         own_seed = seed * MAX_ANNOTATORS + annotator  # shared with no other run's annotator
@@ -324,7 +329,7 @@ def load_cifar(name: str, data_dir: Path) -> Dataset:
 
 
 def cifar_files(part: Path) -> list[Path]:
-    files = [path for path in part.glob("[!._]*/*") if IMAGE_NAME.fullmatch(path.name)]
+    files = [path for path in part.glob("[!._]*/[!.]*") if is_image_file(path.name)]
     if not files:
         raise InputError(f"{part.name}/ has no class folders of images")
     return sorted(files, key=Path.as_posix)
@@ -468,97 +473,34 @@ def read_vote_counts(path: Path) -> tuple[list[str], np.ndarray, list[str]]:
 
 # ---- Images
 
-IMAGE_NAME = re.compile(
-    r"[^.].*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[pg]m)", re.IGNORECASE | re.DOTALL
-)
-IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
-Levels = tuple[float, float]  # the values in a 16-bit file that are black and white
-ALL_16_BITS = (0.0, 65_535.0)
-CROP_SHARE = 224 / 256  # of the short side
+CROP_SHARE = 224 / 256  # of the short side, as in DINOv2's own processor
 
 
-def pixels(items: Items, size: int, crop: bool = False, levels: Levels = ALL_16_BITS) -> Tensor:
-    """uint8 images, N x 3 x size x size: squeezed, or with `crop` their central squares."""
-    if items.files:
-        return read_images(items.files, size, crop, levels)
-    return to_square(items.x, size, crop)
-
-
-def to_square(images: Tensor, size: int, crop: bool) -> Tensor:
-    """What `read_image` does to a file, for uint8 images (N, 3, H, W)."""
-    if crop:
-        left, top, right, bottom = central_square(images.shape[3], images.shape[2])
-        images = images[:, :, top:bottom, left:right]
-    return TF.resize(images, [size, size], TF.InterpolationMode.BICUBIC)
+def open_image(path: Path, least_size: int) -> Image.Image:
+    """One file as upright RGB."""
+    with expect(path, "an 8-bit image", "the data set"), Image.open(path) as file:
+        if file.mode.startswith(("I", "F")):
+            raise InputError("its values would be clipped at 255")
+        file.draft("RGB", (least_size, least_size))  # lets JPEG skip detail that resizing drops
+        return ImageOps.exif_transpose(file).convert("RGB")
 
 
 def read_images(
-    files: Sequence[Path], size: int, crop: bool = False, levels: Levels = ALL_16_BITS
+    files: Sequence[Path], size: int, crop: bool = False, open_file: Callable = open_image
 ) -> Tensor:
     """Image files as uint8, N x 3 x size x size."""
     images = np.empty((len(files), 3, size, size), np.uint8)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        decoded = pool.map(lambda path: read_image(path, size, crop, levels), files)
-        for row, image in enumerate(decoded):
-            images[row] = image.transpose(2, 0, 1)
+        squares = pool.map(lambda path: to_square(open_file(path, 2 * size), size, crop), files)
+        for row, square in enumerate(squares):
+            images[row] = np.asarray(square).transpose(2, 0, 1)
     return torch.from_numpy(images)
 
 
-def read_image(
-    path: Path, size: int, crop: bool = False, levels: Levels = ALL_16_BITS
-) -> np.ndarray:
-    """One file, size x size x 3: squeezed, or with `crop` its central square."""
-    image = open_image(path, 2 * size, levels)
+def to_square(image: Tensor | Image.Image, size: int, crop: bool) -> Any:
+    """Pillow's image, or a batch (N, 3, H, W): squeezed, or with `crop` its central square."""
     if crop:
-        image = image.crop(central_square(*image.size))
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
-
-
-def open_image(path: Path, least_size: int, levels: Levels = ALL_16_BITS) -> Image.Image:
-    """One file as upright RGB. Transparent parts become white."""
-    try:
-        with Image.open(path) as file:
-            file.draft("RGB", (least_size, least_size))  # lets JPEG skip detail that resizing drops
-            is_deep = has_16_bits(file)
-            upright = ImageOps.exif_transpose(file)
-        if upright.mode == "F" or (upright.mode == "I" and file.format == "TIFF"):
-            raise InputError("32-bit pixels have no fixed range")
-        return to_rgb(to_8_bits(upright, levels) if is_deep else upright)
-    except IMAGE_ERRORS as error:
-        remedy = "convert it to PNG or remove it"
-        if path.suffix.lower() not in Image.registered_extensions():
-            remedy = 'for HEIC and AVIF, run pip install -e ".[photos]" in the clone'
-        raise InputError(f"{path} cannot be read as an image ({error}); {remedy}") from None
-
-
-def central_square(width: int, height: int) -> tuple[int, int, int, int]:
-    """The left, top, right and bottom of what DINOv2's own processor keeps."""
-    side = round(CROP_SHARE * min(width, height))
-    left = (width - side) // 2
-    top = (height - side) // 2
-    return left, top, left + side, top + side
-
-
-def has_16_bits(file: Image.Image) -> bool:
-    """To a value. Pillow's modes I and I;16 are grey. Of colours, only a file just opened tells."""
-    return file.mode.startswith("I") or bool(re.search(";16[BLN]", str(getattr(file, "tile", ""))))
-
-
-def values_16_bit(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I"):
-        return np.asarray(image)
-    return np.asarray(to_rgb(image)) * (65_535 / 255)  # Pillow keeps only a colour's upper 8 bits
-
-
-def to_8_bits(image: Image.Image, levels: Levels) -> Image.Image:
-    """Pillow would clip 16-bit grey at 255, not scale it."""
-    black, white = levels
-    scaled = (values_16_bit(image) - black) / ((white - black) / 255)
-    return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
-
-
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
+        height, width = TF.get_size(image)
+        side = round(CROP_SHARE * min(height, width))
+        image = TF.crop(image, (height - side) // 2, (width - side) // 2, side, side)
+    return TF.resize(image, [size, size], TF.InterpolationMode.BICUBIC)

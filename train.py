@@ -636,7 +636,7 @@ def read(settings: Settings) -> tuple[Settings, data.Dataset]:
 
 def encode(settings: Settings, items: data.Items, device: torch.device) -> Tensor:
     """What the networks are given: features (N, D), or uint8 images (N, 3, H, W)."""
-    pixels = partial(data.pixels, size=settings.image_size, crop=settings.framing == "crop")
+    pixels = partial(data.Items.pixels, size=settings.image_size, crop=settings.framing == "crop")
     if settings.backbone != "dinov2":
         return pixels(items) if items.is_image else items.x
     embed = models.dinov2(device)

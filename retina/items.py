@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retina import images
 from retina.paper import data
 from retina.paper.data import NO_LABEL
 
@@ -41,6 +43,14 @@ class Items(data.Items):
             kept = cells[rows] if isinstance(cells, np.ndarray) else [cells[row] for row in rows]
             columns.append(Column(name, kind, kept))
         return Items(**vars(super().__getitem__(index)), columns=columns)
+
+    def pixels(
+        self, size: int, crop: bool = False, levels: images.Levels = images.ALL_16_BITS
+    ) -> Tensor:
+        """As the paper's, but from a file of any kind."""
+        if not self.files:
+            return super().pixels(size, crop)
+        return data.read_images(self.files, size, crop, partial(images.open_image, levels=levels))
 
 
 @dataclass

@@ -11,20 +11,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from retina import console
+from retina import console, images
 from retina.datasets.cache import Cache
 from retina.datasets.encoders import Encoder, is_frozen
 from retina.datasets.features import Features
 from retina.datasets.inputs import learn
 from retina.items import Items
-from retina.paper import data, models
+from retina.paper import models
 from retina.paper.data import InputError
 from retina.settings import INPUT_RULES
-
-with contextlib.suppress(ImportError):  # the extra "photos" teaches Pillow to read HEIC
-    import pillow_heif
-
-    pillow_heif.register_heif_opener()
 
 _DEEP_FORMATS = (".png", ".tif", ".tiff", ".pgm", ".ppm")  # which may have 16 bits to a value
 _MOST_MEASURED = 300  # files
@@ -43,7 +38,7 @@ def plan(
 ) -> dict[str, Any]:
     """How these training items, and any later ones, become inputs: a run's preprocessing."""
     how = {"rules": rules, "backbone": backbone, "size": size, "crop": crop, "encoder": encoder}
-    levels = levels_of(items) if rules > 1 else data.ALL_16_BITS
+    levels = levels_of(items) if rules > 1 else images.ALL_16_BITS
     return how | {"levels": levels, "columns": learn(items.columns, rules)}
 
 
@@ -58,13 +53,13 @@ def encode(
     if not takes_images(backbone):
         return items.x
     found = levels_of(items) if how["rules"] > 1 else None
-    levels = how["levels"] or found or data.ALL_16_BITS  # if no training image had 16 bits
+    levels = how["levels"] or found or images.ALL_16_BITS  # if no training image had 16 bits
     if verbose and found:
         _warn_if_unlike(found, levels)
     if is_frozen(backbone):
         return features.of_images(items, levels)
     check_memory(len(items) * 3 * how["size"] ** 2)
-    return data.pixels(items, how["size"], how["crop"], levels)
+    return items.pixels(how["size"], how["crop"], levels)
 
 
 def takes_images(backbone: str) -> bool:
@@ -83,14 +78,15 @@ def check_memory(needed_bytes: int) -> None:
         raise InputError(f"these images need {needed_bytes / 1e9:.0f} GB of memory; {remedy}")
 
 
-def levels_of(items: Items) -> data.Levels | None:
+def levels_of(items: Items) -> images.Levels | None:
     """The range of any 16-bit files' values. Many cameras and scanners fill only 12 bits."""
     files = [path for path in items.files if path.suffix.lower() in _DEEP_FORMATS]
     ends = []
     for path in random.Random(0).sample(files, min(len(files), _MOST_MEASURED)):
-        with contextlib.suppress(*data.IMAGE_ERRORS), Image.open(path) as file:  # named when read
-            if data.has_16_bits(file):
-                values = data.values_16_bit(file)
+        # A corrupt file is named when it is read.
+        with contextlib.suppress(*images.IMAGE_ERRORS), Image.open(path) as file:
+            if images.has_16_bits(file):
+                values = images.values_16_bit(file)
                 stray = min(_STRAY_PIXELS / values.size, 0.5)
                 ends.append(np.quantile(values, [stray, 1 - stray]))
     if not ends:
@@ -105,7 +101,7 @@ def levels_of(items: Items) -> data.Levels | None:
     return (float(black), float(white)) if black < white else None
 
 
-def _warn_if_unlike(found: data.Levels, trained: data.Levels) -> None:
+def _warn_if_unlike(found: images.Levels, trained: images.Levels) -> None:
     """Images of another bit depth come out nearly black, or white."""
     narrower, wider = sorted([np.ptp(found), np.ptp(trained)])
     if wider > _UNLIKE_RANGES * narrower:

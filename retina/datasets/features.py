@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from retina import console
+from retina import console, images
 from retina.datasets import encoders, inputs
 from retina.datasets.cache import Cache
 from retina.datasets.hub_models import Batches
 from retina.items import Column, Items
-from retina.paper import data, models
+from retina.paper import models
 from retina.paper.data import InputError
 
 GPU_BATCH = 128  # images
@@ -59,10 +59,10 @@ class Features:
 
         return self._gather("text", (text.encode() for text in texts), batches)
 
-    def of_images(self, items: Items, levels: data.Levels) -> Tensor:
+    def of_images(self, items: Items, levels: images.Levels) -> Tensor:
         def embed(model: Any, some: Items) -> Tensor:
             if self.how["backbone"] == "dinov2":
-                return model(data.pixels(some, self.how["size"], self.how["crop"], levels))
+                return model(some.pixels(self.how["size"], self.how["crop"], levels))
             with ThreadPoolExecutor(torch.get_num_threads()) as pool:
                 opened = list(pool.map(partial(model.open, levels=levels), some.files))
             return model(opened or some.x)
@@ -70,7 +70,7 @@ class Features:
         def batches(rows: list[int]) -> Batches:
             some = items[torch.tensor(rows)]
             for file in some.files:  # name a corrupt file before the slow part, not at its end
-                data.read_image(file, size=8)
+                images.open_image(file, least_size=16)
             model = self._model()
             batch_size = GPU_BATCH if self.device.type == "cuda" else models.DINOV2_BATCH
             parts = torch.arange(len(some)).split(batch_size)

@@ -13,6 +13,7 @@ import torchvision
 from PIL import Image
 from torch import Tensor, nn
 
+from retina.images import Levels, open_image
 from retina.paper import data
 
 Source = dict[str, Any]  # the arguments by which `from_pretrained` finds a model
@@ -137,9 +138,9 @@ class ImageEncoder(nn.Module):
         if (first - second).abs().max() > _REPEATABLE * first.abs().max():
             raise ValueError("its features differ at random from one pass to the next")
 
-    def open(self, path: Path, levels: data.Levels) -> Image.Image:
+    def open(self, path: Path, levels: Levels) -> Image.Image:
         """No larger than the processor needs: a batch of whole photos would take gigabytes."""
-        image = data.open_image(path, self.least_size or data.MAX_IMAGE_SIZE, levels)
+        image = open_image(path, self.least_size or data.MAX_IMAGE_SIZE, levels)
         if self.least_size is None:
             return image
         return image.reduce(max(1, min(image.size) // self.least_size))

@@ -12,9 +12,13 @@ from PIL import Image
 from retina.datasets.cache import Cache
 from retina.datasets.encode import encode, plan
 from retina.datasets.folders import load_folder
-from retina.items import from_files
-from retina.paper import data
+from retina.items import Dataset, from_files
+from retina.paper.data import synthesise
 from tests.conftest import photos
+
+
+def read_image(path, size):
+    return from_files(Path(), [str(path)]).pixels(size)[0].permute(1, 2, 0).numpy()
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "RGBA", "P", "CMYK", "I;16"])
@@ -26,7 +30,7 @@ def test_every_image_mode_reads_as_rgb(mode):
         else Image.fromarray(grey).convert(mode)
     )
     image.save(path := Path("x.tif" if mode == "CMYK" else "x.png"))
-    assert (data.read_image(path, 16) == grey[..., None]).all()
+    assert (read_image(path, 16) == grey[..., None]).all()
 
 
 def test_images_are_read_upright_and_on_white():
@@ -34,10 +38,10 @@ def test_images_are_read_upright_and_on_white():
     Image.fromarray(np.repeat(np.array([[255, 0]], np.uint8), 32, 1).repeat(24, 0)).save(
         "x.JPG", exif=exif
     )
-    image = data.read_image(Path("x.JPG"), 16)
+    image = read_image(Path("x.JPG"), 16)
     assert image[:6].min() > 240 and image[10:].max() < 15
     Image.new("RGBA", (4, 4)).save("clear.png")
-    assert data.read_image(Path("clear.png"), 16).min() == 255
+    assert read_image(Path("clear.png"), 16).min() == 255
 
 
 @pytest.mark.parametrize("suffix", [".heic", ".avif"])
@@ -46,12 +50,12 @@ def test_phone_photos_are_read_or_name_their_extra(monkeypatch, suffix):
     if suffix not in Image.registered_extensions():
         pytest.skip(f"this Pillow cannot write {suffix}")
     Image.new("RGB", (64, 64), (200, 30, 30)).save(path)
-    assert np.abs(data.read_image(path, 8).mean((0, 1)) - (200, 30, 30)).max() < 8
+    assert np.abs(read_image(path, 8).mean((0, 1)) - (200, 30, 30)).max() < 8
 
     monkeypatch.setattr(Image, "ID", ["PNG"])
     monkeypatch.delitem(Image.EXTENSION, suffix)
     with pytest.raises(ValueError, match=r"\[photos\]"):
-        data.read_image(path, 8)
+        read_image(path, 8)
 
 
 def deep_photos(darkest, brightest):
@@ -124,3 +128,15 @@ def test_12_bit_colours_are_scaled_too():
     items = from_files(Path(), ["deep.png"])
     colour = pixels_of(items, plan(items, "cnn", 16))[0, :, 0, 0]
     assert colour.tolist() == pytest.approx([255, 128, 0], abs=10)
+
+
+def test_synthetic_noise_sees_a_16_bit_image_as_its_8_bit_twin():
+    def answers(folder, scale):
+        Path(folder).mkdir()
+        greys = np.random.default_rng(0).integers(256, size=(30, 8, 8), dtype=np.uint8)
+        for number, grey in enumerate(greys):
+            Image.fromarray(grey * scale).save(f"{folder}/{number}.png")
+        items = from_files(Path(folder), [f"{number}.png" for number in range(30)], [0] * 30)
+        return synthesise(Dataset(items, items, list("abcdef")), [("idn", 0.9)], seed=0).answers
+
+    assert torch.equal(answers("deep", np.uint16(257)), answers("plain", np.uint8(1)))

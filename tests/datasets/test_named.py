@@ -123,4 +123,4 @@ def test_cifar_folders_are_read_as_any_folder_is():
         assert items.ids == as_files.ids and not items.files
         assert items.y.dtype == as_files.y.dtype and torch.equal(items.y, as_files.y)
         assert items.x.dtype == torch.uint8
-        assert torch.equal(items.x, data.pixels(as_files, data.CIFAR_SIZE))
+        assert torch.equal(items.x, as_files.pixels(data.CIFAR_SIZE))
