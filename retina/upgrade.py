@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from retina.crowd.shares import agree_on_even_classes
-from retina.paper.data import ALL_16_BITS
+from retina.images import ALL_16_BITS
 from retina.settings import Measured
 
 FORMAT = 2

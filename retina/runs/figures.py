@@ -20,8 +20,8 @@ from torch import Tensor
 from retina.audit.posterior import Audit
 from retina.datasets.encode import levels_of
 from retina.files import replace_file
+from retina.images import ALL_16_BITS
 from retina.items import Dataset
-from retina.paper.data import ALL_16_BITS, pixels
 from retina.training.log import epoch_figures
 
 DOTS_PER_INCH = 110
@@ -211,7 +211,7 @@ def review(path: Path, dataset: Dataset, result: Audit, count: int = 24) -> None
     if len(suspects) == 0:  # everything has been checked
         return
     shown = dataset.train[suspects]
-    images = pixels(shown, REVIEW_IMAGE_SIZE, levels=levels_of(shown) or ALL_16_BITS)
+    images = shown.pixels(REVIEW_IMAGE_SIZE, levels=levels_of(shown) or ALL_16_BITS)
     rows = math.ceil(len(suspects) / REVIEW_COLUMNS)
     figure = Figure(figsize=(13, 3 * rows + 0.3), layout=ConstrainedLayoutEngine(h_pad=0.12))
     figure.suptitle("The most suspect answers: suggested label above, answers below")
