@@ -39,13 +39,13 @@ class Settings(paper.Settings):
 
     # The paper's, which take more here
     dataset: str = _flag("digits", "a name, a table of items, a folder of images or an .npz")
+    labels: list[Path] | None = _flag(None, "answers: tables, or class numbers", several=True)
     backbone: str = _flag(PRESET, "the network", choices=_backbones)
     device: str | None = _flag(None, "cpu, cuda or cuda:N (default cuda if present)")
     resume: bool = _flag(False, "continue the run with these settings, or the one in --out")
 
     # Your own data
     inputs: list[str] | None = _flag(None, "COLUMN,... of a table: texts, numbers or categories")
-    labels: list[Path] | None = _flag(None, "tables of real answers", several=True)
     columns: list[str] | None = _flag(None, "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... if wide")
     where: list[str] | None = _flag(None, "read only the rows with COLUMN=VALUE", several=True)
     classes: list[str] | None = _flag(None, "their names, if the data set has none", several=True)
