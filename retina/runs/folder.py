@@ -19,6 +19,7 @@ from torch import Tensor
 from retina import files
 from retina.audit.calibration import Calibration
 from retina.console import STOP_SIGNALS, Say, handling, stopping_afterwards
+from retina.paper import data
 from retina.paper import train as paper
 from retina.paper.data import InputError
 from retina.paper.train import Learner
@@ -68,11 +69,12 @@ class Run(Log):
             self._lock.close()
             self._lock = None
 
-    def begin(self, answers: Tensor) -> None:
-        """Make the folder, or read it. It keeps the `answers`, if they are synthetic."""
+    def begin(self, answers: Tensor, items: int) -> None:
+        """Make the folder, or read it. It keeps synthetic `answers`, as --labels reads them."""
         self._open(self._config)
         if self._config["noise"]:
-            files.write_array(self.folder / "synthetic.npy", answers[:, 2].short().numpy())
+            labels = data.columns(answers, items)  # (N, M)
+            files.write_array(self.folder / "synthetic.npy", labels.short().numpy())
 
     def _open(self, config: Config) -> None:
         if self._is_open:

@@ -126,6 +126,7 @@ def with_its_answers(settings: Settings, dataset: Dataset) -> Dataset:
         kept = torch.from_numpy(np.load(settings.out / "synthetic.npy", allow_pickle=False))
     except (OSError, ValueError, EOFError):
         return dataset
+    kept = kept[kept >= 0]  # item by item, as the answers run
     if kept.shape != dataset.answers[:, 2].shape:
         return dataset
     return replace(dataset, answers=torch.column_stack([dataset.answers[:, :2], kept.long()]))

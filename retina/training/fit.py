@@ -69,7 +69,7 @@ def fit(
     test = Inputs(encoded(dataset.test), mean, deviation, device) if len(dataset.test) else None
 
     # The learners, as the log left them.
-    log.begin(everything.answers)
+    log.begin(everything.answers, len(everything.train))
     hardware.seed(settings.seed, device)
     method = method_of(settings)
     torch.backends.cudnn.benchmark = method.steady_batches

@@ -108,7 +108,7 @@ class Log:
             }
         )
 
-    def begin(self, answers: Tensor) -> None:
+    def begin(self, answers: Tensor, items: int) -> None:
         pass
 
     def restore(self, learners: Sequence[Learner]) -> None:
