@@ -22,7 +22,7 @@ from retina.settings import HUB_PREFIX
 
 
 def load(run: str | os.PathLike) -> "Classifier":
-    """A run folder's classifier, on the CPU: raw inputs in, probabilities out."""
+    """The classifier of a run folder, or of a checkpoint of the six files. It is on the CPU."""
     with as_a_command(CPU):  # a network draws weights before it is given its own
         return Classifier(load_checkpoint(Path(run)))
 

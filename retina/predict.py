@@ -130,7 +130,7 @@ def _without_inputs(items: Items) -> list[int]:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = flags.Parser(description=__doc__)
-    parser.add_argument("run", type=Path, help="a run folder")
+    parser.add_argument("run", type=Path, help="a run folder, or a checkpoint of the six files")
     parser.add_argument("input", type=Path, help="a table, an image, a folder of them or an .npz")
     parser.add_argument("more", type=Path, nargs="*", default=[], help="more images")
     parser.add_argument("--probabilities", action="store_true", help="add a column for each class")
