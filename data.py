@@ -1,4 +1,4 @@
-"""Synthetic noise, the digits and the paper's four data sets. Works when copied alone.
+"""Synthetic noise, files of labels, the digits and the paper's data sets. Works when copied alone.
 
 This is where the input of Algorithm 1 comes from: the noisy data set D^(m) of each annotator m.
 All of them share one `Dataset`, whose answers are rows of (item, annotator, class).
@@ -8,9 +8,10 @@ Shapes: N items of D features (or H x W pixels), C classes, M annotators, K answ
 
 import json
 import re
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -193,6 +194,7 @@ def from_files(root: Path, names: Sequence[str], y: Sequence[int]) -> Items:
 # ---- From a data set to each network's labels
 
 DEFAULT_ANNOTATORS = 3  # where they are synthesised or drawn
+LUCK = 3 * 0.5  # three standard errors of a share of N items are at most this, over sqrt(N)
 
 
 def read_noise(noise: str, annotators: int | None) -> list[tuple[str, float]]:
@@ -223,6 +225,44 @@ def synthesise(dataset: D, noises: Sequence[tuple[str, float]], seed: int) -> D:
         labels[is_known, annotator] = NOISES[kind](x, known.y, len(dataset.classes), rate, own_seed)
     names = [f"synthetic{number}" for number in range(1, len(noises) + 1)]
     return replace(dataset, answers=to_answers(labels), annotators=names)
+
+
+LABEL_FILES: dict[str, Callable[[Path], Any]] = {  # none of these runs a file's code
+    ".json": lambda path: json.loads(path.read_bytes()),
+    ".npy": lambda path: np.load(path, allow_pickle=False),
+    ".pt": lambda path: torch.load(path, map_location="cpu", weights_only=True),
+}
+
+
+def read_labels(path: Path, truth: Tensor, classes: int) -> Tensor:
+    """A file's class numbers (N, M), with -1 or NaN for none. The truth only checks their order."""
+    if path.name.endswith("_human.pt"):
+        raise InputError(f"{path} is CIFAR-N's; in a clone, use --dataset cifar100n or cifar10n")
+    with expect(path, "a bare list, array or tensor of class numbers", "a .json, .npy or .pt"):
+        values = np.asarray(LABEL_FILES[path.suffix.lower()](path), float)
+    if values.ndim not in (1, 2) or len(values) != len(truth):
+        raise InputError(f"{path} has shape {values.shape}; the {len(truth)} items need a row each")
+    values = np.where(np.isnan(values), NO_LABEL, values)
+    for stray in np.setdiff1d(values, range(NO_LABEL, classes)):
+        raise InputError(f"{path} holds {stray:g}; give classes 0 to {classes - 1}, or -1 for none")
+    labels = torch.from_numpy(values).long().reshape(len(truth), -1)
+
+    item, _, label = to_answers(labels).unbind(1)
+    shares = (truth[:, None] == torch.arange(classes)).float().mean(0)  # (C,)
+    above_chance = (label == truth[item]).float().mean() - shares[label].mean()
+    if truth.min() >= 0 and not above_chance * len(item.unique()) ** 0.5 > LUCK:
+        problem = f"{path} is no better than chance, so its order is likely not the data set's"
+        remedy = "CIFAR's class folders lack the archive's order, so move any out of --data-dir"
+        raise InputError(f"{problem}; {remedy}")
+    return labels
+
+
+def with_labels(dataset: D, paths: Sequence[Path]) -> D:
+    """Replace the answers by those in files. Each column that has any is an annotator."""
+    matrices = [read_labels(path, dataset.train.y, len(dataset.classes)) for path in paths]
+    labels = torch.cat(matrices, dim=1)  # (N, M)
+    active = (labels >= 0).any(0).nonzero().flatten().tolist()
+    return replace(dataset, answers=to_answers(labels[:, active]), annotators=[*map(str, active)])
 
 
 def first_annotators(dataset: D, count: int) -> D:
@@ -285,6 +325,7 @@ def deal(answers: Tensor, items: int, networks: int | None, seed: int, epoch: in
 # ---- The data sets
 
 CIFAR_SIZE = 32  # pixels a side
+STALL_SECONDS = 60  # after which a silent download has failed
 FLICKR_EMOTIONS = 8
 
 
@@ -294,7 +335,7 @@ def expect(root: Path, layout: str, source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # JSON, Pillow and torch each have kinds of their own
-        cause = f"{type(error).__name__}: {error}"
+        cause = f"{type(error).__name__}: {error}".split(". ")[0]  # the rest is for programmers
         remedy = f"it should hold {layout}, from {source}"
         raise InputError(f"cannot load {root} ({cause}); {remedy}") from None
 
@@ -313,10 +354,9 @@ def load_digits() -> Dataset:
 def load_cifar(name: str, data_dir: Path) -> Dataset:
     """cifar100 or cifar10: class folders under data_dir/name, or else torchvision's download."""
     root = data_dir / name
-    layout = "class folders train/<class>/ and test/<class>/"
-    with expect(root, layout, "https://www.cs.toronto.edu/~kriz/cifar.html"):
-        if not (root / "train").is_dir():
-            return load_cifar_archive(name, data_dir)
+    if not (root / "train").is_dir():
+        return load_cifar_archive(name, data_dir)
+    with expect(root, "class folders train/<class>/ and test/<class>/", "CIFAR's archive"):
         classes = sorted({path.parent.name for path in cifar_files(root / "train")})
 
         def items(part: str) -> Items:
@@ -336,10 +376,14 @@ def cifar_files(part: Path) -> list[Path]:
 
 
 def load_cifar_archive(name: str, data_dir: Path) -> Dataset:
-    archive = torchvision.datasets.CIFAR100 if name == "cifar100" else torchvision.datasets.CIFAR10
+    archive = getattr(torchvision.datasets, name.upper())
+    source = f"{archive.url}; put it into --data-dir from anywhere, as its checksum is verified"
     parts = []
     for is_train in (True, False):
-        part = archive(data_dir, train=is_train, download=True)
+        with expect(data_dir, archive.filename, source), ExitStack() as afterwards:
+            afterwards.callback(socket.setdefaulttimeout, socket.getdefaulttimeout())
+            socket.setdefaulttimeout(STALL_SECONDS)  # torchvision sets none
+            part = archive(data_dir, train=is_train, download=True)
         x = torch.from_numpy(part.data).permute(0, 3, 1, 2).contiguous()  # (N, 3, H, W)
         parts.append(numbered(x, torch.tensor(part.targets)))
     return Dataset(train=parts[0], test=parts[1], classes=part.classes)
@@ -436,8 +480,7 @@ def load_flickr_ldl(root: Path, per_image: int = 3, seed: int = 0) -> Dataset:
     `per_image` votes are drawn without replacement, and stand in for as many annotators. The
     plurality of all votes is the truth, and a fifth of the images are the test set.
     """
-    source = "the authors of Flickr_LDL (Yang, Sun and Sun, AAAI 2017)"
-    with expect(root, "images/ and ground_truth.txt", source):
+    with expect(root, "images/ and ground_truth.txt", "a third party's copy (see docs/paper.md)"):
         names, counts, classes = read_vote_counts(root / "ground_truth.txt")
     fewest_votes = counts.sum(1).min()
     if per_image > fewest_votes:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import itertools
+import json
 import math
 import re
 import warnings
@@ -70,6 +71,98 @@ def test_annotators_differ_and_the_first_stay_when_more_are_added():
         for m in (2, 4)
     )
     assert torch.equal(two, four[:, :2]) and (two[:, 0] != two[:, 1]).float().mean() > 0.5
+
+
+# ---- Files of labels
+
+TRUTH = torch.arange(400) % 4
+
+
+def written(labels, name):
+    """As other codebases save them."""
+    path = Path(name)
+    if path.suffix == ".json":
+        path.write_text(json.dumps(labels.tolist()))
+    elif path.suffix == ".npy":
+        np.save(path, labels.numpy())
+    else:
+        torch.save(labels, path)
+    return path
+
+
+@seeded
+@given(st.sampled_from(list(data.LABEL_FILES)), st.integers(1, 4), st.integers(0, 99))
+def test_a_file_of_labels_is_read_as_it_was_written(suffix, annotators, seed):
+    each = [data.symmetric_noise(TRUTH, 4, 0.4, seed + m) for m in range(annotators)]
+    labels = torch.stack(each, 1)
+    labels[seed::7, 0] = -1
+    path = written(labels.squeeze(1), f"labels{suffix}")  # one annotator's is a vector
+    assert torch.equal(data.read_labels(path, TRUTH, 4), labels)
+
+
+def test_whole_floats_are_classes_and_null_is_no_answer():
+    Path("labels.JSON").write_text(json.dumps([None, *TRUTH[1:].float().tolist()]), "utf-8-sig")
+    labels = data.read_labels(Path("labels.JSON"), TRUTH, 4)
+    assert labels[:3].tolist() == [[-1], [1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (TRUTH[:-1], r"shape \(399,\); the 400 items"),
+        (TRUTH.repeat(3, 1), r"shape \(3, 400\)"),
+        (TRUTH + 1, "holds 4; give classes 0 to 3"),
+        (TRUTH - 2, "holds -2"),
+        (TRUTH / 2, "holds 0.5"),
+        (TRUTH.sort().values, "its order"),
+        (TRUTH.sort().values[:, None].repeat(1, 50), "its order"),
+        (torch.full((400,), -1), "no better than chance"),
+    ],
+)
+@pytest.mark.parametrize("suffix", data.LABEL_FILES)
+def test_faulty_labels_are_refused(labels, message, suffix):
+    with pytest.raises(data.InputError, match=message):
+        data.read_labels(written(labels, f"labels{suffix}"), TRUTH, 4)
+
+
+@seeded
+@given(st.integers(0, 999), st.sampled_from([0.1, 0.5, 0.9]))
+def test_shuffled_labels_are_refused_however_common_a_class_is(seed, share):
+    generator = torch.Generator().manual_seed(seed)
+    truth = (torch.rand(2000, generator=generator) < share).long()
+    shuffled = truth[torch.randperm(2000, generator=generator)]
+    with pytest.raises(data.InputError, match="its order"):
+        data.read_labels(written(shuffled, "labels.npy"), truth, 2)
+
+
+def test_labels_that_are_mostly_wrong_and_a_guesser_in_a_matrix_are_read():
+    truth = torch.arange(50_000) % 100
+    labels = torch.stack([data.symmetric_noise(truth, 100, 0.95, 0), truth.sort().values], 1)
+    assert torch.equal(data.read_labels(written(labels, "labels.npy"), truth, 100), labels)
+
+
+def test_without_true_labels_any_order_is_read():
+    labels = data.read_labels(written(TRUTH, "labels.npy"), torch.full((400,), -1), 4)
+    assert torch.equal(labels[:, 0], TRUTH)
+
+
+@pytest.mark.parametrize("name", ["labels.npy", "labels.pt"])
+def test_a_file_of_labels_is_not_unpickled(name):
+    class Trap:
+        def __reduce__(self):
+            return Path.mkdir, (Path("sprung"),)
+
+    np.save("labels.npy", np.array([Trap()] * 400))
+    torch.save(Trap(), "labels.pt")
+    with pytest.raises(data.InputError, match="a bare list, array or tensor") as refusal:
+        data.read_labels(Path(name), TRUTH, 4)
+    assert not Path("sprung").exists() and "\n" not in str(refusal.value)
+
+
+def test_a_16_bit_image_is_refused_and_not_clipped():
+    Image.fromarray(np.full((8, 8), 4000, np.uint16)).save("deep.png")
+    with pytest.raises(data.InputError, match="an 8-bit image"):
+        data.read_images([Path("deep.png")], 16)
 
 
 # ---- Sampler and dealing
@@ -825,10 +918,13 @@ def test_a_stopped_run_resumes_to_the_same_weights(base, capsys):
 
 def test_resume_starts_a_run_that_has_no_checkpoint_and_leaves_a_finished_one_alone(capsys):
     main(f"{SHORT} --resume")
-    assert epochs_in(capsys.readouterr().out) == [1, 2, 3]
+    printed = capsys.readouterr().out
+    assert epochs_in(printed) == [1, 2, 3]
+    *_, accuracy = re.findall(r"test +[\d.]+%", printed)
     finished = checkpoints()
     main(f"{SHORT} --resume --data-dir elsewhere")  # which makes no other experiment
-    assert epochs_in(capsys.readouterr().out) == []
+    printed = capsys.readouterr().out
+    assert epochs_in(printed) == [] and printed.endswith(f"finished  {accuracy}\n")
     assert checkpoints() == finished
 
 
@@ -857,6 +953,16 @@ def test_other_settings_never_continue_a_run(other, capsys):
     with ctrl_c_after(1):
         ending(SHORT, capsys)
     assert_starts_afresh(f"{SHORT} {other}", capsys)
+
+
+def test_files_of_labels_may_move_but_other_labels_never_continue_a_run(capsys):
+    truth = data.load_digits().train.y
+    labels = torch.stack([data.pair_noise(truth, 10, 0.2, seed) for seed in range(2)], 1)
+    with ctrl_c_after(1):
+        ending(f"{SHORT} --labels {written(labels, 'first.json')}", capsys)
+    main(f"{SHORT} --labels {written(labels, 'moved.npy')} --resume")
+    assert epochs_in(capsys.readouterr().out) == [2, 3]
+    assert_starts_afresh(f"{SHORT} --labels {written(labels.flip(1), 'moved.npy')}", capsys)
 
 
 @pytest.mark.parametrize("part", ["features", "true labels", "answers", "image files"])
@@ -911,6 +1017,10 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_epoch(mo
         ("--noise flip50", "write idn0 to idn99"),
         ("--noise idn100", "write idn0 to idn99"),
         ("--noise idn30,idn50 --annotators 3", "drop --annotators"),
+        ("--noise idn30 --labels a.json", "give one of them"),
+        ("--labels absent.json", "No such file"),
+        ("--labels export.csv", "a .json, .npy or .pt"),
+        ("--labels CIFAR-100_human.pt", "use --dataset cifar100n"),
         ("--annotators 0", "--annotators: 0 is out of range; give 1 to"),
         ("--epochs 5 --warmup 6", "--warmup 6 is more than the 5 epochs in all; raise --epochs"),
         ("--seed -1", "--seed: -1 is out of range; give 0 to"),

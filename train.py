@@ -18,6 +18,7 @@ if __name__ == "__main__" and (Path(__file__).parent / "retina" / "commands.py")
 
 import argparse
 import hashlib
+import json
 import math
 import os
 import time
@@ -331,6 +332,7 @@ class Settings:
     dataset: str = _choice("digits", "the items", lambda: LOADERS)
     data_dir: Path = _flag(Path("datasets"), "where the named data sets live")
     noise: str | None = _flag(PRESET, f"synthetic answers ({', '.join(data.NOISES)}), as idn50")
+    labels: list[Path] | None = _flag(None, "answers from .json, .npy or .pt files", several=True)
     annotators: int | None = _flag(None, "how many (3 synthetic)", low=1, high=data.MAX_ANNOTATORS)
     limit: int | None = _flag(None, "keep a seeded sample of so many items, and test items", low=2)
     image_size: int = _flag(PRESET, "side in pixels", low=16, high=data.MAX_IMAGE_SIZE)
@@ -376,6 +378,8 @@ def add_flag(parser: Any, setting: Field, **how: Any) -> None:
     if "choices" in setting.metadata:
         text += f": {', '.join(setting.metadata['choices']())}"
     kind, *_ = get_args(setting.type) or [setting.type]  # without any `| None`
+    if "several" in setting.metadata:
+        how = {"type": get_args(kind)[0], "nargs": "+", "action": "extend"}
     if kind is bool:
         how = {"action": argparse.BooleanOptionalAction}
     else:
@@ -465,7 +469,7 @@ def with_answers(settings: S, dataset: data.D) -> tuple[S, data.D]:
     if settings.noise is not None:
         noises = data.read_noise(settings.noise, count)
         return settings, data.synthesise(dataset, noises, settings.seed)
-    if count and settings.dataset in ("dopanim", "flickr_ldl"):
+    if count and settings.dataset in ("dopanim", "flickr_ldl") and not settings.labels:
         # There it counts answers per image. Each gets a network, and teaching takes two.
         return filled(settings, models=max(2, count)), dataset
     return settings, data.first_annotators(dataset, count) if count else dataset
@@ -621,8 +625,14 @@ BASES: dict[str, Base] = {
 
 def read(settings: Settings) -> tuple[Settings, data.Dataset]:
     """The data, and the settings with a value for everything that no flag gave."""
+    if settings.noise and settings.labels:
+        raise InputError("--noise makes answers and --labels reads them; give one of them")
     settings = filled(settings, **DATASETS.get(settings.dataset, {}))
-    settings, dataset = with_answers(settings, LOADERS[settings.dataset](settings))
+    dataset = LOADERS[settings.dataset](settings)
+    if settings.labels:
+        dataset = data.with_labels(dataset, settings.labels)
+        settings = replace(settings, noise=None)  # which the data set may have brought
+    settings, dataset = with_answers(settings, dataset)
     if settings.limit:
         dataset = data.limit(dataset, settings.limit, settings.seed)
     if not data.has_own_networks(dataset.answers, len(dataset.train)):
@@ -646,7 +656,7 @@ def encode(settings: Settings, items: data.Items, device: torch.device) -> Tenso
 
 def checkpoint_path(settings: Settings, dataset: data.Dataset) -> Path:
     """Named by a hash of the settings, the code and the data, so no other experiment has it."""
-    may_change = ["data_dir", "device", "compile", "graphs", "resume"]
+    may_change = ["data_dir", "labels", "device", "compile", "graphs", "resume"]
     experiment = vars(settings) | dict.fromkeys(may_change)
     digest = hashlib.sha256(repr(experiment).encode())
     code = [__file__, *(str(part.__file__) for part in (augment, data, losses, models, selection))]
@@ -665,6 +675,11 @@ def save(checkpoint: dict[str, Any], path: Path) -> None:
         file.flush()
         os.fsync(file.fileno())
     path.with_suffix(".partial").replace(path)
+
+
+def accuracy(learners: Sequence[Learner], inputs: augment.Inputs, truth: Tensor) -> float:
+    predicted = predict([learner.net for learner in learners], inputs).argmax(1)
+    return float((predicted == truth).float().mean())
 
 
 def run(settings: Settings) -> None:
@@ -693,19 +708,19 @@ def run(settings: Settings) -> None:
     learners = build(settings, inputs, len(dataset.classes), labels(0).shape[1])
     if saved["epoch"]:
         restore(learners, saved)
-    saved["settings"] = vars(settings) | {"data_dir": str(settings.data_dir)}
+    saved["settings"] = json.loads(json.dumps(vars(settings), default=str))  # paths as text
     saved |= {"classes": dataset.classes, "mean": mean, "deviation": deviation}
     epochs = range(saved["epoch"], settings.epochs)
+    if not epochs:
+        print(f"finished  test {accuracy(learners, test, dataset.test.y):6.2%}")
     started = time.monotonic()
     for lessons in algorithm_1(settings, BASES[settings.base], learners, labels, epochs):
         saved |= snapshot(learners)
         saved["epoch"] += 1
         save(saved, path)
 
-        predicted = predict([learner.net for learner in learners], test).argmax(1)
-        accuracy = (predicted == dataset.test.y).float().mean()  # true labels are only reported
-        seconds = time.monotonic() - started
-        line = f"epoch {saved['epoch']:3}  {seconds:5.0f} s  test {accuracy:6.2%}"
+        line = f"epoch {saved['epoch']:3}  {time.monotonic() - started:5.0f} s"
+        line += f"  test {accuracy(learners, test, dataset.test.y):6.2%}"
         if splits := [lesson.split for lesson in lessons if lesson.split]:
             is_clean = torch.cat([split.clean for split in splits]).cpu()  # (M N,)
             is_right = torch.cat([split.labels.cpu() == dataset.train.y for split in splits])

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
 from retina.console import refuse
 from retina.datasets import named
@@ -60,13 +60,10 @@ def make_parser() -> Parser:
 
 def _add_flag(part: Any, name: str) -> None:
     setting = FIELDS[name]
-    kind = type_of(name)
     if name == "method":  # whose table is made of the settings, so they cannot list it
         text = f"{', '.join(methods())} (default: {setting.metadata['text']})"
         part.add_argument("--method", metavar="X", default=argparse.SUPPRESS, help=text)
-    elif "several" in setting.metadata:
-        paper.add_flag(part, setting, type=get_args(kind)[0], nargs="+", action="extend")
-    elif kind == list[str]:
+    elif type_of(name) == list[str] and "several" not in setting.metadata:
         paper.add_flag(part, setting, type=lambda words: words.split(","))
     else:
         paper.add_flag(part, setting)

@@ -3,6 +3,7 @@
 `retina.paper.train.main` is the code that runs when they are copied.
 """
 
+import io
 import itertools
 import json
 import re
@@ -15,12 +16,16 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from retina.paper import data, models
+import retina
+from retina import predict
+from retina.paper import augment, data, models
 from retina.paper import train as paper
-from tests.conftest import COLOURS, ROOT, checkpoint, dopanim, picture, resolved, trained
+from tests.conftest import COLOURS, ROOT, checkpoint, dopanim, picture, refusal, resolved, trained
+from tests.datasets.cifar_archive import stand_in_archive
 from tests.pretend_cuda import pretend_cuda
 
 SIX = {"train.py", "selection.py", "losses.py", "models.py", "data.py", "augment.py"}
@@ -69,6 +74,38 @@ def assert_same_as_a_clone(command, capsys):
 @each_base
 def test_the_weights_are_a_clones_on_the_digits(base, capsys):
     assert_same_as_a_clone(f"--base {base} --epochs 4 --warmup 2 --seed 3", capsys)
+
+
+def label_files(dataset):
+    """A vector in each of two kinds, and a matrix with gaps and an idle column in the third."""
+    truth = dataset.train.y
+    a, b, c = (data.pair_noise(truth, len(dataset.classes), 0.1, seed) for seed in range(3))
+    c[::5] = -1
+    Path("labels").mkdir()
+    Path("labels/a.json").write_text(json.dumps(a.tolist()))
+    np.save("labels/b.npy", b.numpy())
+    torch.save(torch.stack([torch.full_like(c, -1), c], 1), "labels/c.pt")
+    return "--labels labels/a.json labels/b.npy labels/c.pt"
+
+
+@pytest.mark.parametrize("annotators", ["", "--annotators 2"])
+def test_the_weights_are_a_clones_with_files_of_labels(annotators, capsys):
+    labels = label_files(data.load_digits())
+    assert_same_as_a_clone(f"{labels} {annotators} --base dividemix --epochs 3 --limit 300", capsys)
+
+
+@pytest.mark.slow
+def test_the_weights_are_a_clones_with_files_of_labels_for_the_archive(monkeypatch, capsys):
+    stand_in_archive(monkeypatch)
+    labels = label_files(data.load_cifar("cifar100", Path("datasets")))
+    command = f"--dataset cifar100 {labels} --backbone cnn --image-size 16 --base promix --epochs 3"
+    assert_same_as_a_clone(command, capsys)
+
+
+@pytest.mark.slow
+def test_the_weights_are_a_clones_with_files_of_labels_for_dopanim(stand_in_dino, capsys):
+    labels = label_files(data.load_dopanim(dopanim()))
+    assert_same_as_a_clone(f"--dataset dopanim {labels} --annotators 2 --epochs 3", capsys)
 
 
 @pytest.mark.slow
@@ -147,6 +184,57 @@ def test_on_a_pretend_card_they_learn_in_16_bits_from_resident_data(base, bf16, 
         assert learners[0].inputs.x.is_cuda
     assert all(one.net.autocast and one.net.autocast_type == precision for one in learners)
     assert last_accuracy(capsys.readouterr().out) > 70
+
+
+# ---- Their checkpoints, in the package
+
+
+def predicted(command, capsys):
+    capsys.readouterr()
+    predict.main([*command.split(), "--probabilities", "--device=cpu"])
+    printed = capsys.readouterr()
+    probs = pd.read_csv(io.StringIO(printed.out)).filter(like="p_")
+    return torch.tensor(probs.to_numpy()).float(), printed.err
+
+
+def test_a_released_checkpoint_predicts_as_its_networks_do(capsys):
+    (path,) = (ROOT / "tests/fixtures/format2-six").glob("*.pt")
+    saved = torch.load(path, weights_only=True)
+    test = data.load_digits().test
+    nets = [models.Network("mlp", 10, 64).eval() for _ in saved["learners"]]
+    for net, learner in zip(nets, saved["learners"], strict=True):
+        net.load_state_dict(learner["net"])
+    inputs = augment.Inputs(test.x, saved["mean"], saved["deviation"], torch.device("cpu"))
+    expected = paper.predict(nets, inputs)
+    assert (expected.argmax(1) == test.y).float().mean() > 0.85
+
+    np.savez("new.npz", x_test=test.x.numpy())
+    probs, notes = predicted(f"{path} new.npz", capsys)
+    torch.testing.assert_close(probs, expected, atol=1e-4, rtol=0)
+    assert "stopped after epoch 4 of 6" in notes
+    torch.testing.assert_close(retina.load(path)(test.x), expected)
+
+
+@pytest.mark.parametrize("backbone", ["cnn --image-size 16 --framing crop", "dinov2"])
+def test_a_checkpoint_predicts_images_as_a_clones_run_does(backbone, stand_in_dino, capsys):
+    dopanim()
+    command = f"--dataset dopanim --backbone {backbone} --base dividemix --epochs 2 --device cpu"
+    paper.main(command.split())
+    trained(command)
+    (path,) = Path().glob("*.pt")
+    ours, _ = predicted(f"{path} datasets/dopanim/test", capsys)
+    clones, _ = predicted("run datasets/dopanim/test", capsys)
+    assert ours.shape == (6, 3) and torch.equal(ours, clones)
+
+
+@pytest.mark.parametrize("content", [torch.arange(6), [1, 2], {"settings": {}}, b"", b"a,b\n1,2\n"])
+def test_another_file_is_no_checkpoint(content, capsys):
+    if isinstance(content, bytes):
+        Path("other.pt").write_bytes(content)
+    else:
+        torch.save(content, "other.pt")
+    np.savez("new.npz", x_test=np.eye(3))
+    assert "other.pt is damaged or is not" in refusal(capsys, "other.pt new.npz", predict.main)
 
 
 # ---- Copied out

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from retina.answers import records
+from retina.answers import arrays, records
 from retina.answers.cells import each, fold, named, numbers, recipe
 from retina.answers.items import NO_ITEM, Finder, no_item
 from retina.answers.names import ANNOTATOR, ANY_ID, ITEM, LABEL, unprefixed
@@ -45,7 +45,7 @@ def read_table(path: Path, find: Finder = no_item, lone: str = "text") -> Table:
     """`find` knows the items that a table of labels is about. A column `lone` may stand alone."""
     suffix = path.suffix.lower()
     with _naming(path):
-        if suffix == ".npy":
+        if find is not no_item and arrays.is_array(path):
             table = Table(path, _read_matrix(path, find))
         elif suffix in WORKBOOKS:
             table = _under_header(path, _read_workbook(path, find, lone), find)
@@ -124,8 +124,7 @@ def _stored_task(path: Path) -> records.Record | None:
 
 def _read_matrix(path: Path, find: Finder) -> pd.DataFrame:
     """An array with a row for each item. Rows and columns are named by their numbers, from 0."""
-    with path.open("rb") as file:
-        matrix = np.lib.format.read_array(file, allow_pickle=False)
+    matrix = arrays.read_array(path)
     items = next(number for number in itertools.count() if find(str(number)) == NO_ITEM)
     if not items:
         remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('A bare matrix')}"

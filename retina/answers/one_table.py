@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from retina.answers import counts, platforms, repeats, shown_inputs, spreadsheets
+from retina.answers import arrays, counts, platforms, repeats, shown_inputs, spreadsheets
 from retina.answers.annotators import FOR_THE_TRUTH
 from retina.answers.cells import SAMPLE_ROWS, each, fold, forbid, is_numeric, named, recipe
 from retina.answers.columns import Columns, choose_columns, look_up_columns
@@ -81,7 +81,7 @@ def _conditions(where: Sequence[str]) -> dict[str, set[str]]:
 
 def read_vote_table(file: File, notes: list[str]) -> pd.DataFrame:
     rows, path, find, wanted, classes, *_, ask = file.source
-    if path.suffix.lower() == ".npy" and len(rows.columns) == 1 + len(classes) and not wanted:
+    if arrays.is_array(path) and len(rows.columns) == 1 + len(classes) and not wanted:
         rows = rows.set_axis(["", *classes], axis=1)  # an array's columns go by their places
     item, names = counts.choose_count_columns(rows, find, classes, wanted, ask)
     _note_ignored(rows, [item, *names], path, notes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 import torch
 
-from retina.answers import counts, platforms, repeats
+from retina.answers import arrays, counts, platforms, repeats
 from retina.answers.annotators import (
     name_annotators_after_files,
     note_doubtful_annotators,
@@ -92,7 +92,7 @@ def _read(
     rows = pd.concat(frames, keys=[str(path) for path in paths])  # indexed by (file, row)
 
     codes_gaps = None
-    if all(path.suffix.lower() == ".npy" for path in paths):
+    if all(map(arrays.is_array, paths)):
         codes_gaps = True
     elif all(platforms.is_export(source.rows) for source in sources):
         codes_gaps = False

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from retina.datasets import cifar_archive
 from retina.paper import data
 from retina.paper.data import InputError
 
@@ -29,9 +30,8 @@ def load_cifar_n(name: str, data_dir: Path) -> data.Dataset:
         saved = read_tensors_and_arrays(data_dir / file_name)
         truth = torch.tensor(saved["clean_label"])  # (N,)
         labels = torch.stack([torch.tensor(saved[column]) for column in columns], dim=1)  # (N, M)
-    source = "https://www.cs.toronto.edu/~kriz/cifar.html"
-    with data.expect(data_dir, f"the archive of {name}", source):
-        images = data.load_cifar_archive(name, data_dir)
+    cifar_archive.unpack(name, data_dir)
+    images = data.load_cifar_archive(name, data_dir)
 
     if truth.tolist() != images.train.y.tolist() or len(labels) != len(truth):
         problem = f"the clean labels in {data_dir / file_name} are not in the order of the images"

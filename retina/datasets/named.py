@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from retina.datasets import cifar_archive
 from retina.datasets.cifar_n import load_cifar_n
 from retina.datasets.npz import to_inputs
 from retina.items import Dataset, Items
@@ -59,6 +60,7 @@ def with_dataset(settings: Settings) -> Settings:
 
 
 def load(settings: Settings) -> Dataset:
+    cifar_archive.provide(settings.dataset, settings.data_dir)
     loaded = loaders()[settings.dataset](settings)
     train = _in_our_layout(Items(**vars(loaded.train)), f"{settings.dataset}: train")
     test = _in_our_layout(Items(**vars(loaded.test)), f"{settings.dataset}: test")

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from retina.answers import arrays
 from retina.answers.formats import files_in
 from retina.answers.items import NAMES_NO_ITEM
 from retina.answers.question import Question
@@ -32,13 +33,10 @@ def read(settings: Settings, say: Say) -> tuple[Settings, Dataset]:
     dataset = load(settings, say)
 
     if settings.labels:
-        dataset = _read_tables(_with_classes(dataset, settings.classes), settings, say)
+        dataset = _read_labels(_with_classes(dataset, settings.classes), settings, say)
     if settings.noise:
         dataset = _for_synthesis(dataset)
-    if not settings.labels:
-        settings, dataset = paper.with_answers(settings, dataset)
-    elif settings.annotators:
-        dataset = data.first_annotators(dataset, settings.annotators)
+    settings, dataset = paper.with_answers(settings, dataset)
 
     if settings.test_labels:
         dataset = hold_out_test(dataset, settings.test_labels, settings.trusted or (), say)
@@ -127,8 +125,29 @@ def _with_classes(dataset: Dataset, classes: list[str] | None) -> Dataset:
     return replace(dataset, classes=classes)
 
 
+def _read_labels(dataset: Dataset, settings: Settings, say: Say) -> Dataset:
+    """Replace the answers by those in --labels. A named data set's may be bare class numbers."""
+    paths = list(files_in(settings.labels or ()))
+    asks_for_tables = settings.counts or settings.columns or settings.where
+    if asks_for_tables or not named.is_named(settings.dataset):
+        return _read_tables(dataset, settings, say)
+    bare = [path for path in paths if arrays.holds_numbers(path)]
+    if bare == paths:
+        return _named_after(paths, data.with_labels(dataset, paths))
+    if bare and dataset.classes != [str(number) for number in range(len(dataset.classes))]:
+        problem = f"{bare[0]} numbers the classes, and a table names them"
+        raise InputError(f"{problem}; give --labels files of one kind")
+    return _read_tables(dataset, settings, say)
+
+
+def _named_after(paths: Sequence[Path], dataset: Dataset) -> Dataset:
+    """Where each file is one annotator's, they take the files' names."""
+    names = [path.stem for path in paths]
+    is_one_each = len(set(names)) == len(dataset.annotators)
+    return replace(dataset, annotators=names) if is_one_each else dataset
+
+
 def _read_tables(dataset: Dataset, settings: Settings, say: Say) -> Dataset:
-    """Replace the answers by those in --labels."""
     paths = settings.labels or ()
     ids = nameable_items(dataset)
     columns = settings.columns or ()

@@ -14,6 +14,11 @@ DERIVED = {"clean_label": TRUTH, "aggre_label": TRUTH, "worse_label": 9 - TRUTH}
 def stand_in_archive(monkeypatch):
     images = np.random.default_rng(0).integers(256, size=(60, 32, 32, 3), dtype=np.uint8)
     part = SimpleNamespace(data=images, targets=TRUTH.tolist(), classes=list("abcdefghij"))
+
+    def archive(*_, **__):
+        return part
+
+    vars(archive).update(url="nowhere", filename="archive.tar.gz", base_folder="unpacked")
     for name in ("CIFAR10", "CIFAR100"):
-        monkeypatch.setattr(torchvision.datasets, name, lambda *_, **__: part)
-    Path("datasets").mkdir()
+        monkeypatch.setattr(torchvision.datasets, name, archive)
+    Path("datasets/unpacked").mkdir(parents=True)

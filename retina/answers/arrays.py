@@ -1,0 +1,41 @@
+"""Files of bare class numbers, which have no header and no names: .json, .npy and .pt."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+
+from retina.paper import data
+
+# A list, or a list of lists, whose first value is a number, or a gap. A record starts otherwise.
+_JSON_NUMBERS = re.compile(r'\s*(\[\s*)+(-?\d|null|NaN|"-?\d+")')
+_NUMERIC_KINDS = "iuf"  # of NumPy's types
+
+
+def holds_numbers(path: Path) -> bool:
+    """Whether it is such a file, and no table. An .npy may hold the classes' names instead."""
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content), "replace")  # as json.loads does
+        return _JSON_NUMBERS.match(text) is not None
+    if suffix == ".npy":
+        try:
+            return np.lib.format.open_memmap(path, "r").dtype.kind in _NUMERIC_KINDS
+        except ValueError:  # the table's reader says what is wrong with it
+            return False
+    return suffix == ".pt"
+
+
+def is_array(path: Path) -> bool:
+    return path.suffix.lower() == ".npy" or holds_numbers(path)
+
+
+def read_array(path: Path) -> np.ndarray:
+    """Only an .npy may hold text."""
+    if path.suffix.lower() == ".npy":
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    with data.expect(path, "a bare list or tensor of numbers", "json.dump or torch.save"):
+        return np.asarray(data.LABEL_FILES[path.suffix.lower()](path), float)
