@@ -238,7 +238,7 @@ def read_labels(path: Path, truth: Tensor, classes: int) -> Tensor:
     """A file's class numbers (N, M), with -1 or NaN for none. The truth only checks their order."""
     if path.name.endswith("_human.pt"):
         raise InputError(f"{path} is CIFAR-N's; in a clone, use --dataset cifar100n or cifar10n")
-    with expect(path, "a bare list, array or tensor of class numbers", "a .json, .npy or .pt"):
+    with expect(path, "only class numbers", "a .json list, an .npy array or a .pt tensor"):
         values = np.asarray(LABEL_FILES[path.suffix.lower()](path), float)
     if values.ndim not in (1, 2) or len(values) != len(truth):
         raise InputError(f"{path} has shape {values.shape}; the {len(truth)} items need a row each")

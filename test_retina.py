@@ -154,7 +154,7 @@ def test_a_file_of_labels_is_not_unpickled(name):
 
     np.save("labels.npy", np.array([Trap()] * 400))
     torch.save(Trap(), "labels.pt")
-    with pytest.raises(data.InputError, match="a bare list, array or tensor") as refusal:
+    with pytest.raises(data.InputError, match="only class numbers") as refusal:
         data.read_labels(Path(name), TRUTH, 4)
     assert not Path("sprung").exists() and "\n" not in str(refusal.value)
 
@@ -1019,7 +1019,7 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_epoch(mo
         ("--noise idn30,idn50 --annotators 3", "drop --annotators"),
         ("--noise idn30 --labels a.json", "give one of them"),
         ("--labels absent.json", "No such file"),
-        ("--labels export.csv", "a .json, .npy or .pt"),
+        ("--labels export.csv", "a .json list, an .npy array"),
         ("--labels CIFAR-100_human.pt", "use --dataset cifar100n"),
         ("--annotators 0", "--annotators: 0 is out of range; give 1 to"),
         ("--epochs 5 --warmup 6", "--warmup 6 is more than the 5 epochs in all; raise --epochs"),

@@ -8,8 +8,7 @@ import numpy as np
 
 from retina.paper import data
 
-# A list, or a list of lists, whose first value is a number, or a gap. A record starts otherwise.
-_JSON_NUMBERS = re.compile(r'\s*(\[\s*)+(-?\d|null|NaN|"-?\d+")')
+_LIST_OF_VALUES = re.compile(r"\s*(\[\s*)+[^\s\[\]{]")  # or of such lists, but not of records
 _NUMERIC_KINDS = "iuf"  # of NumPy's types
 
 
@@ -19,7 +18,7 @@ def holds_numbers(path: Path) -> bool:
     if suffix == ".json":
         content = path.read_bytes()
         text = content.decode(json.detect_encoding(content), "replace")  # as json.loads does
-        return _JSON_NUMBERS.match(text) is not None
+        return _LIST_OF_VALUES.match(text) is not None
     if suffix == ".npy":
         try:
             return np.lib.format.open_memmap(path, "r").dtype.kind in _NUMERIC_KINDS

@@ -65,6 +65,13 @@ def test_a_list_may_be_indented_and_start_with_a_gap(three_files, encoding):
     assert matrix(load("--dataset cifar10 --labels a.json"))[:, 0].tolist() == [-1, *TRUTH[1:]]
 
 
+@pytest.mark.parametrize("first", ['"NA"', "Infinity"])
+def test_a_list_that_starts_with_no_number_is_not_taken_for_a_table(three_files, first, capsys):
+    Path("a.json").write_text(f"[{first}{', 0' * 59}]")
+    line = refusal(capsys, "--dataset cifar10 --labels a.json")
+    assert "class" in line and ("'NA'" in line or "holds inf" in line)
+
+
 def test_tables_and_arrays_of_names_are_still_read_by_name(three_files, capsys):
     names = np.array(list("abcdefghij"))[TRUTH]
     np.save("names.npy", names)
