@@ -1,4 +1,4 @@
-"""Synthetic noise, the digits and the paper's four data sets. Works when copied alone.
+"""Synthetic noise, files of labels, the digits and the paper's data sets. Works when copied alone.
 
 This is where the input of Algorithm 1 comes from: the noisy data set D^(m) of each annotator m.
 All of them share one `Dataset`, whose answers are rows of (item, annotator, class).
@@ -8,9 +8,10 @@ Shapes: N items of D features (or H x W pixels), C classes, M annotators, K answ
 
 import json
 import re
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ import torchvision
 from PIL import Image, ImageOps
 from scipy.stats import truncnorm
 from torch import Tensor
+from torchvision.datasets.folder import is_image_file
 from torchvision.transforms.v2 import functional as TF
 
 # ---- Synthetic annotators
@@ -144,6 +146,10 @@ class Items:
         files = [self.files[row] for row in rows] if self.files else []
         return Items(self.x[index], self.y[index], ids, files)
 
+    def pixels(self, size: int, crop: bool = False) -> Tensor:
+        """uint8 images, N x 3 x size x size."""
+        return read_images(self.files, size, crop) if self.files else to_square(self.x, size, crop)
+
 
 D = TypeVar("D", bound="Dataset")  # or the package's, which holds more
 
@@ -188,6 +194,7 @@ def from_files(root: Path, names: Sequence[str], y: Sequence[int]) -> Items:
 # ---- From a data set to each network's labels
 
 DEFAULT_ANNOTATORS = 3  # where they are synthesised or drawn
+LUCK = 3 * 0.5  # three standard errors of a share of N items are at most this, over sqrt(N)
 
 
 def read_noise(noise: str, annotators: int | None) -> list[tuple[str, float]]:
@@ -211,13 +218,51 @@ def synthesise(dataset: D, noises: Sequence[tuple[str, float]], seed: int) -> D:
     """Replace the answers by synthetic annotators'. Adding more leaves the first ones the same."""
     is_known = dataset.train.y >= 0  # (N,)
     known = dataset.train[is_known]
-    x = pixels(known, CIFAR_SIZE) if known.files else known.x
+    x = known.pixels(CIFAR_SIZE) if known.files else known.x
     labels = torch.full((len(is_known), len(noises)), NO_LABEL)  # (N, M)
     for annotator, (kind, rate) in enumerate(noises):
         own_seed = seed * MAX_ANNOTATORS + annotator  # shared with no other run's annotator
         labels[is_known, annotator] = NOISES[kind](x, known.y, len(dataset.classes), rate, own_seed)
     names = [f"synthetic{number}" for number in range(1, len(noises) + 1)]
     return replace(dataset, answers=to_answers(labels), annotators=names)
+
+
+LABEL_FILES: dict[str, Callable[[Path], Any]] = {  # none of these runs a file's code
+    ".json": lambda path: json.loads(path.read_bytes()),
+    ".npy": lambda path: np.load(path, allow_pickle=False),
+    ".pt": lambda path: torch.load(path, map_location="cpu", weights_only=True),
+}
+
+
+def read_labels(path: Path, truth: Tensor, classes: int) -> Tensor:
+    """A file's class numbers (N, M), with -1 or NaN for none. The truth only checks their order."""
+    if path.name.endswith("_human.pt"):
+        raise InputError(f"{path} is CIFAR-N's; in a clone, use --dataset cifar100n or cifar10n")
+    with expect(path, "only class numbers", "a .json list, an .npy array or a .pt tensor"):
+        values = np.asarray(LABEL_FILES[path.suffix.lower()](path), float)
+    if values.ndim not in (1, 2) or len(values) != len(truth):
+        raise InputError(f"{path} has shape {values.shape}; the {len(truth)} items need a row each")
+    values = np.where(np.isnan(values), NO_LABEL, values)
+    for stray in np.setdiff1d(values, range(NO_LABEL, classes)):
+        raise InputError(f"{path} holds {stray:g}; give classes 0 to {classes - 1}, or -1 for none")
+    labels = torch.from_numpy(values).long().reshape(len(truth), -1)
+
+    item, _, label = to_answers(labels).unbind(1)
+    shares = (truth[:, None] == torch.arange(classes)).float().mean(0)  # (C,)
+    above_chance = (label == truth[item]).float().mean() - shares[label].mean()
+    if truth.min() >= 0 and not above_chance * len(item.unique()) ** 0.5 > LUCK:
+        problem = f"{path} is no better than chance, so its order is likely not the data set's"
+        remedy = "CIFAR's class folders lack the archive's order, so move any out of --data-dir"
+        raise InputError(f"{problem}; {remedy}")
+    return labels
+
+
+def with_labels(dataset: D, paths: Sequence[Path]) -> D:
+    """Replace the answers by those in files. Each column that has any is an annotator."""
+    matrices = [read_labels(path, dataset.train.y, len(dataset.classes)) for path in paths]
+    labels = torch.cat(matrices, dim=1)  # (N, M)
+    active = (labels >= 0).any(0).nonzero().flatten().tolist()
+    return replace(dataset, answers=to_answers(labels[:, active]), annotators=[*map(str, active)])
 
 
 def first_annotators(dataset: D, count: int) -> D:
@@ -280,6 +325,7 @@ def deal(answers: Tensor, items: int, networks: int | None, seed: int, epoch: in
 # ---- The data sets
 
 CIFAR_SIZE = 32  # pixels a side
+STALL_SECONDS = 60  # after which a silent download has failed
 FLICKR_EMOTIONS = 8
 
 
@@ -289,7 +335,7 @@ def expect(root: Path, layout: str, source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # JSON, Pillow and torch each have kinds of their own
-        cause = f"{type(error).__name__}: {error}"
+        cause = f"{type(error).__name__}: {error}".split(". ")[0]  # the rest is for programmers
         remedy = f"it should hold {layout}, from {source}"
         raise InputError(f"cannot load {root} ({cause}); {remedy}") from None
 
@@ -308,10 +354,9 @@ def load_digits() -> Dataset:
 def load_cifar(name: str, data_dir: Path) -> Dataset:
     """cifar100 or cifar10: class folders under data_dir/name, or else torchvision's download."""
     root = data_dir / name
-    layout = "class folders train/<class>/ and test/<class>/"
-    with expect(root, layout, "https://www.cs.toronto.edu/~kriz/cifar.html"):
-        if not (root / "train").is_dir():
-            return load_cifar_archive(name, data_dir)
+    if not (root / "train").is_dir():
+        return load_cifar_archive(name, data_dir)
+    with expect(root, "class folders train/<class>/ and test/<class>/", "CIFAR's archive"):
         classes = sorted({path.parent.name for path in cifar_files(root / "train")})
 
         def items(part: str) -> Items:
@@ -324,17 +369,21 @@ def load_cifar(name: str, data_dir: Path) -> Dataset:
 
 
 def cifar_files(part: Path) -> list[Path]:
-    files = [path for path in part.glob("[!._]*/*") if IMAGE_NAME.fullmatch(path.name)]
+    files = [path for path in part.glob("[!._]*/[!.]*") if is_image_file(path.name)]
     if not files:
         raise InputError(f"{part.name}/ has no class folders of images")
     return sorted(files, key=Path.as_posix)
 
 
 def load_cifar_archive(name: str, data_dir: Path) -> Dataset:
-    archive = torchvision.datasets.CIFAR100 if name == "cifar100" else torchvision.datasets.CIFAR10
+    archive = getattr(torchvision.datasets, name.upper())
+    source = f"{archive.url}; put it into --data-dir from anywhere, as its checksum is verified"
     parts = []
     for is_train in (True, False):
-        part = archive(data_dir, train=is_train, download=True)
+        with expect(data_dir, archive.filename, source), ExitStack() as afterwards:
+            afterwards.callback(socket.setdefaulttimeout, socket.getdefaulttimeout())
+            socket.setdefaulttimeout(STALL_SECONDS)  # torchvision sets none
+            part = archive(data_dir, train=is_train, download=True)
         x = torch.from_numpy(part.data).permute(0, 3, 1, 2).contiguous()  # (N, 3, H, W)
         parts.append(numbered(x, torch.tensor(part.targets)))
     return Dataset(train=parts[0], test=parts[1], classes=part.classes)
@@ -431,8 +480,7 @@ def load_flickr_ldl(root: Path, per_image: int = 3, seed: int = 0) -> Dataset:
     `per_image` votes are drawn without replacement, and stand in for as many annotators. The
     plurality of all votes is the truth, and a fifth of the images are the test set.
     """
-    source = "the authors of Flickr_LDL (Yang, Sun and Sun, AAAI 2017)"
-    with expect(root, "images/ and ground_truth.txt", source):
+    with expect(root, "images/ and ground_truth.txt", "a third party's copy (see docs/paper.md)"):
         names, counts, classes = read_vote_counts(root / "ground_truth.txt")
     fewest_votes = counts.sum(1).min()
     if per_image > fewest_votes:
@@ -468,97 +516,34 @@ def read_vote_counts(path: Path) -> tuple[list[str], np.ndarray, list[str]]:
 
 # ---- Images
 
-IMAGE_NAME = re.compile(
-    r"[^.].*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[pg]m)", re.IGNORECASE | re.DOTALL
-)
-IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
-Levels = tuple[float, float]  # the values in a 16-bit file that are black and white
-ALL_16_BITS = (0.0, 65_535.0)
-CROP_SHARE = 224 / 256  # of the short side
+CROP_SHARE = 224 / 256  # of the short side, as in DINOv2's own processor
 
 
-def pixels(items: Items, size: int, crop: bool = False, levels: Levels = ALL_16_BITS) -> Tensor:
-    """uint8 images, N x 3 x size x size: squeezed, or with `crop` their central squares."""
-    if items.files:
-        return read_images(items.files, size, crop, levels)
-    return to_square(items.x, size, crop)
-
-
-def to_square(images: Tensor, size: int, crop: bool) -> Tensor:
-    """What `read_image` does to a file, for uint8 images (N, 3, H, W)."""
-    if crop:
-        left, top, right, bottom = central_square(images.shape[3], images.shape[2])
-        images = images[:, :, top:bottom, left:right]
-    return TF.resize(images, [size, size], TF.InterpolationMode.BICUBIC)
+def open_image(path: Path, least_size: int) -> Image.Image:
+    """One file as upright RGB."""
+    with expect(path, "an 8-bit image", "the data set"), Image.open(path) as file:
+        if file.mode.startswith(("I", "F")):
+            raise InputError("its values would be clipped at 255")
+        file.draft("RGB", (least_size, least_size))  # lets JPEG skip detail that resizing drops
+        return ImageOps.exif_transpose(file).convert("RGB")
 
 
 def read_images(
-    files: Sequence[Path], size: int, crop: bool = False, levels: Levels = ALL_16_BITS
+    files: Sequence[Path], size: int, crop: bool = False, open_file: Callable = open_image
 ) -> Tensor:
     """Image files as uint8, N x 3 x size x size."""
     images = np.empty((len(files), 3, size, size), np.uint8)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        decoded = pool.map(lambda path: read_image(path, size, crop, levels), files)
-        for row, image in enumerate(decoded):
-            images[row] = image.transpose(2, 0, 1)
+        squares = pool.map(lambda path: to_square(open_file(path, 2 * size), size, crop), files)
+        for row, square in enumerate(squares):
+            images[row] = np.asarray(square).transpose(2, 0, 1)
     return torch.from_numpy(images)
 
 
-def read_image(
-    path: Path, size: int, crop: bool = False, levels: Levels = ALL_16_BITS
-) -> np.ndarray:
-    """One file, size x size x 3: squeezed, or with `crop` its central square."""
-    image = open_image(path, 2 * size, levels)
+def to_square(image: Tensor | Image.Image, size: int, crop: bool) -> Any:
+    """Pillow's image, or a batch (N, 3, H, W): squeezed, or with `crop` its central square."""
     if crop:
-        image = image.crop(central_square(*image.size))
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
-
-
-def open_image(path: Path, least_size: int, levels: Levels = ALL_16_BITS) -> Image.Image:
-    """One file as upright RGB. Transparent parts become white."""
-    try:
-        with Image.open(path) as file:
-            file.draft("RGB", (least_size, least_size))  # lets JPEG skip detail that resizing drops
-            is_deep = has_16_bits(file)
-            upright = ImageOps.exif_transpose(file)
-        if upright.mode == "F" or (upright.mode == "I" and file.format == "TIFF"):
-            raise InputError("32-bit pixels have no fixed range")
-        return to_rgb(to_8_bits(upright, levels) if is_deep else upright)
-    except IMAGE_ERRORS as error:
-        remedy = "convert it to PNG or remove it"
-        if path.suffix.lower() not in Image.registered_extensions():
-            remedy = 'for HEIC and AVIF, run pip install -e ".[photos]" in the clone'
-        raise InputError(f"{path} cannot be read as an image ({error}); {remedy}") from None
-
-
-def central_square(width: int, height: int) -> tuple[int, int, int, int]:
-    """The left, top, right and bottom of what DINOv2's own processor keeps."""
-    side = round(CROP_SHARE * min(width, height))
-    left = (width - side) // 2
-    top = (height - side) // 2
-    return left, top, left + side, top + side
-
-
-def has_16_bits(file: Image.Image) -> bool:
-    """To a value. Pillow's modes I and I;16 are grey. Of colours, only a file just opened tells."""
-    return file.mode.startswith("I") or bool(re.search(";16[BLN]", str(getattr(file, "tile", ""))))
-
-
-def values_16_bit(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I"):
-        return np.asarray(image)
-    return np.asarray(to_rgb(image)) * (65_535 / 255)  # Pillow keeps only a colour's upper 8 bits
-
-
-def to_8_bits(image: Image.Image, levels: Levels) -> Image.Image:
-    """Pillow would clip 16-bit grey at 255, not scale it."""
-    black, white = levels
-    scaled = (values_16_bit(image) - black) / ((white - black) / 255)
-    return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
-
-
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
+        height, width = TF.get_size(image)
+        side = round(CROP_SHARE * min(height, width))
+        image = TF.crop(image, (height - side) // 2, (width - side) // 2, side, side)
+    return TF.resize(image, [size, size], TF.InterpolationMode.BICUBIC)
