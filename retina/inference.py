@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from retina import hardware
+from retina.answers.cells import BLANKS
 from retina.audit.calibration import recalibrated
 from retina.datasets.cache import Cache
 from retina.datasets.encode import encode, takes_images
@@ -54,6 +56,18 @@ def probabilities(
         name = items.ids[int((~is_finite).nonzero()[0])]
         raise InputError(f"the prediction for item {name} is not finite; check its values")
     return recalibrated(probs, how.get("calibration"))
+
+
+def rows_without_inputs(items: Items) -> list[int]:
+    """The rows of a table whose inputs are all gaps. They get no label."""
+    rows = list(range(len(items))) if items.columns else []
+    for _, kind, cells in items.columns:
+        if isinstance(cells, np.ndarray):
+            rows = [row for row in rows if np.isnan(cells[row])]
+        else:
+            gaps = {"", *BLANKS} if kind == "number" else {""}
+            rows = [row for row in rows if cells[row].lower() in gaps]
+    return rows
 
 
 def check_same_kind(items: Items, preprocessing: dict[str, Any]) -> None:

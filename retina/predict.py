@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from retina import console, files, flags, hardware, inference, scoring
-from retina.answers.cells import BLANKS
 from retina.datasets import item_table
 from retina.datasets.cache import Cache
 from retina.datasets.folders import list_images
@@ -117,11 +116,7 @@ def prediction_table(
 
 
 def _without_inputs(items: Items) -> list[int]:
-    """The rows of a table whose inputs are all gaps."""
-    rows = list(range(len(items))) if items.columns else []
-    for _, kind, cells in items.columns:
-        gaps = {"", *BLANKS} if kind == "number" else {""}
-        rows = [row for row in rows if cells[row].lower() in gaps]
+    rows = inference.rows_without_inputs(items)
     if rows:
         names = console.listing([items.ids[row] for row in rows])
         console.warn(f"note: {len(rows):,} items have no inputs, and so get no label: {names}")

@@ -70,7 +70,7 @@ def _is_prose(cells: pd.Series) -> bool:
     return has_words and inputs.kind_of(sample) == "text" and not _is_nested(cells)
 
 
-def _is_text(cells: pd.Series) -> bool:
+def is_text(cells: pd.Series) -> bool:
     """Prose, or by its name, for single words."""
     return (_is_prose(cells) or bool(named(TEXT, [cells.name]))) and not are_codes(cells)
 
@@ -101,7 +101,7 @@ def id_column(
 
     One with a few slips is still meant as the id, and its slips are refused later.
     """
-    texts = [name for name in named(TEXT, rows.columns) if _is_text(rows[name])]
+    texts = [name for name in named(TEXT, rows.columns) if is_text(rows[name])]
     names = without(names, [*texts, *given, *named(ANNOTATOR, names)])
     found = [name for pattern in _IDS for name in like(pattern, names)]
     perhaps = named(r"\w+id", names) + [name for name in names if name == rows.columns[0]]
@@ -116,7 +116,7 @@ def id_column(
     perhaps = without(perhaps, like(_BOOKKEEPING, perhaps))
     found += [name for name in perhaps if _could_be_ids(items[name])]
     found = [name for name in found if name in names] or named(COUNTER, names)
-    found_texts = [name for name in found if _is_text(rows[name])]
+    found_texts = [name for name in found if is_text(rows[name])]
 
     found = without(found, found_texts) + named(SURELY_ID, found_texts)  # those as a last resort
     slips = {
@@ -213,8 +213,8 @@ def evident_text(rows: pd.DataFrame, names: list[str], key: str | None) -> dict[
     ]
     names = without(names, joined + named(f"({ANNOTATOR})s?", names))
     names = [name for name in names if _varies(rows[name])]
-    prose = [name for name in names if _is_prose(rows[name]) and _is_text(rows[name])]
-    texts = prose or [name for name in named(TEXT, names) if _is_text(rows[name])]
+    prose = [name for name in names if _is_prose(rows[name]) and is_text(rows[name])]
+    texts = prose or [name for name in named(TEXT, names) if is_text(rows[name])]
     # Only some answers have a comment.
     texts = without(texts, [one for one in named(r"\w*comments?", texts) if "" in set(rows[one])])
     if len(texts) != 1 or (rows[texts[0]] == "").mean() > 1 / 2:
@@ -240,16 +240,16 @@ def likely_inputs(
     doubtful = like(_LEFT_OUT, varied) + [name for name in varied if _is_nested(rows[name])]
     prose = [name for name in like(_ANSWERS, doubtful) if _is_prose(rows[name])]  # as a response is
     usable = without(varied, without(doubtful, prose))
-    if key is not None and _is_text(rows[key]):
+    if key is not None and is_text(rows[key]):
         usable.append(key)  # a text may name its item
-    if len(usable) == 1 and _is_text(rows[usable[0]]):
+    if len(usable) == 1 and is_text(rows[usable[0]]):
         return {usable[0]: "text"}
 
     kinds = {name: inputs.kind_of(rows[name]) for name in usable}
     texts = [name for name in usable if kinds[name] == "text"]
     if len(texts) == 1 and named(TEXT, texts) and not named(r"\w*comment", texts):
         cells = rows[texts[0]]
-        if _is_text(cells) and (cells != "").mean() > 1 / 2:
+        if is_text(cells) and (cells != "").mean() > 1 / 2:
             return {texts[0]: "text"}
 
     # A column may be left out for its name only if that leaves no doubt.
