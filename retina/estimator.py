@@ -165,7 +165,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             self._make_networks()
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(N, C), with the columns in the order of `classes_`."""
+        """(N, C), with the columns in the order of `classes_`. A row of only gaps gets NaN."""
         check_is_fitted(self, "classes_")
         items = self._items(X, reset=False)
         name = self.device or (self.settings_["device"] if torch.cuda.is_available() else "cpu")
@@ -176,11 +176,21 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         with apart(device):
             nets = copy.deepcopy(self._nets)  # ours stay on the CPU
             probs = inference.probabilities(nets, how, items, device, cache, self.verbose)
-        return probs.numpy()[:, self._columns]
+        by_class = probs.numpy()[:, self._columns]
+        by_class[inference.rows_without_inputs(items)] = np.nan
+        if isinstance(X, pd.DataFrame):  # whose gaps were filled, if the model learnt an array
+            by_class[X.isna().all(axis=1).to_numpy()] = np.nan
+        return by_class
 
     def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(1)
-        return self.classes_[likeliest]
+        """Each item's likeliest class, or None for a row of only gaps."""
+        probs = self.predict_proba(X)
+        labels = self.classes_[probs.argmax(1)]
+        has_no_label = np.isnan(probs).any(1)
+        if has_no_label.any():
+            labels = labels.astype(object)
+            labels[has_no_label] = None
+        return labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the answers `y` that are predicted: for one label each, the accuracy."""

@@ -9,6 +9,7 @@ import pandas as pd
 
 from retina.answers.cells import QUOTED_CHARACTERS, named
 from retina.answers.frames import columns_like
+from retina.answers.names import SURELY_TEXT
 from retina.datasets import inputs, item_columns
 from retina.items import Column, Items, from_columns
 from retina.paper.data import InputError
@@ -77,6 +78,8 @@ def _as_column(name: str, values: pd.Series, kind: str | None) -> Column:
         kind = inputs.kind_of(cells)
         if kind != "number" and inputs.are_measures(cells):
             raise InputError(f"the column {name!r} of x {inputs.MEASURES}; {remedy}")
+        if kind == "text":
+            _forbid_codes(name, cells)
     kind = kind or "category"
 
     allowed = str if kind == "text" else str | Number | np.bool_ | pd.Interval  # as from pd.cut
@@ -85,3 +88,11 @@ def _as_column(name: str, values: pd.Series, kind: str | None) -> Column:
             cell = str(value)[:QUOTED_CHARACTERS]
             raise InputError(f"{cell!r} in the column {name!r} of x is no {kind}; {remedy}")
     return Column(name, kind, cells.tolist())
+
+
+def _forbid_codes(name: str, cells: pd.Series) -> None:
+    """Many codes or single words may be categories, ids or texts. The command asks about them."""
+    if not (named(SURELY_TEXT, [name]) or item_columns.is_text(cells.rename(name))):
+        problem = f"the column {name!r} of x has {cells.nunique():,} codes or words, and no prose"
+        remedy = f"give it .astype('category'), drop it, or call it '{name}_text' if it is a text"
+        raise InputError(f"{problem}; {remedy}")

@@ -92,3 +92,30 @@ def test_columns_may_be_named_by_numbers_and_strings_at_once():
 def test_true_and_false_stand_for_a_learnt_1_and_0(fitted_without_gaps):
     x, model = fitted_without_gaps
     assert np.array_equal(model.predict_proba(x.astype({"height": bool})), model.predict_proba(x))
+
+
+@pytest.mark.parametrize("learnt", ["array", "numbers", "mixed"])
+def test_a_row_of_only_gaps_gets_no_label(learnt):
+    x = pd.DataFrame({"age": AGES, "other": COLOURS if learnt == "mixed" else ROWS / 7})
+    model = retina.RetinaClassifier(method="majority", epochs=1)
+    model.fit(x.to_numpy() if learnt == "array" else x, ROWS % 2)
+    new = x.head(3).astype(object)
+    new.iloc[0, 0] = None
+    new.iloc[1] = [None, " "] if learnt == "mixed" else None
+    if learnt == "array":
+        new.columns = [0, 1]
+
+    assert np.isnan(model.predict_proba(new)).tolist() == [[False] * 2, [True] * 2, [False] * 2]
+    some, none, whole = model.predict(new)
+    assert none is None and {some, whole} <= {0, 1}
+    assert model.score(new, [some, 0, whole]) == pytest.approx(2 / 3)
+    assert model.predict(new.tail(1)).dtype == model.classes_.dtype
+
+
+@pytest.mark.parametrize("spell", ["S{:03}".format, lambda n: chr(65 + n // 26) + chr(65 + n % 26)])
+def test_many_repeating_codes_are_asked_about(spell):
+    x = pd.DataFrame({"shop": [spell(row % 250) for row in range(1000)]})
+    with pytest.raises(ValueError, match=r"'shop'.*category"):
+        item_frames.read_table(x)
+    assert item_frames.read_table(x.astype("category")).columns[0].kind == "category"
+    assert item_frames.read_table(x.add_suffix("_text")).columns[0].kind == "text"
