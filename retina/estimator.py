@@ -91,9 +91,18 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         `y` is N x M with gaps, a long frame of task, worker and label, or one label per item.
         `trusted` has N labels with gaps, or maps items to labels, or is some rows of `labels_`.
         `spot_check` has the same forms, for random items such as `sample_`'s. It is not learnt.
+        After an error or an interrupt, the estimator is as it was before the call.
         """
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)  # so that a fit which fails leaves nothing of an earlier one
+        before = vars(self)
+        self.__dict__ = {name: value for name, value in before.items() if not name.endswith("_")}
+        try:
+            self._fit(X, y, trusted, spot_check)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _fit(self, X: Any, y: Any, trusted: Any, spot_check: Any) -> None:
         settings = self._settings()
         y = frames.in_order_of(X, y)
         items = self._items(X, reset=True)
@@ -135,7 +144,6 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         self.verdict_ = result.verdict
         self.settings_ = vars(settings) | measured._asdict()
         self.rules_ = whose
-        return self
 
     def _keep(self, trained: Trained, calibration: Calibration | None, classes: list[str]) -> None:
         """As in a checkpoint: plain values, so that a pickle outlives changes to our classes."""

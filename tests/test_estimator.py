@@ -1,6 +1,7 @@
 """RetinaClassifier is a scikit-learn classifier, and gives the command line's results."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 import retina
+from retina import estimator
 from tests.conftest import blobs, photos, run, table
 from tests.estimators import NAMES, our_names_in, quick
 from tests.runs.reading import run_probabilities
@@ -67,6 +69,25 @@ def test_a_pickle_holds_none_of_our_classes_but_the_estimator():
 def test_a_bad_parameter_names_its_cause(settings, message):
     with pytest.raises(ValueError, match=message):
         quick(**settings).fit(np.eye(4), [["a", "b"], ["a", "a"], ["b", "b"], ["b", None]])
+
+
+@pytest.mark.parametrize("fault", ["early", "late", "interrupt"])
+def test_an_error_leaves_the_earlier_fit(fault, monkeypatch):
+    saved = blobs()
+    x, answers = saved["x_train"], saved["labels"]
+    model = quick().fit(x, answers)
+    probs, labels, sample = model.predict_proba(x), model.labels_, model.sample_
+    checks = {"early": labels.head(5), "late": labels.nsmallest(30, "confidence")}
+    if fault == "interrupt":
+        monkeypatch.setattr(estimator, "audit", mock.Mock(side_effect=KeyboardInterrupt))
+
+    unfitted = quick()
+    for one in (model, unfitted):
+        with pytest.raises((ValueError, KeyboardInterrupt)):
+            one.fit(pd.DataFrame(x[:, :12]), answers, spot_check=checks.get(fault))
+    assert model.labels_ is labels and model.sample_ is sample and model.n_features_in_ == 16
+    assert np.array_equal(model.predict_proba(x), probs)
+    assert vars(unfitted) == vars(quick())
 
 
 # ---- The same as the command line
