@@ -43,7 +43,7 @@ def _intervals_cover(dataset: Dataset, result: Result) -> float:
     item, annotator, label = dataset.answers.unbind(1)
     count = annotator.bincount()
     accuracy = annotator.bincount(weights=label == dataset.train.y[item]) / count
-    low, high = tables.accuracy_interval(dataset, result.audit)
+    low, high = tables.agreement_interval(dataset, result.audit)
     return percent(((low <= accuracy) & (accuracy <= high))[count >= _FEWEST_ANSWERS])
 
 

@@ -100,6 +100,12 @@ def changed_labels(dataset: Dataset, result: Audit) -> int:
     return int(((vote >= 0) & (vote != result.posterior.argmax(1))).sum())
 
 
+def wrong_answers(dataset: Dataset, result: Audit) -> int:
+    """How many answers differ from their item's corrected label."""
+    item, _, label = dataset.answers.unbind(1)
+    return int((label != result.posterior.argmax(1)[item]).sum())
+
+
 def texts(dataset: Dataset, rows: Tensor) -> Columns:
     """These items' texts, for someone to judge. Those that name the items are shown already."""
     shown = {}
@@ -127,9 +133,12 @@ def answer_table(dataset: Dataset, result: Audit) -> Columns:
 
 
 def annotator_table(dataset: Dataset, result: Audit) -> Columns:
-    """A row per named annotator, with their estimated accuracy and commonest mistake."""
+    """A row per named annotator, with their commonest mistake.
+
+    No truth is known, so `accuracy` estimates their agreement with the corrected labels.
+    """
     _, annotator, _ = dataset.answers.unbind(1)
-    low, high = accuracy_interval(dataset, result)
+    low, high = agreement_interval(dataset, result)
     order = by_evidence_against(dataset, result)
     if dataset.is_anonymous:
         order = order[:0]
@@ -143,10 +152,10 @@ def annotator_table(dataset: Dataset, result: Audit) -> Columns:
     }
 
 
-def accuracy_interval(dataset: Dataset, result: Audit) -> tuple[Tensor, Tensor]:
-    """(M,) each: Wilson's 95% interval for so many answers, widened for shared mistakes.
+def agreement_interval(dataset: Dataset, result: Audit) -> tuple[Tensor, Tensor]:
+    """(M,) each: Wilson's 95% interval for agreement with the corrected labels, but wider.
 
-    Those hide from the audit, so that it may misjudge anyone, however many answers they gave.
+    The more people share mistakes, the less sure those labels are, however many answers one gave.
     """
     low, high = crossfit.interval(result.accuracy, dataset.answers[:, 1].bincount())
     margin = _MARGIN_PER_ROOT_SHARED * math.sqrt(result.shared)
@@ -154,7 +163,11 @@ def accuracy_interval(dataset: Dataset, result: Audit) -> tuple[Tensor, Tensor]:
 
 
 def by_evidence_against(dataset: Dataset, result: Audit) -> Tensor:
-    """The annotators' numbers, by how many standard errors they lie below the crowd's accuracy."""
+    """The annotators' numbers, by how many standard errors they lie below the crowd's agreement.
+
+    It is the one order of the table, the console and the picture. By agreement alone, the worst
+    would be whoever gave three unlucky answers.
+    """
     count = dataset.answers[:, 1].bincount()
     crowd = (count * result.accuracy).sum() / count.sum()
     return ((result.accuracy - crowd) * count.sqrt()).argsort(stable=True)

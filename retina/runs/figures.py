@@ -18,6 +18,7 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from retina.audit.posterior import Audit
+from retina.audit.tables import by_evidence_against
 from retina.datasets.encode import levels_of
 from retina.files import replace_file
 from retina.images import ALL_16_BITS
@@ -160,13 +161,11 @@ def plot_last_split(plot: Axes, histogram: dict[str, Any]) -> None:
 
 
 def confusions(path: Path, dataset: Dataset, result: Audit) -> None:
-    """The estimated confusion matrices of the annotators who do the most harm."""
+    """The estimated confusion matrices of the first annotators of annotators.csv."""
     _, annotator, _ = dataset.answers.unbind(1)
-    # By accuracy alone, the worst would be whoever gave three unlucky answers.
-    excess_mistakes = annotator.bincount(weights=result.p_correct.mean() - result.p_correct)  # (M,)
-    worst = excess_mistakes.argsort(descending=True, stable=True)[:WORST_ANNOTATORS].tolist()
+    worst = by_evidence_against(dataset, result)[:WORST_ANNOTATORS].tolist()
     figure = Figure(figsize=(1 + 4 * len(worst), 4.8), layout="constrained")
-    figure.suptitle("The annotators with the most mistakes beyond the crowd's rate")
+    figure.suptitle("The most suspect annotators,\nby their agreement with the corrected labels")
     (plots,) = figure.subplots(1, len(worst), squeeze=False)
 
     for plot, number in zip(plots, worst, strict=True):
@@ -175,7 +174,7 @@ def confusions(path: Path, dataset: Dataset, result: Audit) -> None:
         counts = counts.index_add_(0, label, result.posterior[item]).T  # [likely class, answer]
         plot_confusion(plot, counts, dataset.classes)
         name = _legible(dataset.annotators, CAPTION_WIDTH)[number]
-        title = f"{name}\n{result.accuracy[number]:.0%} right, of {len(item):,} answers"
+        title = f"{name}\nabout {result.accuracy[number]:.0%} agreement, on {len(item):,} answers"
         plot.set_title(title, fontsize=10, parse_math=False)
     save(figure, path)
 

@@ -1,6 +1,5 @@
 """What a run says when it has finished."""
 
-import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from retina.audit.result import Result
 from retina.items import Dataset
 
 LOWEST_RECALLS = 3  # that are printed
-_FEWEST_TO_BLAME = 10  # answers
 
 
 def print_accuracy(summary: dict[str, Any]) -> None:
@@ -38,17 +36,13 @@ def print_accuracy(summary: dict[str, Any]) -> None:
 def print_audit(dataset: Dataset, result: Audit) -> None:
     changed = f"{tables.changed_labels(dataset, result):,} of {len(dataset.answered()):,}"
     print(f"labels      {changed} differ from the vote, which labels.csv has beside them")
-    wrong = int((result.p_correct < 0.5).sum())
-    low, high = tables.accuracy_interval(dataset, result)
-    count = dataset.answers[:, 1].bincount()
-    has_enough = count >= min(_FEWEST_TO_BLAME, int(count.max()))
-    worst = int(high.where(has_enough, math.inf).argmin())
-    suspect = f"{wrong:,} of {len(dataset.answers):,} answers look wrong"
+    wrong = f"{tables.wrong_answers(dataset, result):,} of {len(dataset.answers):,}"
+    print(f"audit       {wrong} answers look wrong: they differ from the corrected label")
     if dataset.is_anonymous:
-        print(f"audit       {suspect}")
         return
-    culprit = f"{dataset.annotators[worst]} ({low[worst]:.0%} to {high[worst]:.0%})"
-    print(f"audit       {suspect}; least accurate: {culprit}")
+    worst = int(tables.by_evidence_against(dataset, result)[0])
+    agreement = f"about {result.accuracy[worst]:.0%} agreement with the corrected labels"
+    print(f"            most suspect annotator: {dataset.annotators[worst]}, with {agreement}")
 
 
 def print_confidence(summary: dict[str, Any], folder: Path) -> None:

@@ -41,7 +41,7 @@ def test_nobody_is_dismissed_on_a_few_answers(capsys):
     assert float(unlucky["accuracy"]) < float(bad["accuracy"])  # but on far less evidence
     assert float(bad["accuracy_low"]) < right < float(bad["accuracy_high"]) < 0.55
     assert float(unlucky["accuracy_high"]) > 0.4  # of five wrong answers
-    assert "least accurate: a3" in capsys.readouterr().out
+    assert "annotator: a3," in capsys.readouterr().out
 
 
 def test_an_expert_stands_out_among_four_poor_annotators():

@@ -34,23 +34,25 @@ def misled_crowd(seed, misleading):
 
 
 def intervals(answers, probs, y):
-    """How many of them hold the annotator's true accuracy, and their mean width."""
-    found = retina.audit_labels(answers, probs).annotators.set_index("annotator").sort_index()
-    accuracy = (answers["label"] == y[answers["task"]]).groupby(answers["worker"]).mean()
+    """How many hold the agreement with the corrected labels, and with the truth; their width."""
+    labels, _, found = retina.audit_labels(answers, probs)
+    found = found.set_index("annotator").sort_index()
     low, high = found["accuracy_low"], found["accuracy_high"]
-    return accuracy.between(low, high).mean(), (high - low).mean()
+
+    def held(classes):
+        agreement = (answers["label"] == classes[answers["task"]]).groupby(answers["worker"]).mean()
+        return agreement.between(low, high).mean()
+
+    return held(labels["label"].sort_index().to_numpy()), held(y), (high - low).mean()
 
 
-# Where most answers to an item are misled, its label is too, and everyone seems better for it.
-TOO_MISLED = pytest.mark.xfail(strict=True, reason="only 7 intervals in 10 hold the truth")
-
-
-@pytest.mark.parametrize(
-    ("misleading", "widest"), [(0, 0.1), (0.2, 0.2), pytest.param(0.4, 0.3, marks=TOO_MISLED)]
-)
-def test_annotators_intervals_hold_the_truth(misleading, widest):
-    held, width = np.mean([intervals(*misled_crowd(seed, misleading)) for seed in (1, 2, 3)], 0)
-    assert held >= 0.85 and width < widest
+@pytest.mark.parametrize(("misleading", "widest"), [(0, 0.1), (0.2, 0.2), (0.4, 0.3)])
+def test_annotators_intervals_hold_their_agreement_with_the_corrected_labels(misleading, widest):
+    draws = [intervals(*misled_crowd(seed, misleading)) for seed in (1, 2, 3)]
+    agreement, accuracy, width = np.mean(draws, 0)
+    assert agreement >= 0.95 and width < widest
+    if misleading <= 0.2:  # beyond that many labels are misled too, and everyone seems better
+        assert accuracy >= 0.85
 
 
 def kept_for_90(seed, misleading):

@@ -111,3 +111,12 @@ def test_annotators_are_sorted_by_the_evidence_against_them():
     assert annotators["annotator"][0] == "careless"
     assert annotators["accuracy"][0] > annotators["accuracy"][1]
     assert set(annotators["annotator"][-3:]) == {"good 1", "good 2", "good 3"}
+
+
+def test_an_answer_looks_wrong_only_if_it_differs_from_the_corrected_label(capsys):
+    blobs(classes=8, noise=(0.7,))
+    run("--dataset blobs.npz --epochs 3")
+    answers = pd.read_csv("run/answers.csv")
+    wrong = (answers["label"] != answers["suggested"]).sum()
+    assert wrong < (answers["p_correct"] < 0.5).sum()
+    assert f" {wrong} of 240 answers look wrong" in capsys.readouterr().out

@@ -10,7 +10,7 @@ from retina import upgrade
 from retina.paper import selection
 from retina.runs import figures
 from retina.training.log import split_histogram
-from tests.conftest import SMALL, photos, run, write_rows
+from tests.conftest import SMALL, blobs, photos, run, table, write_rows
 
 
 def drawn_counts(histogram):
@@ -61,3 +61,26 @@ def test_the_review_picture_leaves_out_what_was_checked():
     with mock.patch.object(figures, "pixels", wraps=figures.pixels) as shown:
         run(f"--dataset photos --labels export.csv --trusted checked.csv {SMALL} --epochs 1")
     assert sorted(shown.call_args.args[0].ids) == [f"{number}.png" for number in range(30, 36)]
+
+
+def test_the_console_the_table_and_the_picture_agree_on_the_annotators(capsys):
+    """One has the lowest agreement, one the most mistakes, and one the most evidence against."""
+    y = blobs(n=600)["y_train"]
+    crowd = {"good": (600, 0), "fair": (600, 0), "busy": (600, 36), "bad": (90, 70), "few": (12, 100)}
+    rows = [
+        (item, who, (y[item] + (item * 37 % 100 < wrong)) % 4)
+        for who, (count, wrong) in crowd.items()
+        for item in range(count)
+    ]
+    write_rows("export.csv", "item,annotator,label", rows)
+    with mock.patch.object(figures, "save") as save:
+        run("--dataset blobs.npz --labels export.csv --epochs 4")
+    (figure,) = [one for (one, path), _ in save.call_args_list if path.name == "confusions.png"]
+    titles = [plot.get_title() for plot in figure.axes]
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if "annotator: " in line]
+
+    listed = table("run/annotators.csv")[:3]
+    assert [title.split()[0] for title in titles] == [row["annotator"] for row in listed]
+    for shown in (line, titles[0]):
+        assert listed[0]["annotator"] in shown
+        assert f"{float(listed[0]['accuracy']):.0%} agreement" in shown
