@@ -19,6 +19,7 @@ from retina.audit import tables
 from retina.audit.calibration import Calibration, fit_calibration, recalibrated
 from retina.audit.posterior import Audit, doubt_overruling
 from retina.audit.tables import Columns
+from retina.audit.verdict import is_clearly_ahead
 from retina.console import Say
 from retina.crowd.agreement import percent
 from retina.items import Dataset
@@ -29,7 +30,6 @@ _SAMPLE_SIZE = 100
 _FEWEST_CHECKED = 20
 _KEEP_AT = (90, 95)  # per cent of the kept labels that are expected to be right
 _KEEP_MARGIN = 0.02  # by which the sample's own 95% interval may reach below that
-_CLEAR_ERRORS = 2  # standard errors by which the vote must lead, to be called better
 _MOST_UNSEEN_MISTAKES = 10  # that a run expects among labels that were all found right
 _ATYPICAL_ERRORS = 4  # standard errors by which a sample's confidence may lie from the others'
 
@@ -228,7 +228,7 @@ def _keep(
 def _warn_if_the_vote_wins(votes: Tensor, truth: Tensor, is_right: Tensor) -> list[str]:
     """If it does so by more than chance would, on the checked items (n,) that have answers."""
     lead = (vote_scores(votes, truth) - is_right.float())[votes.any(1)]
-    if lead.sum() <= _CLEAR_ERRORS * lead.square().sum().sqrt():
+    if not is_clearly_ahead(lead):
         return []
     return [
         "on the checked items the plain vote is clearly better than the corrected labels; take "

@@ -18,6 +18,7 @@ LEAST_FIT = 0.9  # of the blind networks' agreement
 LEAST_PREDICTED = 0.1  # of the items that the vote gives a class
 FEWEST_ITEMS = 5  # below this many, a class or a change is too small to judge
 MOST_OVERRULED = 0.1  # of the unanimous items
+_CLEAR_ERRORS = 2  # standard errors by which one must lead, to be called better
 _RARE_SHARE = 1 / 3  # of what an even class would have
 _LEAST_FOUND = 0.75  # of the blind networks' rate on all classes
 
@@ -52,6 +53,7 @@ def judge(
     no_signal = warn_of_no_signal(votes, blind, group)
     warnings = [
         _warn_of_contradiction(every_answer, trusted, len(names), bool(no_signal)) or no_signal,
+        _warn_of_no_gain(votes, predicted, names),
         warn_of_underfitting(classifier_agreement, blind_agreement),
         warn_of_lost_classes(votes, predicted, names),
         None if keeps_rare_classes else _warn_of_rare_classes(votes, blind, names),
@@ -105,6 +107,23 @@ def warn_of_no_signal(votes: Tensor, blind: Tensor, group: Tensor | None = None)
     return (
         "the inputs say next to nothing about the answers, so the classifier only guesses; "
         "check that answers and items match, or use better features or more items"
+    )
+
+
+def is_clearly_ahead(lead: Tensor) -> bool:
+    """Whether one side's `lead` over another, item by item, adds up to more than chance gives."""
+    return bool(lead.sum() > _CLEAR_ERRORS * lead.square().sum().sqrt())
+
+
+def _warn_of_no_gain(votes: Tensor, predicted: Tensor, names: list[str]) -> str | None:
+    """If the classifier matches hardly more answers than always giving the commonest class does."""
+    commonest = int(votes.sum(0).argmax())
+    matched = votes.gather(1, predicted[:, None])[:, 0]  # (N,)
+    if is_clearly_ahead((matched - votes[:, commonest]).float()):
+        return None
+    return (
+        f"the classifier is not clearly better than always guessing {names[commonest]}, the "
+        "commonest class; rely on neither it nor the confidence before a spot check"
     )
 
 

@@ -85,3 +85,15 @@ def test_a_guessers_answers_do_not_count():
     blobs(noise=(0.1, 0.1, 0.1), edit=lambda arrays: arrays["labels"][:, 2].fill(0))
     found = run("--dataset blobs.npz --method crossfit --epochs 10")["verdict"]
     assert found["blind_agreement"] > 85 and found["commonest_class"] < 35
+
+
+@pytest.mark.parametrize(("found", "warns"), [(0, True), (2, True), (30, False)])
+def test_a_classifier_that_is_no_better_than_the_commonest_class_is_named(found, warns):
+    """The other classes are too small to be called lost, and the blind networks find a signal."""
+    answers = torch.zeros(300, 3).long()
+    answers[:40, :2] = torch.arange(40)[:, None] % 10 + 1  # four items for each rare class
+    voted = answers[:, 0]
+    predicted = voted.where(torch.arange(300) < found, 0)
+    names = ["usual", *"abcdefghij"]
+    judged = verdict.judge(data.to_answers(answers), names, predicted, voted, voted)
+    assert any("usual" in warning for warning in judged["warnings"]) == warns
