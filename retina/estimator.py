@@ -49,9 +49,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
     `random_state` is --seed. `options` holds any other flags, as in {"class_prior": "uniform"}.
 
     After `fit`, the DataFrames `labels_`, `answers_` and `annotators_` are a run's three tables,
-    `verdict_` is its verdict, and `settings_` has every flag's value. `rules_` is "as published",
-    or says what is ours. `sample_` has items to label for a spot check, and `spot_check_` the
-    figures of one, or None.
+    with `labels_` in the order of x. `verdict_` is its verdict, and `settings_` has every flag's
+    value. `rules_` is "as published", or says what is ours. `sample_` has items to label for a
+    spot check, and `spot_check_` the figures of one, or None.
     """
 
     __module__ = "retina"  # pickles name it so, wherever it moves

@@ -64,6 +64,8 @@ def test_it_is_a_runs_own_audit(monkeypatch):
     for name in ("labels", "answers"):
         ours = getattr(found, name).drop(columns="annotator", errors="ignore")
         written = pd.read_csv(f"run/{name}.csv")[ours.columns]
+        if name == "labels":
+            written = written.sort_values("item")
         assert ours.to_numpy().tolist() == written.to_numpy().tolist()
 
 
@@ -153,7 +155,7 @@ def test_an_honest_model_is_never_refused_however_weak(seed, items, signal):
 
 
 def test_trusted_labels_and_a_spot_check():
-    before = retina.audit_labels(ANSWERS).labels
+    before = retina.audit_labels(ANSWERS).labels.sort_values("confidence")
     trusted = TRUTH[before.index[:20]]
     sample = TRUTH.drop(trusted.index).sample(100, random_state=0)
     unchecked = retina.audit_labels(ANSWERS, trusted=trusted).labels

@@ -120,6 +120,8 @@ def test_a_seed_gives_the_command_lines_result(settings):
     for name in ("labels", "answers", "annotators"):
         written = pd.DataFrame(table(f"run/{name}.csv"))
         written = written.drop(columns="item_key", errors="ignore")  # only a spreadsheet needs it
+        if name == "labels":
+            written = written.sort_values("item", key=pd.to_numeric)
         assert getattr(model, f"{name}_").astype(str).to_dict("list") == written.to_dict("list")
 
 

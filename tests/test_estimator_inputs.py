@@ -49,8 +49,8 @@ def test_names_come_back_as_they_were_given():
     assert model.score(saved["x_test"], 10 * saved["y_test"]) > 0.9
     assert model.score(x, long) == model.score(x, wide) == pytest.approx(0.7, abs=0.05)
 
-    checked = model.labels_.head(5).assign(label=30)
-    again = clone(model).fit(x, long, trusted=checked).labels_.tail(5)
+    checked = model.labels_.nsmallest(5, "confidence").assign(label=30)
+    again = clone(model).fit(x, long, trusted=checked).labels_.query("trusted")
     assert set(again["item"]) == set(checked["item"]) and set(again["label"]) == {30}
 
 

@@ -58,3 +58,17 @@ def test_ids_left_in_a_column_of_x_are_pointed_out(column):
     with pytest.raises(ValueError, match=rf"x.set_index\('{column}'\)"):
         quick().fit(x, y)
     assert quick().fit(x.set_index(column), y).score(x.set_index(column), y) > 0.95
+
+
+@pytest.mark.parametrize("names", [None, np.random.default_rng(0).permutation(NUMBERS)])
+def test_labels_come_in_the_order_of_x(names):
+    saved = blobs()
+    x = pd.DataFrame(saved["x_train"], names)
+    y = pd.DataFrame(saved["labels"], names)
+    long = y.stack().rename_axis(["task", "worker"]).reset_index(name="label")
+    long = long.sample(frac=1, random_state=0)
+    model = quick().fit(x, long, trusted={x.index[0]: saved["y_train"][0]})
+    probs = pd.DataFrame(model.predict_proba(x), names)
+    for labels in (model.labels_, retina.audit_labels(long, probs)[0], retina.audit_labels(y)[0]):
+        assert labels.index.equals(x.index)
+        assert np.mean(labels["label"].to_numpy() == saved["y_train"]) > 0.75

@@ -15,7 +15,7 @@ from retina.items import Dataset, Items
 
 
 class Tables(NamedTuple):
-    """A run's three tables, each with its most doubtful row first."""
+    """A run's three tables: the labels in the items' order, the others the most doubtful first."""
 
     labels: pd.DataFrame
     answers: pd.DataFrame
@@ -39,5 +39,5 @@ def with_checks(
 
 
 def as_frames(crowd: frames.Crowd, dataset: Dataset, found: Audit) -> Tables:
-    by_name = tables(dataset, found)
+    by_name = tables(dataset, found, order=torch.arange(len(dataset.train)))
     return Tables(**{name: crowd.in_own_names(columns) for name, columns in by_name.items()})

@@ -1,4 +1,4 @@
-"""An audit as three CSV tables, each with its most doubtful row first.
+"""An audit as three tables. In the CSV files, the most doubtful row comes first.
 
 There may be a million answers. So whole columns are sorted as tensors and then turned into lists,
 and no tensor is indexed row by row.
@@ -35,9 +35,10 @@ _OUR_HEADINGS = (
 Columns = dict[str, list]  # a table, by its columns' names
 
 
-def tables(dataset: Dataset, result: Audit) -> dict[str, Columns]:
+def tables(dataset: Dataset, result: Audit, order: Tensor) -> dict[str, Columns]:
+    """The table of labels has its items in this `order` (N,)."""
     return {
-        "labels": label_table(dataset, result),
+        "labels": label_table(dataset, result, order),
         "answers": answer_table(dataset, result),
         "annotators": annotator_table(dataset, result),
     }
@@ -47,7 +48,7 @@ def write_tables(
     folder: Path, dataset: Dataset, result: Audit, unedited: Collection[str], say: Say
 ) -> None:
     """A table that is there already is set aside, unless its file's name is among `unedited`."""
-    for name, columns in tables(dataset, result).items():
+    for name, columns in tables(dataset, result, _for_review(dataset, result)).items():
         path = folder / f"{name}.csv"
         if name == "labels":
             columns = with_keys(columns)
@@ -66,13 +67,17 @@ def as_csv(columns: Columns) -> bytes:
     return csv_bytes(list(columns), zip(*columns.values(), strict=True))
 
 
-def label_table(dataset: Dataset, result: Audit) -> Columns:
-    """A row per item, with its corrected label and its probabilities. Trusted ones come last."""
-    confidence, suggested = result.posterior.max(1)  # (N,) each
-    is_trusted = torch.zeros(len(confidence), dtype=torch.bool)
+def _for_review(dataset: Dataset, result: Audit) -> Tensor:
+    """The items' numbers, the least confident first and the trusted ones last."""
+    confidence = result.posterior.amax(1)
     if dataset.trusted is not None:
-        is_trusted = dataset.trusted >= 0
-    order = (confidence + is_trusted).argsort(stable=True)
+        confidence = confidence + (dataset.trusted >= 0)
+    return confidence.argsort(stable=True)
+
+
+def label_table(dataset: Dataset, result: Audit, order: Tensor) -> Columns:
+    """A row per item, with its corrected label and its probabilities."""
+    confidence, suggested = result.posterior.max(1)  # (N,) each
     columns: Columns = {
         "item": look_up(dataset.train.ids, order),
         "label": look_up(dataset.classes, suggested[order]),
@@ -81,7 +86,7 @@ def label_table(dataset: Dataset, result: Audit) -> Columns:
         "vote": look_up([*dataset.classes, None], plain_vote(dataset, result)[order]),
     }
     if dataset.trusted is not None:
-        columns["trusted"] = is_trusted[order].tolist()
+        columns["trusted"] = (dataset.trusted[order] >= 0).tolist()
     by_class = zip(dataset.classes, result.posterior[order].T, strict=True)
     probabilities = {f"p_{name}": rounded(column) for name, column in by_class}
     return columns | texts(dataset, order) | probabilities

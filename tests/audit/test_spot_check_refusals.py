@@ -82,7 +82,7 @@ def test_ones_own_random_samples_are_accepted_and_the_runs_labels_are_not():
     with pytest.raises(ValueError, match="only repeats"):
         retina.audit_labels(answers, spot_check=labels)
     with pytest.raises(ValueError, match="far more doubtful"):
-        retina.audit_labels(answers, spot_check=labels[:25])
+        retina.audit_labels(answers, spot_check=labels.nsmallest(25, "confidence"))
     with pytest.raises(ValueError, match="only repeats"):
         model = retina.RetinaClassifier(epochs=3).fit(saved["x_train"], answers)
         model.fit(saved["x_train"], answers, spot_check=model.labels_)
