@@ -149,6 +149,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         """As in a checkpoint: plain values, so that a pickle outlives changes to our classes."""
         weights = [net.cpu().state_dict() for net in trained.nets]
         self._state: dict[str, Any] = {
+            "format": upgrade.FORMAT,
             "classes": classes,
             "preprocessing": trained.preprocessing | {"calibration": calibration},
             "learners": [{"net": net} for net in weights],
@@ -167,8 +168,11 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_state" in state:
+            if "format" not in self._state:
+                seed = self.settings_["seed"]
+                self.labels_ = upgrade.labels_in_order(self.labels_, self.sample_, seed)
             how = upgrade.preprocessing(self._state["preprocessing"])
-            self._state = self._state | {"preprocessing": how}
+            self._state = self._state | {"format": upgrade.FORMAT, "preprocessing": how}
             self._cache = Cache()
             self._make_networks()
 

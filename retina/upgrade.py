@@ -4,8 +4,10 @@ A run that lacks an entry behaved as the value here does. Format 2 has the versi
 rules, and the code in datasets/ that looks at `rules` still follows the first for older runs.
 """
 
+import re
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,6 +17,8 @@ from retina.settings import Measured
 
 FORMAT = 3
 
+_FEWEST_TO_SHOW_AN_ORDER = 10  # sampled items
+_MOST_DIGITS = 20
 _UNKNOWN_CODE = {"fingerprint": "unknown", "commit": None}
 _FLOAT32 = {"precision": "float32"}
 # Runs without `even_classes` were given a uniform prior on these, whatever their answers.
@@ -110,3 +114,27 @@ def seeded_folds(items: int, seed: int) -> tuple[Tensor, Tensor]:
     folds = 3
     fold = torch.randperm(items, generator=torch.Generator().manual_seed(seed)) % folds
     return torch.arange(items), fold == torch.arange(folds)[:, None]
+
+
+def labels_in_order(labels: pd.DataFrame, sample: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """An estimator's `labels_` from before format 3, in the order of x if that can be found.
+
+    They were sorted by confidence, and x is gone. But the `sample` was a seeded shuffle of its
+    rows, which shows whether x was sorted by its index, as row numbers and most ids are.
+    """
+    names = [str(name) for name in labels.index]
+    drawn = [str(name) for name in sample.index]
+    if len(set(names)) < len(names) or len(drawn) < _FEWEST_TO_SHOW_AN_ORDER:
+        return labels
+    shuffle = torch.randperm(len(names), generator=torch.Generator().manual_seed(seed + 2))
+    for keys in (list(map(_with_padded_numbers, names)), names):
+        rows = pd.Index(keys).argsort()
+        shuffled = pd.Index(names)[rows[shuffle.numpy()]]
+        if shuffled[shuffled.isin(drawn)].tolist() == drawn:
+            return labels.iloc[rows]
+    return labels
+
+
+def _with_padded_numbers(name: str) -> str:
+    """So that f9 sorts before f10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(_MOST_DIGITS), name)

@@ -295,10 +295,18 @@ def test_a_pickled_estimator_predicts_as_it_did_and_has_its_tables(release):
     assert_as_predicted(model.predict_proba(new), model.classes_, prefix="")
     assert (len(model.labels_), len(model.answers_), len(model.annotators_)) == (90, 270, 3)
     assert model.labels_["trusted"].sum() == model.spot_check_["checked"] == 30
+    assert model.labels_.index.tolist() == [f"f{row}" for row in range(90)]
 
     assert our_names_in(model) == {"retina RetinaClassifier"}
     again = pickle.loads(pickle.dumps(model))
     assert np.array_equal(again.predict_proba(new), model.predict_proba(new))
+
+
+def test_old_labels_are_put_in_no_order_that_their_sample_does_not_bear_out():
+    model = pickle.loads((FIXTURES / "format2-estimator/model.pickle").read_bytes())
+    other_names = {f"f{row}": f"f{89 - row}" for row in range(90)}  # as if x had been descending
+    labels = model.labels_.sort_values("confidence").rename(other_names)
+    assert upgrade.labels_in_order(labels, model.sample_.rename(other_names), 0).equals(labels)
 
 
 @each_release
