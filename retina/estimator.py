@@ -212,6 +212,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         counts = bool(self.settings_["counts"])
         rows = frames.read_answers_to_score(y, items, self.classes_, counts)
         check_consistent_length(predicted, sample_weight)
+        rows = rows[pd.notna(predicted)[rows["item"]]]  # a row of only gaps is not scored
+        if rows.empty:
+            raise ValueError("every row of x that has an answer is only gaps")
         item = rows["item"].to_numpy()
         weights = None if sample_weight is None else np.asarray(sample_weight)[item]
         return float(np.average(predicted[item] == rows["label"].to_numpy(), weights=weights))

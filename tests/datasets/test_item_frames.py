@@ -108,7 +108,7 @@ def test_a_row_of_only_gaps_gets_no_label(learnt):
     assert np.isnan(model.predict_proba(new)).tolist() == [[False] * 2, [True] * 2, [False] * 2]
     some, none, whole = model.predict(new)
     assert none is None and {some, whole} <= {0, 1}
-    assert model.score(new, [some, 0, whole]) == pytest.approx(2 / 3)
+    assert model.score(new, [some, 0, 1 - whole]) == 1 / 2
     assert model.predict(new.tail(1)).dtype == model.classes_.dtype
 
 
