@@ -70,7 +70,8 @@ def print_spot_check(figures: dict[str, Any]) -> None:
         print(f"            {some}, where the corrected labels were {vote['labels']:.0f}% right")
     print("            This holds only if no hard item was skipped. Confidence is now recalibrated")
     for keep in figures["keep"]:
-        cut = f"the {keep['labels']:,} labels of confidence {keep['confidence']:g} or more"
+        least = f"confidence {keep['confidence']:g} or more"
+        cut = f"the {keep['unchecked']:,} unchecked labels of {least}"
         if not keep["unchecked"]:
             cut = "only the labels that you have checked"
         print(f"keep        for {keep['accuracy']}% expected accuracy, {cut}")

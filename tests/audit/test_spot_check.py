@@ -155,3 +155,15 @@ def test_the_estimator_takes_its_own_sample_back():
     assert model.predict_proba(x).max(1).mean() < 0.8 < plain.predict_proba(x).max(1).mean()
     with pytest.raises(ValueError, match="needs 20"):
         model.fit(x, saved["labels"], spot_check=sample[:5])
+
+
+def test_the_promise_of_accuracy_counts_only_unchecked_labels(capsys):
+    y = blobs()["y_train"]
+    files.write_csv(Path("trusted.csv"), ["item", "label"], enumerate(y[:40]))
+    run(f"{DATA} --trusted trusted.csv")
+    fill(y)
+    keep, _ = run("--resume --spot-check run/sample.csv")["spot_check"]["keep"]
+    kept = by_item("run/labels.csv").query(f"not trusted and confidence >= {keep['confidence']}")
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if "for 90%" in line]
+    assert 0 < len(kept) <= 100 and f" {len(kept)} " in line and str(keep["labels"]) not in line
+    assert (kept.label == y[kept.index]).mean() >= 0.9
