@@ -51,7 +51,7 @@ def _one_draw(dataset: Dataset, before: Result, test_probs: Tensor, draw: int) -
     """The figures of `_HEADER`. The last is NaN if no unchecked label is kept."""
     truth = dataset.train.y
     is_checked = sample(len(truth), _CHECKED, draw)
-    after = spot_checked(before, dataset, truth.where(is_checked, NO_LABEL), seed=0)
+    after = spot_checked(before, dataset, truth.where(is_checked, NO_LABEL), dataset.train.ids)
     assert after.spot_check
 
     is_right = (before.audit.posterior.argmax(1) == truth).double()

@@ -8,8 +8,9 @@ from typing import Any
 
 from retina import flags, presets
 from retina.answers import probabilities
+from retina.audit import sampling
 from retina.audit import spot_check as spot_checks
-from retina.audit.frames import Tables, as_frames, with_checks
+from retina.audit.frames import Tables, as_frames, names_of, with_checks
 from retina.audit.posterior import audit_any, soften
 from retina.console import keep_quiet
 from retina.datasets.subsets import check_trainable
@@ -31,7 +32,7 @@ def audit_labels(
 
     Without them the answers are weighed alone. `answers`, `trusted` and `spot_check` are as in
     `RetinaClassifier.fit`, and the keywords are the flags of those names. A spot check's figures
-    are in `labels.attrs["spot_check"]`.
+    are in `labels.attrs["spot_check"]`, or the items that it still lacks in `attrs["to_check"]`.
     """
     values = {"dataset": "arrays", "method": "crossfit", "class_prior": class_prior}
     settings = flags.from_values(values)
@@ -48,8 +49,14 @@ def audit_labels(
         found = audit_any(blind, dataset.answers, measured.even_classes, dataset.trusted)
         if checked is None:
             return as_frames(crowd, dataset, found)
-        spot_checks.refuse_if_not_random(dataset, checked, found, settings.seed)
-        outcome = spot_checks.apply(dataset, checked, found, blind, blind)
+        try:
+            rows = sampling.random_rows(dataset, names_of(crowd), checked, found)
+        except sampling.Incomplete as gaps:
+            warnings.warn(f'{gaps}; labels.attrs["to_check"] lists them', stacklevel=2)
+            tables = as_frames(crowd, dataset, found)
+            tables.labels.attrs["to_check"] = crowd.items[gaps.rows].tolist()
+            return tables
+        outcome = spot_checks.apply(dataset, checked, rows, found, blind, blind)
     for warning in outcome.warnings:
         warnings.warn(warning, stacklevel=2)
     tables = as_frames(crowd, spot_checks.as_verified(dataset, checked), outcome.audit)

@@ -17,8 +17,9 @@ from retina import console, flags, hardware, inference, presets, upgrade
 from retina.answers import frames
 from retina.audit import spot_check as spot_checks
 from retina.audit.calibration import Calibration
-from retina.audit.frames import as_frames, with_checks
-from retina.audit.result import audit, spot_checked
+from retina.audit.frames import as_frames, names_of, sample_frame, with_checks
+from retina.audit.result import audit, spot_checked, with_warning
+from retina.audit.sampling import Incomplete
 from retina.console import keep_quiet
 from retina.datasets import item_frames
 from retina.datasets.cache import Cache
@@ -126,7 +127,10 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             trained = fit(settings, measured, dataset, Log(), verbose=self.verbose, cache=cache)
             self._cache = replace(earlier, vectors=known.maps[0])
             result = audit(settings, measured, dataset, trained)
-            result = spot_checked(result, dataset, checked, settings.seed)
+            try:
+                result = spot_checked(result, dataset, checked, names_of(crowd))
+            except Incomplete as gaps:  # which `sample_` then shows
+                result = with_warning(result, str(gaps))
             self._keep(trained, result.calibration, dataset.classes)
         if self.verbose:
             report.print_verdict(result)
@@ -134,10 +138,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         if self.verbose and result.spot_check:
             report.print_spot_check(result.spot_check)
 
-        verified = spot_checks.as_verified(dataset, checked)
+        verified = spot_checks.as_verified(dataset, result.checked)
         self.labels_, self.answers_, self.annotators_ = as_frames(crowd, verified, result.audit)
-        sample = spot_checks.sample_table(dataset, settings.seed)
-        self.sample_ = crowd.in_own_names(sample).assign(label=None)
+        self.sample_ = sample_frame(crowd, dataset, checked)
         self.spot_check_ = result.spot_check
         # scikit-learn wants its classes sorted by value. The command line ignores letter case.
         self.classes_, self._columns = np.unique(crowd.classes, return_index=True)

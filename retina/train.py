@@ -5,13 +5,15 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from retina import console, flags, hardware
 from retina.audit import spot_check
-from retina.audit.result import audit, spot_checked
+from retina.audit.result import audit, spot_checked, with_warning
+from retina.audit.sampling import Incomplete
 from retina.datasets import prepare
 from retina.datasets.cache import Cache
 from retina.datasets.subsets import set_aside
@@ -83,13 +85,17 @@ def train(typed: dict[str, Any]) -> dict[str, Any]:
 
         trained = fit(settings, measured, dataset, run, verbose=True, cache=Cache(on_disk=True))
         result = audit(settings, measured, dataset, trained, run.kept_blind)
+        write = partial(finish.write, run, dataset, trained, rules=rules, checked=checked)
         try:
-            result = spot_checked(result, dataset, checked, settings.seed)
-        except InputError:  # only now can it be judged, and the run should not be lost with it
-            if not run.is_whole():
-                finish.write(run, dataset, trained, result, rules)
+            result = spot_checked(result, dataset, checked, dataset.train.ids)
+        except InputError as error:  # only now can it be judged, and it must not cost the run
+            if run.is_whole():
+                raise
+            if isinstance(error, Incomplete):  # no mistake, if items have been added since
+                return write(with_warning(result, str(error)))
+            write(result, checked=None)
             raise
-        return finish.write(run, dataset, trained, result, rules)
+        return write(result)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -102,12 +102,12 @@ def test_long_answers_and_counts_need_no_probs():
 @pytest.mark.parametrize("name", ["trusted", "spot_check"])
 def test_a_list_of_labels_goes_by_row_numbers_or_is_refused(name):
     shuffled = LONG.sample(frac=1, random_state=0)
-    checked = [*TRUTH[:100], *[None] * 500]
+    checked = [None if row % 6 else label for row, label in enumerate(TRUTH)]
     with pytest.raises(ValueError, match=f"{name} goes by position"):
         retina.audit_labels(shuffled, **{name: checked})
     numbered = shuffled.assign(task=shuffled["task"].str[1:].astype(int))
     labels = retina.audit_labels(numbered, **{name: checked}).labels
-    assert labels[labels["trusted"]]["label"].to_dict() == dict(enumerate(checked[:100]))
+    assert labels[labels["trusted"]]["label"].to_dict() == dict(list(enumerate(checked))[::6])
 
 
 def test_a_class_that_nobody_chose():

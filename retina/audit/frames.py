@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from retina.answers import frames
+from retina.audit import sampling
 from retina.audit import spot_check as spot_checks
 from retina.audit.posterior import Audit
 from retina.audit.tables import tables
@@ -41,3 +42,21 @@ def with_checks(
 def as_frames(crowd: frames.Crowd, dataset: Dataset, found: Audit) -> Tables:
     by_name = tables(dataset, found, order=torch.arange(len(dataset.train)))
     return Tables(**{name: crowd.in_own_names(columns) for name, columns in by_name.items()})
+
+
+def names_of(crowd: frames.Crowd) -> list[str]:
+    """The items' own names, by which a sample outlasts new rows; or else their row numbers."""
+    return [
+        str(name) for name in (crowd.items if crowd.items.is_unique else range(len(crowd.items)))
+    ]
+
+
+def sample_frame(
+    crowd: frames.Crowd, dataset: Dataset, checked: torch.Tensor | None
+) -> pd.DataFrame:
+    """The items to label. A gap is None, so that whole numbers do not become floats."""
+    columns = sampling.sample_table(dataset, names_of(crowd), checked)
+    own = dict(zip(dataset.classes, crowd.classes, strict=True))
+    sample = crowd.in_own_names(columns)
+    labels = [own.get(name) for name in columns["label"]]
+    return sample.assign(label=pd.Series(labels, sample.index, dtype=object))

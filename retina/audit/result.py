@@ -3,13 +3,13 @@
 There are N items and C classes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from retina.audit import spot_check, verdict
+from retina.audit import sampling, spot_check, verdict
 from retina.audit.blind import from_a_small_crossfit, from_the_folds, of_everything, small_crossfit
 from retina.audit.calibration import Calibration
 from retina.audit.posterior import Audit, audit_blind, caution
@@ -72,12 +72,14 @@ def audit(
     return Result(found, judged, blind.probs, method.has_folds, own_probs, calibration)
 
 
-def spot_checked(result: Result, dataset: Dataset, checked: Tensor | None, seed: int) -> Result:
+def spot_checked(
+    result: Result, dataset: Dataset, checked: Tensor | None, names: Sequence[str]
+) -> Result:
     """With all that these labels change. They come only now, so they had no say before."""
     if checked is None:
         return result
-    spot_check.refuse_if_not_random(dataset, checked, result.audit, seed)
-    outcome = spot_check.apply(dataset, checked, result.audit, result.blind, result.own_probs)
+    rows = sampling.random_rows(dataset, names, checked, result.audit)
+    outcome = spot_check.apply(dataset, checked, rows, result.audit, result.blind, result.own_probs)
     judged = result.verdict | {
         "confidence": "recalibrated by the spot check",
         "warnings": result.verdict["warnings"] + outcome.warnings,
@@ -89,3 +91,8 @@ def spot_checked(result: Result, dataset: Dataset, checked: Tensor | None, seed:
         spot_check=outcome.figures,
         calibration=outcome.calibration,
     )
+
+
+def with_warning(result: Result, warning: str) -> Result:
+    warnings = [*result.verdict["warnings"], warning]
+    return result._replace(verdict=result.verdict | {"warnings": warnings})

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from retina.audit import spot_check, tables, verdict
+from retina.audit import sampling, spot_check, tables, verdict
 from retina.audit.posterior import Audit
 from retina.audit.result import Result
 from retina.console import listing, stopping_afterwards
@@ -20,9 +20,12 @@ from retina.training.fit import Trained
 
 
 def write(
-    run: Run, dataset: Dataset, trained: Trained, result: Result, rules: str
+    run: Run, dataset: Dataset, trained: Trained, result: Result, rules: str, checked: Tensor | None
 ) -> dict[str, Any]:
-    """Complete the folder, and print the result. Returns the summary."""
+    """Complete the folder, and print the result. Returns the summary.
+
+    A new sample.csv shows the labels that are `checked` already, even if they measure nothing yet.
+    """
     shown = spot_check.as_verified(dataset, result.checked)
     earlier = run.summary()  # if a spot check has come to a finished run
     written = earlier.get("tables", {})
@@ -30,7 +33,7 @@ def write(
     unedited = [name for name in present if present[name] == written.get(name)]
     run.start_finishing(result.calibration, has_spot_check=result.spot_check is not None)
     tables.write_tables(run.folder, shown, result.audit, unedited, print)
-    _offer_sample(run, dataset)
+    _offer_sample(run, dataset, checked)
     _draw(run, shown, result.audit, rules)
 
     summary = {
@@ -79,19 +82,19 @@ def _draw(run: Run, dataset: Dataset, found: Audit, rules: str) -> None:
         print(f"note: the pictures number some names, as picture_key.csv lists: {examples}")
 
 
-def _offer_sample(run: Run, dataset: Dataset) -> None:
+def _offer_sample(run: Run, dataset: Dataset, checked: Tensor | None) -> None:
     """On real answers, write sample.csv. One that is there may be half filled, and stays."""
     config = read_config(run.folder)
     path = run.folder / "sample.csv"
     if not config["noise"] and not path.exists():
-        sample = spot_check.sample_table(dataset, config["seed"])
+        sample = sampling.sample_table(dataset, dataset.train.ids, checked)
         replace_file(path, tables.as_csv(tables.with_keys(sample)))
 
 
 def print_again(run: Run, dataset: Dataset) -> dict[str, Any]:
     """Print a finished run's result again. Replace nothing: its tables may have been edited."""
     with contextlib.suppress(OSError):  # the folder may be an archive
-        _offer_sample(run, dataset)
+        _offer_sample(run, dataset, checked=None)
     summary = run.summary()
     report.print_accuracy(summary)
     for warning in summary.get("verdict", {}).get("warnings", []):

@@ -24,3 +24,8 @@ def fill(y, count=100, source="run/sample.csv", path="run/sample.csv"):
     rows = [(item, y[item] if place < count else "") for place, item in enumerate(items)]
     files.write_csv(Path(path), ["item", "label"], rows)
     return items[:count]
+
+
+def drawn(y, count=100):
+    """The labels of a random sample of one's own, by item."""
+    return {item: y[item] for item in np.random.default_rng(0).permutation(len(y))[:count].tolist()}

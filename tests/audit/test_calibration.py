@@ -25,7 +25,8 @@ def audited(items, accuracy):
 def check(dataset, posterior, count):
     checked = torch.where(torch.randperm(len(posterior)) < count, 0, -1)
     found = Audit(posterior, posterior.amax(1), torch.ones(1), shared=0)
-    return spot_check.apply(dataset, checked, found, posterior, posterior)
+    rows = (checked >= 0).nonzero()[:, 0]
+    return spot_check.apply(dataset, checked, rows, found, posterior, posterior)
 
 
 @pytest.mark.parametrize(("items", "count", "accuracy"), [(130, 100, 0.7), (2000, 20, 0.9)])

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import retina
+from tests.audit.crowds import drawn
 
 ITEMS = 2000
 CLASSES = 4
@@ -58,7 +59,7 @@ def test_annotators_intervals_hold_their_agreement_with_the_corrected_labels(mis
 def kept_for_90(seed, misleading):
     """Whether each unchecked label that the spot check says to keep is right."""
     answers, probs, y = misled_crowd(seed, misleading)
-    labels = retina.audit_labels(answers, probs, spot_check=dict(enumerate(y[:100]))).labels
+    labels = retina.audit_labels(answers, probs, spot_check=drawn(y)).labels
     keep, _ = labels.attrs["spot_check"]["keep"]
     kept = labels[labels["confidence"] >= keep["confidence"]]
     assert keep["accuracy"] == 90 and len(kept) == keep["labels"]

@@ -16,7 +16,7 @@ import retina
 from retina import files, train
 from retina.items import numbered
 from retina.paper.data import InputError
-from tests.audit.crowds import fill, misled
+from tests.audit.crowds import drawn, fill, misled
 from tests.conftest import blobs, refusal, run, same_weights, stop_after, table
 from tests.runs.reading import contents, probabilities
 
@@ -89,7 +89,7 @@ def test_more_labels_replace_the_earlier_check_and_edits_are_kept(capsys):
 
 def test_a_stopped_run_remembers_its_spot_check():
     y = misled()["y_train"]
-    files.write_csv(Path("checked.csv"), ["item", "label"], enumerate(y[:30]))
+    files.write_csv(Path("checked.csv"), ["item", "label"], drawn(y, 30).items())
     with stop_after(2):
         run(f"{DATA} --method crossfit --spot-check checked.csv")
     assert run("--resume")["spot_check"]["checked"] == 30
@@ -114,14 +114,14 @@ def test_a_faulty_check_is_refused_before_any_training(rows, message, capsys):
 
 def test_trusted_items_are_neither_drawn_nor_counted(capsys):
     y = misled()["y_train"]
-    files.write_csv(Path("trusted.csv"), ["item", "label"], enumerate(y[:50]))
-    files.write_csv(Path("checked.csv"), ["item", "label"], enumerate(y[:90]))
+    files.write_csv(Path("trusted.csv"), ["item", "label"], drawn(y, 50).items())
+    files.write_csv(Path("checked.csv"), ["item", "label"], drawn(y, 90).items())
     command = f"{DATA} --method crossfit --trusted trusted.csv --spot-check checked.csv"
     assert run(command)["spot_check"]["checked"] == 40
-    assert min(int(row["item"]) for row in table("run/sample.csv")) >= 50
-    assert (by_item("run/labels.csv").confidence[:90] == 1).all()
-    files.write_csv(Path("checked.csv"), ["item", "label"], enumerate((y[:90] + 1) % 4))
-    assert "item 0 has one trusted label and another" in refusal(capsys, command)
+    assert not {int(row["item"]) for row in table("run/sample.csv")} & set(drawn(y, 50))
+    assert (by_item("run/labels.csv").confidence[list(drawn(y, 90))] == 1).all()
+    files.write_csv(Path("checked.csv"), ["item", "label"], drawn((y + 1) % 4, 90).items())
+    assert "has one trusted label and another" in refusal(capsys, command)
 
 
 def test_the_top_of_labels_csv_is_no_random_sample():

@@ -14,7 +14,7 @@ from retina import files, train
 from retina.runs import figures
 from retina.runs.checkpoint import load_checkpoint
 from retina.runs.config import read_config, read_summary
-from tests.audit.crowds import fill, misled
+from tests.audit.crowds import drawn, fill, misled
 from tests.conftest import blobs, refusal, run, table
 from tests.runs.reading import contents
 
@@ -176,7 +176,7 @@ def test_a_sample_that_clearly_favours_the_vote_says_so(recwarn):
     labels = retina.audit_labels(answers, probs).labels.sort_index()
     assert (labels["label"] == y).mean() < 0.9 and (labels["vote"] == y).all()
 
-    retina.audit_labels(answers, probs, spot_check=dict(enumerate(rule[:100])))
+    retina.audit_labels(answers, probs, spot_check=drawn(rule))
     assert not recwarn
     with pytest.warns(UserWarning, match="the plain vote is clearly better"):
-        retina.audit_labels(answers, probs, spot_check=dict(enumerate(y[:100])))
+        retina.audit_labels(answers, probs, spot_check=drawn(y))

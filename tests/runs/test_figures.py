@@ -66,7 +66,13 @@ def test_the_review_picture_leaves_out_what_was_checked():
 def test_the_console_the_table_and_the_picture_agree_on_the_annotators(capsys):
     """One has the lowest agreement, one the most mistakes, and one the most evidence against."""
     y = blobs(n=600)["y_train"]
-    crowd = {"good": (600, 0), "fair": (600, 0), "busy": (600, 36), "bad": (90, 70), "few": (12, 100)}
+    crowd = {
+        "good": (600, 0),
+        "fair": (600, 0),
+        "busy": (600, 36),
+        "bad": (90, 70),
+        "few": (12, 100),
+    }
     rows = [
         (item, who, (y[item] + (item * 37 % 100 < wrong)) % 4)
         for who, (count, wrong) in crowd.items()

@@ -1,0 +1,129 @@
+"""The sample for a spot check, and whether checked labels are a random sample of the items.
+
+The items are drawn in the order of their keys, which are hashes of their names. That order is
+random, and new items fall into it without moving the others. So an earlier sample keeps its worth,
+and its gaps are the rows that would complete it.
+
+There are N items, with these `names`. `checked` (N,) holds true classes, or else NO_LABEL.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from retina.answers.spreadsheets import key_of
+from retina.audit import tables
+from retina.audit.posterior import Audit
+from retina.console import listing
+from retina.items import Dataset
+from retina.methods import crossfit
+from retina.paper.data import NO_LABEL, InputError
+
+_SAMPLE_SIZE = 100
+_MOST_UNSEEN_MISTAKES = 10  # that a run expects among labels that were all found right
+_ATYPICAL_ERRORS = 4  # standard errors by which a sample's confidence may lie from the others'
+_LEAST_CHANCE = 1e-5  # that random draws would all miss a part of the items
+
+
+class Incomplete(InputError):
+    """The checked items were drawn from only some of the items. The `rows` would complete them."""
+
+    def __init__(self, rows: list[int], names: Sequence[str]) -> None:
+        self.rows = rows
+        lacking = listing([names[row] for row in rows])
+        super().__init__(
+            "the spot check was not drawn from all these items, or skips some, so it measures "
+            f"nothing yet; to complete the sample, label {len(rows):,} more: {lacking}"
+        )
+
+
+def open_items(dataset: Dataset) -> Tensor:
+    """(N,): whose label is in question. A trusted label has already had its say."""
+    if dataset.trusted is None:
+        return torch.ones(len(dataset.train), dtype=torch.bool)
+    return dataset.trusted < 0
+
+
+def _drawn(dataset: Dataset, names: Sequence[str]) -> Tensor:
+    """The open items in random order, so that any number from the top is a random sample."""
+    order = torch.from_numpy(np.argsort([key_of(name) for name in names], stable=True))
+    return order[open_items(dataset)[order]]
+
+
+def sample_table(dataset: Dataset, names: Sequence[str], checked: Tensor | None) -> tables.Columns:
+    """The items to label, with any labels that they have been given already."""
+    rows = _drawn(dataset, names)[:_SAMPLE_SIZE]
+    known = torch.full_like(rows, NO_LABEL) if checked is None else checked[rows]
+    return {
+        "item": tables.look_up(dataset.train.ids, rows),
+        "label": tables.look_up([*dataset.classes, None], known),
+        **tables.texts(dataset, rows),
+    }
+
+
+def random_rows(dataset: Dataset, names: Sequence[str], checked: Tensor, found: Audit) -> Tensor:
+    """The checked items that are a random sample of the open ones. If none are, it raises.
+
+    Our own sample counts down to its first gap. Someone else's counts if it is spread like one.
+    """
+    drawn = _drawn(dataset, names)
+    is_checked = checked[drawn] >= 0
+    places = is_checked.nonzero()[:, 0]
+    offered = drawn[: min(int(places[-1]) + 1, _SAMPLE_SIZE)]
+    gaps = offered[checked[offered] < 0]
+
+    if len(gaps) == 0:
+        rows = drawn[is_checked.cumprod(0).bool()]
+    else:
+        # Old items differ from new ones in their row, or in how many answers they have had.
+        answers = dataset.answers[:, 0].bincount(minlength=len(checked))
+        traits = (torch.arange(len(drawn)), drawn, answers[drawn])
+        if any(_is_bunched(trait, is_checked) for trait in traits):
+            raise Incomplete(gaps.tolist(), names)
+        rows = drawn[is_checked]
+    _refuse_if_chosen(dataset, rows, checked, found, is_ours=torch.equal(rows, offered))
+    return rows
+
+
+def _is_bunched(trait: Tensor, is_checked: Tensor) -> bool:
+    """Whether the checked items span so little of a trait's range that chance is no reason."""
+    lowest, highest = trait[is_checked].aminmax()
+    spanned = ((lowest <= trait) & (trait <= highest)).double().mean()
+    return bool(spanned ** is_checked.sum() < _LEAST_CHANCE)
+
+
+def _refuse_if_chosen(
+    dataset: Dataset, rows: Tensor, checked: Tensor, found: Audit, is_ours: bool
+) -> None:
+    """The top of labels.csv would show a run at its worst, and its own labels would certify it."""
+    confidence, labels = found.posterior.max(1)
+    of_the_open = confidence[open_items(dataset)]
+    remedy = "fill in the sample from the top, and give any other checked labels to --trusted"
+
+    errors = _errors_from_the_middle(of_the_open, confidence[rows])
+    if abs(errors) > _ATYPICAL_ERRORS:
+        kind = "doubtful" if errors < 0 else "sure"
+        problem = f"the checked items are far more {kind} than a random sample would be"
+        raise InputError(f"{problem}; {remedy}")
+
+    are_the_same = torch.equal(checked[rows], labels[rows])
+    expected_to_differ = (1 - confidence[rows]).sum()
+    is_unlikely = expected_to_differ >= _MOST_UNSEEN_MISTAKES or len(rows) == len(of_the_open)
+    if are_the_same and is_unlikely and not is_ours:
+        raise InputError(f"the spot check only repeats the run's own labels; {remedy}")
+
+
+def _errors_from_the_middle(values: Tensor, some: Tensor) -> float:
+    """By how many standard errors the ranks of `some` of the `values` lie above the middle."""
+    ordered = values.sort().values
+
+    def ranks(these: Tensor) -> Tensor:  # which equal values share
+        below = torch.searchsorted(ordered, these)
+        up_to = torch.searchsorted(ordered, these, right=True)
+        return (below + up_to).double() / 2
+
+    gap = ranks(some).mean() - ranks(values).mean()
+    standard_error = ranks(values).std(correction=0) / len(some) ** 0.5
+    return float(gap / standard_error.clamp_min(crossfit.TINY))
