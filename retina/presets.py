@@ -27,6 +27,7 @@ from retina.settings import HUB_PREFIX, Measured, Settings, check_choices
 
 MOST_OWN_NETWORKS = 8
 MOST_CONFUSION_CELLS = 200_000_000
+MOST_PROBABILITIES = 50_000_000  # items x classes. The audit and labels.csv have one for each.
 _PLENTY_PER_CLASS = 500
 _EPOCHS_WITH_PLENTY = 2 / 3  # of the usual ones. The rest would gain about a point at most.
 # Crossfit on a ResNet: 30 epochs of its folds, and then 90 of a last network.
@@ -52,6 +53,7 @@ def resolved(settings: Settings, dataset: Dataset) -> tuple[Settings, Measured]:
     """With a value in place of every default. `dataset` has the items to train on."""
     classes = len(dataset.classes)
     check_choices(settings)
+    _check_size(len(dataset.train), classes)
     _check_method(settings, dataset)
     settings = filled(settings, published=named.is_named(settings.dataset))
     settings = _with_backbone(settings, dataset.train)
@@ -71,6 +73,14 @@ def resolved(settings: Settings, dataset: Dataset) -> tuple[Settings, Measured]:
     deals = folds.deals_for(len(dataset.train)) if on_features else 1
     even = _are_classes_even(settings, dataset)
     return settings, Measured(left_out, estimate, even, deals, _encoder(settings, dataset.train))
+
+
+def _check_size(items: int, classes: int) -> None:
+    if items * classes > MOST_PROBABILITIES:
+        problem = f"{items:,} items x {classes:,} classes is over the limit, {MOST_PROBABILITIES:,}"
+        why = "as the audit holds each item's probability of each class in memory"
+        remedy = f"keep at most {MOST_PROBABILITIES // classes:,} items (--limit), or merge classes"
+        raise InputError(f"{problem}, {why}; {remedy}")
 
 
 def _check_method(settings: Settings, dataset: Dataset) -> None:

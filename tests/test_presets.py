@@ -1,14 +1,18 @@
 """What a setting becomes when no flag gives it, and whose rules a run then follows."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
 
+import retina
 from retina import flags, presets
 from retina.datasets import named
 from retina.items import Dataset, numbered
 from retina.paper import data
 from retina.runs.rules import rules
-from tests.conftest import blobs, checkpoint, resolved, trained
+from tests.conftest import blobs, checkpoint, refusal, resolved, trained
 
 each_base = pytest.mark.parametrize("base", ["dividemix", "promix", "anne"])
 each_named = pytest.mark.parametrize("name", named.loaders())
@@ -169,3 +173,14 @@ def test_crossfit_takes_larger_batches_and_fewer_epochs_where_items_are_plenty(g
     dataset = Dataset(items, items, ["a", "b"], data.to_answers(y[:, None]), ["kim"])
     settings, _ = presets.resolved(flags.from_values({"dataset": "arrays"} | given), dataset)
     assert (settings.batch_size, settings.warmup, settings.epochs) == expected
+
+
+def test_too_many_items_times_classes_are_refused_before_anything_is_made(capsys):
+    y = np.arange(15_000) % 5_000
+    x = np.random.default_rng(0).normal(size=(len(y), 2))
+    np.savez("wide.npz", x_train=x, labels=y[:, None])
+    message = refusal(capsys, "--dataset wide.npz --out run")
+    assert "50,000,000" in message and "10,000 items" in message and not Path("run").exists()
+    with pytest.raises(ValueError, match="50,000,000"):
+        retina.RetinaClassifier().fit(x, y)
+    assert resolved("--dataset wide.npz --limit 10000")[0].limit == 10_000

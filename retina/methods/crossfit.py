@@ -561,15 +561,12 @@ def log_likelihood(posterior: Tensor, answers: Tensor, anchor: Tensor | None = N
     counts.add_(imagined, alpha=PRIOR * classes)
     totals += PRIOR * classes
 
-    evidence = torch.zeros_like(posterior)
     if anchor is not None:
-        diagonal = (PRIOR * classes * accuracy[:, None].float()).repeat(1, classes)  # (M, C)
-        diagonal[whose, said] = counts.gather(1, said[:, None])[:, 0]
-        diagonal /= totals
-        pulled = diagonal.lerp(anchor[:, None], ANCHOR_PULL)
-        # Each row's diagonal is scaled by one factor, and the rest of that row by another.
-        factors = ((1 - pulled) / (1 - diagonal).clamp_min(TINY))[whose]  # (U, C)
-        factors.scatter_(1, said[:, None], (pulled / diagonal.clamp_min(TINY))[whose, said, None])
+        right = PRIOR * classes * accuracy[:, None].float().repeat(1, classes)  # (M, C), imagined
+        right[whose, said] = counts.gather(1, said[:, None])[:, 0]
+        factors = _towards(anchor, right / totals, whose, said)
+
+    evidence = torch.zeros_like(posterior)
     for block in blocks:
         own = posterior.index_select(0, item[block])
         such_answers = counts.index_select(0, column[block]).sub_(own).clamp_min_(TINY)
@@ -578,6 +575,17 @@ def log_likelihood(posterior: Tensor, answers: Tensor, anchor: Tensor | None = N
         all_answers = totals.index_select(0, annotator[block]).sub_(own).clamp_min_(TINY)
         evidence.index_add_(0, item[block], such_answers.div_(all_answers).log_())
     return evidence
+
+
+def _towards(anchor: Tensor, diagonal: Tensor, whose: Tensor, said: Tensor) -> Tensor:
+    """Factors (U, C) for the used columns, which pull each A_m's `diagonal` (M, C) to its `anchor`.
+
+    The rest of each row is rescaled to sum to what is left.
+    """
+    pulled = diagonal.lerp(anchor[:, None], ANCHOR_PULL)
+    on_diagonal = pulled / diagonal.clamp_min(TINY)
+    off_diagonal = (1 - pulled) / (1 - diagonal).clamp_min(TINY)
+    return off_diagonal[whose].scatter_(1, said[:, None], on_diagonal[whose, said, None])
 
 
 def best_exponent(
