@@ -14,7 +14,7 @@ from retina.paper.train import PRESET
 
 HUB_PREFIX = "hf:"
 # The version of the rules that turn items into inputs. A run keeps the one that it began with.
-INPUT_RULES = 2
+INPUT_RULES = 3
 
 
 class _Backbones(list[str]):

@@ -1,12 +1,14 @@
 """What earlier releases stored, brought to today's form.
 
 A run that lacks an entry behaved as the value here does. Format 2 has the version of its input
-rules, and the code in datasets/ that looks at `rules` still follows the first for older runs.
+rules, and the code in datasets/ that looks at `rules` still follows an older run's.
 """
 
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from retina.crowd.shares import agree_on_even_classes
@@ -75,8 +77,17 @@ def measured(config: dict[str, Any], answers: Tensor, classes: int) -> Measured:
 def preprocessing(stored: dict[str, Any]) -> dict[str, Any]:
     """That of a checkpoint, or of a pickled estimator."""
     implied = {"crop": False, "rules": 1, "levels": ALL_16_BITS}
-    columns = [{"marks_gaps": True, "rare": []} | one for one in stored.get("columns", [])]
+    of_a_column = {"marks_gaps": True, "rare": [], "clips_tails": True}
+    columns = [of_a_column | one for one in stored.get("columns", [])]
     return implied | stored | {"encoder": _encoder(stored), "columns": columns}
+
+
+def clipped_distances(numbers: np.ndarray, quantiles: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Under the second input rules: from the median, in deviations, within the ranks' bounds."""
+    low, median, high = np.interp(ndtr([-1, 0, 1]), ranks, quantiles)
+    deviation = np.where(numbers < median, median - low, high - median)
+    reach = ndtri(ranks[-1]) * deviation
+    return (numbers - median).clip(-reach, reach) / np.where(deviation > 0, deviation, 1)
 
 
 def checkpoint(stored: dict[str, Any]) -> dict[str, Any]:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import ndtr, ndtri
+from scipy.ndimage import median_filter
+from scipy.special import ndtri
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from torch import Tensor
 
+from retina import upgrade
 from retina.answers.cells import BLANKS, QUOTED_CHARACTERS, each, fold, named, to_numbers
 from retina.answers.names import SURELY_TEXT
 from retina.console import Say, listing
@@ -40,6 +42,8 @@ _FEW_MEASURES = 5  # which may be categories, as 3G, 4G and 5G are
 _MOST_CATEGORIES = 200  # in a column that nobody has called categories
 _MOST_FEATURES = 1000  # of one column of categories
 _QUANTILES = 128
+_NEARBY_STEPS = 9  # between quantiles, whose median is the usual step there
+_WIDEST_STEP = 20  # usual steps, which add one deviation. A wider one adds no more.
 
 
 def kind_of(cells: pd.Series) -> str:
@@ -137,6 +141,7 @@ def learn(columns: Sequence[Column], rules: int) -> list[Learnt]:
         transformer = QuantileTransformer(n_quantiles=min(_QUANTILES, len(table)), subsample=None)
         for (one, _), quantiles in zip(numeric, transformer.fit(table).quantiles_.T, strict=True):
             one["quantiles"] = quantiles.tolist()
+            one["clips_tails"] = rules == 2
     return learnt
 
 
@@ -158,7 +163,7 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
         is_gap = np.isnan(numbers)
         numbers = np.where(is_gap, learnt["median"], numbers)
         if "quantiles" in learnt:
-            numbers = _scores(numbers, np.array(learnt["quantiles"]))
+            numbers = _scores(numbers, np.array(learnt["quantiles"]), learnt["clips_tails"])
         parts = [numbers, is_gap] if learnt["marks_gaps"] else [numbers]
         return torch.from_numpy(np.column_stack(parts)).float()
 
@@ -177,11 +182,11 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
     return (torch.tensor(place)[:, None] == torch.arange(width)).float()
 
 
-def _scores(numbers: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """The mean of two measures of where each number lies among the training values.
+def _scores(numbers: np.ndarray, quantiles: np.ndarray, clips_tails: bool) -> np.ndarray:
+    """Each number's rank among the training values, as a normal deviate, with the gaps put back.
 
-    Its rank, as a normal deviate, spreads out what skew or an outlier would crowd together. Its
-    distance from the median, held within the same bounds, keeps the gaps between clusters.
+    Ranks spread out what skew or an outlier would crowd together, but alone they would join two
+    clusters. So each step between quantiles also adds its width, in units of the steps near it.
     """
     ranks = (np.arange(len(quantiles)) + 0.5) / len(quantiles)
     values, group = np.unique(quantiles, return_inverse=True)
@@ -189,8 +194,11 @@ def _scores(numbers: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     # such as a count's many zeros, five deviations out.
     by_rank = ndtri(np.bincount(group, ranks) / np.bincount(group))
 
-    low, median, high = np.interp(ndtr([-1, 0, 1]), ranks, quantiles)
-    deviation = np.where(numbers < median, median - low, high - median)  # skew makes them differ
-    reach = ndtri(ranks[-1]) * deviation
-    by_distance = (numbers - median).clip(-reach, reach) / np.where(deviation > 0, deviation, 1)
-    return (np.interp(numbers, values, by_rank) + by_distance) / 2
+    if clips_tails:
+        by_distance = upgrade.clipped_distances(numbers, quantiles, ranks)
+        return (np.interp(numbers, values, by_rank) + by_distance) / 2
+
+    steps = np.diff(values)
+    widest = _WIDEST_STEP * median_filter(steps, _NEARBY_STEPS, mode="mirror")
+    widths = steps.clip(max=widest) / widest
+    return np.interp(numbers, values, by_rank + np.append(0, widths.cumsum()))
