@@ -6,6 +6,7 @@ It imports nothing slow, so that it can answer a Ctrl-C while torch is still loa
 import contextlib
 import io
 import os
+import re
 import signal
 import sys
 import threading
@@ -13,12 +14,23 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-# Code that computes does not print. It hands each note to one of these: `print`, or `keep_quiet`.
+# Code that computes does not print. It hands each note to one of these: `say`, or `keep_quiet`.
 Say = Callable[[str], None]
 
 LISTED_NAMES = 10
 # What a scheduler sends to stop a job, or to warn that it will. Windows has no SIGUSR1.
 STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGUSR1")]
+# What a terminal obeys: control codes, line separators, and marks that reorder the text.
+_OBEYED = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def escaped(text: str) -> str:
+    """For a line of output. A name from a file may hold a newline, or a colour code."""
+    return _OBEYED.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def say(note: str) -> None:
+    print(escaped(note), flush=True)
 
 
 def keep_quiet(note: str) -> None:
@@ -26,7 +38,7 @@ def keep_quiet(note: str) -> None:
 
 
 def warn(note: str) -> None:
-    print(note, file=sys.stderr)
+    print(escaped(note), file=sys.stderr)
 
 
 def shows_bars(verbose: bool) -> bool:
@@ -36,7 +48,7 @@ def shows_bars(verbose: bool) -> bool:
 
 def listing(names: Sequence[str], most: int = LISTED_NAMES) -> str:
     """The first few names, for a line of output."""
-    shown = ", ".join(names[:most])
+    shown = escaped(", ".join(names[:most]))
     if len(names) > most:
         return f"{shown}, ..."
     return shown
@@ -44,7 +56,8 @@ def listing(names: Sequence[str], most: int = LISTED_NAMES) -> str:
 
 def refuse(message: str, has_lines: bool = False) -> NoReturn:
     """End with exit status 2, and in one line unless the message is laid out in several."""
-    print("error:", message if has_lines else " ".join(message.split()), file=sys.stderr)
+    lines = message.split("\n") if has_lines else [" ".join(message.split())]
+    print("error:", "\n".join(map(escaped, lines)), file=sys.stderr)
     sys.exit(2)
 
 
@@ -90,7 +103,7 @@ def command(when_stopped: str, mistake: type[Exception]) -> Iterator[None]:
 
     The user's `mistake`, or a file or text that the system cannot handle, ends it in one line.
     """
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {escaped(str(message))}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode most names
         sys.stdout.reconfigure(errors="backslashreplace")
     on_ctrl_c = signal.getsignal(signal.SIGINT)
@@ -106,6 +119,13 @@ def command(when_stopped: str, mistake: type[Exception]) -> Iterator[None]:
         refuse(str(error), getattr(error, "has_lines", False))
     except KeyboardInterrupt:
         sys.exit(when_stopped)
+
+
+def for_output(rows: list[Any]) -> list[Any]:
+    """A table's rows: with their names escaped for a terminal, and exact for a file or a pipe."""
+    if not sys.stdout.isatty():
+        return rows
+    return [[escaped(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
 
 
 def write_output(content: bytes) -> None:

@@ -98,7 +98,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         y = frames.in_order_of(X, y)
         items = self._items(X, reset=True)
         crowd = frames.read_crowd(y, frames.item_names(X, y, len(items)), settings.counts)
-        say = print if self.verbose else keep_quiet
+        say = console.say if self.verbose else keep_quiet
         dataset, checked = with_checks(crowd, items, trusted, spot_check, say)
         device = hardware.choose_device(settings.device, say)
         with as_a_command(device):

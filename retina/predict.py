@@ -171,4 +171,5 @@ def main(argv: Sequence[str] | None = None) -> None:
             predicted = [label for _, label, *_ in rows]
             print(scoring.report(truth, predicted, classes))
         elif not args.out:  # as bytes, so that it is UTF-8 whatever the terminal's encoding
+            header, *rows = console.for_output([header, *rows])
             console.write_output(files.to_csv(header, rows).encode())

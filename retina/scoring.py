@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.metrics import accuracy_score, classification_report
 
 from retina.answers.labels import NO_ANSWER, read_labels
-from retina.console import Say
+from retina.console import Say, escaped
 from retina.items import Items
 from retina.paper.data import InputError
 
@@ -42,7 +42,7 @@ def true_classes(cells: pd.Series, classes: Sequence[str], source: Path, say: Sa
 def report(truth: np.ndarray, predicted: Sequence[str], classes: Sequence[str]) -> str:
     """Accuracy, and then precision, recall and F1 by class."""
     is_known = (truth != NO_ANSWER) & (np.array(predicted) != "")
-    wanted = np.array(classes)[truth[is_known]]
-    given = np.array(predicted)[is_known]
+    wanted = np.array([escaped(name) for name in classes])[truth[is_known]]
+    given = np.array([escaped(name) for name in predicted])[is_known]
     by_class = classification_report(wanted, given, digits=_DECIMALS, zero_division=0)
     return f"accuracy {accuracy_score(wanted, given):.2%} on {len(wanted):,} items\n\n{by_class}"

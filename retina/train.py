@@ -12,6 +12,7 @@ import torch
 from retina import console, flags, hardware
 from retina.audit import spot_check
 from retina.audit.result import audit, spot_checked
+from retina.console import say
 from retina.datasets import prepare
 from retina.datasets.cache import Cache
 from retina.datasets.subsets import set_aside
@@ -34,10 +35,6 @@ class Job(NamedTuple):
     dataset: Dataset  # with any held-out items
     run: Run
     rules: str
-
-
-def say(note: str) -> None:
-    print(note, flush=True)
 
 
 @contextlib.contextmanager

@@ -9,8 +9,8 @@ from unittest import mock
 
 import pytest
 
-from retina import predict
-from tests.conftest import ROOT, blobs, trained
+from retina import console, predict
+from tests.conftest import ROOT, blobs, refusal, run, table, trained, write_rows
 
 QUICK = "--dataset blobs.npz --method majority --epochs 1"
 
@@ -71,3 +71,35 @@ def test_names_that_the_output_cannot_encode():
     done = python("train.py", f"{QUICK} --out run", environment, stdout=subprocess.PIPE)
     assert done.returncode == 0 and b"\\u6986" in done.stdout
     assert "榆" in Path("run/labels.csv").read_text("utf-8")
+
+
+def test_control_characters_in_names_are_shown_escaped(capsys, monkeypatch):
+    def odd(name):
+        return f"{name}\x1b[31m\nRAW\u202e!"
+
+    def printed():
+        text = "".join(capsys.readouterr())
+        assert "\x1b" not in text and "\u202e" not in text and "\nRAW" not in text
+        return text
+
+    items = [(odd(row), row % 2 + row / 100, odd(row % 2)) for row in range(40)]
+    write_rows("items.csv", f"id,{odd('size')},truth", items)
+    answers = [(item, odd(who), label, "") for item, _, label in items for who in "abc"]
+    write_rows("export.csv", f"item,annotator,label,{odd('note')}", answers)
+    command = "--dataset items.csv --labels export.csv --inputs size* --epochs 2"
+    run(f"{command} --columns item,annotator,label")
+    assert r"a\x1b[31m\nRAW\u202e!" in printed()
+    assert {row["label"] for row in table("run/labels.csv")} <= {odd(0), odd(1)}
+
+    predict.main(["run", "items.csv"])
+    assert odd(39) in capsys.readouterr().out  # a pipe gets the names themselves
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    for flag in ("--probabilities", "--truth=truth"):
+        predict.main(["run", "items.csv", flag])
+        assert r"1\x1b[31m" in printed()
+    assert "\x1b" not in refusal(capsys, "--dataset \x1b[31m.csv --labels export.csv")
+
+
+def test_names_in_any_script_are_shown_as_they_are():
+    names = "榆, می\u200cروم, 👩\u200d🔬, a\xa0b, C:\\new"
+    assert console.escaped(names) == names

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from retina.console import listing
+from retina.console import escaped, listing
 from retina.crowd.agreement import LEAST_KAPPA, agreement
 from retina.crowd.shares import class_shares
 from retina.items import Dataset
@@ -91,7 +91,7 @@ def examples(dataset: Dataset) -> list[str]:
         else:
             pairs = zip(annotator.tolist(), label.tolist(), strict=True)
             parts = [f"{dataset.annotators[who]} says {dataset.classes[it]}" for who, it in pairs]
-        lines.append(f"item {dataset.train.ids[item]}: {listing(parts, SHOWN_ANSWERS)}")
+        lines.append(f"item {escaped(dataset.train.ids[item])}: {listing(parts, SHOWN_ANSWERS)}")
     return lines
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from retina.audit import tables
 from retina.audit.posterior import Audit
 from retina.audit.result import Result
+from retina.console import escaped
 from retina.items import Dataset
 
 LOWEST_RECALLS = 3  # that are printed
@@ -47,7 +48,7 @@ def print_audit(dataset: Dataset, result: Audit) -> None:
     if dataset.is_anonymous:
         print(f"audit       {suspect}")
         return
-    culprit = f"{dataset.annotators[worst]} ({low[worst]:.0%} to {high[worst]:.0%})"
+    culprit = f"{escaped(dataset.annotators[worst])} ({low[worst]:.0%} to {high[worst]:.0%})"
     print(f"audit       {suspect}; least accurate: {culprit}")
 
 
