@@ -11,6 +11,7 @@ import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
+from retina.answers.cells import BLANKS, fold
 from retina.crowd.shares import agree_on_even_classes
 from retina.images import ALL_16_BITS
 from retina.settings import Measured
@@ -64,6 +65,11 @@ def _even_classes(config: dict[str, Any]) -> bool | None:
     is_imposed = follows_authors or config["dataset"] in _TAKEN_AS_EVEN
     # A run without `left_out` chose its class prior by a test that took 68:32 as even.
     return True if "left_out" in config and not is_imposed else None
+
+
+def classes_to_name(classes: list[str]) -> list[str] | None:
+    """--classes for a run from before the third input rules, which took NA as a class unasked."""
+    return classes if BLANKS.intersection(map(fold, classes)) else None
 
 
 def measured(config: dict[str, Any], answers: Tensor, classes: int) -> Measured:

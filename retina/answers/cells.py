@@ -20,6 +20,11 @@ _ENTRY = r"""'[^']*'|"[^"]*"|-?\d[\d.]*|None|nan|NA|True|False|TRUE|FALSE"""
 _PRINTED_LIST = re.compile(
     rf"(?:\[|c\(|\((?=['\"]))\s*((?:(?:{_ENTRY})(?:[,\s]+|(?=[\])])))+)[\])]"
 )
+MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?P<mark>[.,' \xa0\u202f\u2019])\d{3}((?P=mark)\d{3})*"
+    r"((?!(?P=mark))[.,]\d+)?"
+)
 QUOTED_CHARACTERS = 80  # of a cell, in an error message
 SAMPLE_ROWS = 1000  # the rows by which a column's values are judged
 ROWS_TO_JUDGE = 20  # in fewer, a pattern may be chance
@@ -58,6 +63,18 @@ def in_class_order(keys: Iterable[str]) -> list[str]:
 def to_numbers(column: pd.Series) -> pd.Series:
     """Each cell's number, with a decimal point or comma or neither; NaN if it holds none."""
     return pd.to_numeric(column.str.replace(",", "."), errors="coerce").astype(float)
+
+
+def thousands_mark(cell: str) -> str:
+    """The mark that surely parts thousands, if any, as in 1,955.13, 1.234.567 or 1 955."""
+    grouped = _GROUPED.fullmatch(cell)
+    return grouped["mark"] if grouped and not MAY_BE_THOUSANDS.fullmatch(cell) else ""
+
+
+def to_amounts(column: pd.Series) -> pd.Series:
+    """As `to_numbers`, for an input, which may have marks between its thousands."""
+    ungrouped = each(column, lambda cell: cell.replace(thousands_mark(cell), ""))
+    return to_numbers(ungrouped.astype(str))
 
 
 def is_number(column: pd.Series) -> pd.Series:

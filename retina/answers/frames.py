@@ -4,7 +4,7 @@ Unlike a file's cells, their values are not text, and they come back as they wer
 There are N items and M annotators.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -14,8 +14,9 @@ import torch
 from pandas.api.types import is_hashable, is_numeric_dtype
 
 from retina.answers import repeats
-from retina.answers.cells import ROWS_TO_JUDGE, fold, in_class_order, named
+from retina.answers.cells import BLANKS, ROWS_TO_JUDGE, fold, in_class_order, named
 from retina.answers.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, OTHER, TRUTH
+from retina.answers.spreadsheets import may_be_rewritten, twins_among
 from retina.answers.votes import counts_to_answers, look_like_counts
 from retina.items import Dataset, Items
 from retina.paper.data import MAX_ANNOTATORS, NO_LABEL, InputError
@@ -144,6 +145,7 @@ def read_crowd(y: Any, items: pd.Index, counts: bool | None = None) -> Crowd:
         forbid_counts(as_table(y, items))
     rows = read_rows(y, items)
     classes = sort_classes(rows["label"].unique().tolist())
+    forbid_written_gaps(y, classes)
     if len(classes) < 2:
         raise InputError(f"y holds one class, {classes[0]!r}; a classifier needs two or more")
     annotator, annotators = pd.factorize(rows["annotator"])
@@ -186,6 +188,7 @@ def read_answers_to_score(
         rows = pd.DataFrame({"item": item, "label": np.array(crowd.classes)[label]})
     else:
         rows = read_rows(y, items, minus_one_is_gap=-1 not in classes.tolist())
+        forbid_written_gaps(y, set(rows["label"]) - set(classes.tolist()))
     if isinstance(rows["label"].iloc[0], str) != isinstance(classes[0], str):
         raise InputError("y and the fitted classes are not both strings or both numbers")
     return rows
@@ -345,6 +348,16 @@ def check_labels(labels: pd.Series) -> set[Any]:
     return values
 
 
+def forbid_written_gaps(y: Any, labels: Iterable[Any]) -> None:
+    """Such as R's NA, among several people's answers. A categorical dtype names the classes."""
+    dtypes = y.dtypes if isinstance(y, pd.DataFrame) else []
+    declared = {name for dtype in dtypes for name in getattr(dtype, "categories", [])}
+    for label in sorted(set(labels) - declared):
+        if isinstance(label, str) and fold(label) in BLANKS and np.ndim(y) > 1:
+            remedy = "use None for a gap, or else give a DataFrame with .astype('category')"
+            raise InputError(f"the text {label!r} in y may be a class or a gap; {remedy}")
+
+
 def sort_classes(classes: list[Any]) -> list[Any]:
     if not all(isinstance(name, str) for name in classes):
         return sorted(classes)
@@ -376,6 +389,11 @@ def read_trusted(trusted: Any, crowd: Crowd, kind: str = "trusted") -> torch.Ten
         raise InputError(f"{kind} is a mask; give the labels themselves, with None for the rest")
     if not all(map(is_hashable, trusted)):
         raise InputError(f"a {kind} label must be one class")
+    twins = twins_among([name for name in crowd.classes if isinstance(name, str)])
+    for saved in [] if trusted.dtype == "category" else may_be_rewritten(trusted, twins):
+        problem = f"the {kind} label {saved!r} may be any of {twins[saved]}, after a spreadsheet"
+        remedy = "correct those, or give a Series with .astype('category') if they are right"
+        raise InputError(f"{problem}; {remedy}")
 
     number_of = {name: number for number, name in enumerate(crowd.classes)}
     result = [NO_LABEL] * len(crowd.items)

@@ -19,6 +19,7 @@ from retina.answers.cells import (
     parsed,
     recipe,
 )
+from retina.answers.spreadsheets import Twins, may_be_rewritten, twins_among
 from retina.console import listing
 from retina.files import as_text, from_text
 from retina.items import MAX_CLASSES
@@ -49,14 +50,17 @@ def read_labels(
     `codes_gaps` as -1, a platform's export does not, and any other file may.
     """
     as_written = {name: number for number, name in enumerate(classes)}
+    equal = twins_among(classes)
     # Our own tables may have added an apostrophe, and reading has stripped the cell.
     exact = {str(as_text(name)).strip(): name for name in classes}
+    exact |= {f"'{name}": name for names in equal.values() for name in names}
     exact |= {name: name for name in classes}
     chosen = each(cells, lambda cell: [exact[cell]] if cell in exact else choices(cell))
     texts = chosen.map("".join).astype(object)
     if classes:
         texts = each(texts, lambda text: text if text in as_written else from_text(text))
     texts = _with_one_decimal_mark(texts, classes)
+    _forbid_rewritten_classes(texts[~cells.isin(exact.keys() - as_written.keys())], equal)
     class_keys = [fold(name) for name in classes]
 
     is_several = (chosen.map(len) > 1) | _are_joined(texts, class_keys)
@@ -69,7 +73,7 @@ def read_labels(
     keys = each(texts, fold)
     used = set(keys.unique().tolist()) - {""}
     check_label_count(len(used), len(cells), has_classes=bool(class_keys))
-    for gap in sorted(_gaps(cells, keys, class_keys, codes_gaps, notes)):
+    for gap in sorted(_gaps(cells, keys, class_keys, codes_gaps)):
         remedy = "if it is a class, list it among the classes"
         notes.append(f"read {(keys == gap).sum():,} cells of {gap} as no answer; {remedy}")
         used.remove(gap)
@@ -93,26 +97,16 @@ def read_labels(
 
 
 def _gaps(
-    cells: pd.Series,
-    keys: pd.Series,
-    class_keys: list[str],
-    codes_gaps: bool | None,
-    notes: list[str],
+    cells: pd.Series, keys: pd.Series, class_keys: list[str], codes_gaps: bool | None
 ) -> set[str]:
     """The keys that stand for no answer. One that may as well be a class is asked about."""
     doubtful = set(keys.unique()) & {*BLANKS, "-1"} - set(class_keys)
     sure = set(class_keys) or set(keys.unique()) - doubtful - {""}
     are_words = not sure or not all(map(_NO_WORD.fullmatch, sure))
     if class_keys:
-        return set() if are_words else doubtful
+        return doubtful - {"-1"} if are_words else doubtful
 
-    gaps = set()
-    if are_words:  # beside which None and NA are classes, and only -1 is out of place
-        for key in sorted(doubtful - {"-1"}):
-            notes.append(f"{key!r} is read as a class; an empty cell means no answer")
-        doubtful &= {"-1"}
-    else:
-        gaps = doubtful & MISSING
+    gaps = set() if are_words else doubtful & MISSING  # among words, NA may be North America
     is_signed = sure == {"1"} or any(key.startswith("-") for key in sure)
     if codes_gaps is False or (is_signed and not are_words):
         doubtful -= {"-1"}
@@ -128,16 +122,28 @@ def _with_one_decimal_mark(texts: pd.Series, classes: Sequence[str]) -> pd.Serie
     spellings = [text for text in [*classes, *texts.unique()] if fold(text) not in {"", *BLANKS}]
     if not all(map(_DECIMAL.fullmatch, spellings)):
         return texts
-    own = {float(name.replace(",", ".")): name for name in classes if name in spellings}
+    own = {name.replace(",", "."): name for name in classes if name in spellings}
     has_point = any("." in text for text in spellings)
 
     def respelled(text: str) -> str:
         if text in classes or text not in spellings or numbers([fold(text)]):
             return text
         dotted = text.replace(",", ".")
-        return own.get(float(dotted), dotted if has_point else text)
+        equal = [name for spelling, name in own.items() if float(spelling) == float(dotted)]
+        if len(equal) == 1:
+            return equal[0]
+        return own.get(dotted, dotted if has_point else text)
 
     return each(texts, respelled)
+
+
+def _forbid_rewritten_classes(texts: pd.Series, twins: Twins) -> None:
+    """File by file, as a spreadsheet may have saved only one of them."""
+    for _, of_a_file in texts.groupby(level=0) if twins else ():
+        for saved in may_be_rewritten(of_a_file, twins):
+            problem = f"may be any of the classes {twins[saved]}, if a spreadsheet has saved it"
+            remedy = f"in each such cell write the right one after an apostrophe, as in '{saved}"
+            forbid(of_a_file, of_a_file == saved, f"{problem}; {remedy}")
 
 
 def _forbid_equal_numbers(classes: Sequence[str]) -> None:

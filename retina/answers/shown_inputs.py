@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from retina.answers.cells import SAMPLE_ROWS, each, fold, forbid, named, to_numbers
+from retina.answers.cells import SAMPLE_ROWS, each, fold, forbid, named, to_amounts, to_numbers
 from retina.answers.items import NO_ITEM, Finder
 from retina.answers.names import ANNOTATOR, LABEL, look_up, named_like_labels, without
 from retina.files import from_text
@@ -149,8 +149,8 @@ def _compare(cells: pd.Series, column: Column, numbers: pd.Series) -> tuple[pd.S
 def _differ(theirs: pd.Series, ours: pd.Series, kind: str) -> pd.Series:
     """By more than another program's rounding, spacing or quoting."""
     if kind == "number":
-        their_numbers = to_numbers(theirs)
-        are_close = np.isclose(their_numbers, to_numbers(ours), _ROUNDING, equal_nan=True)
+        their_numbers = to_amounts(theirs)
+        are_close = np.isclose(their_numbers, to_amounts(ours), _ROUNDING, equal_nan=True)
         return pd.Series(~are_close, theirs.index)
     return each(theirs, _letters) != each(ours, _letters)
 

@@ -1,6 +1,7 @@
 """A spreadsheet rewrites ids: 1.10 as 1.1, a long number as 1.23495E+18, a date in another order.
 
 So the tables that users fill in carry a key beside each id, and other tables are checked.
+Classes are rewritten too, and are checked in the same way.
 """
 
 import hashlib
@@ -17,7 +18,7 @@ _KEY_DIGITS = 16
 _NUMBER = re.compile(r"\+?0*(\d+)(?:([.,]\d*?)0*)?")
 _LEFT_ALONE = re.compile(r"[1-9]\d{0,10}|0|[^\W\d].*|.*\.[A-Za-z]{3,4}")
 
-Twins = dict[str, list[str]]  # a number as a spreadsheet saves it -> the ids that are that number
+Twins = dict[str, list[str]]  # a number as a spreadsheet saves it -> the names that are that number
 
 
 def key_of(item: str) -> str:
@@ -51,12 +52,14 @@ def twins_among(ids: Sequence[str]) -> Twins:
     return {saved: items for saved, items in by_number.items() if len(items) > 1}
 
 
+def may_be_rewritten(cells: pd.Series, twins: Twins) -> list[str]:
+    """Such as a 1.1 that may have been 1.10, unless some such name is still as it was."""
+    kept = {name for saved, names in twins.items() for name in names if name != saved}
+    return [] if cells.isin(kept).any() else cells[cells.isin(twins)].unique().tolist()
+
+
 def forbid_rewritten(cells: pd.Series, twins: Twins, path: Path) -> None:
-    """Refuse a 1.1 that may have been 1.10, unless the table has kept some such id as it was."""
-    kept = {item for saved, items in twins.items() for item in items if item != saved}
-    if cells.isin(kept).any():
-        return
-    for saved in cells[cells.isin(twins)]:
+    for saved in may_be_rewritten(cells, twins):
         problem = f"may be any of the items {twins[saved]}, if a spreadsheet has saved it"
         remedy = f"write the right one after an apostrophe, or keep our tables' column {KEY}"
         forbid(cells, cells == saved, f"{problem}; {remedy}", path)

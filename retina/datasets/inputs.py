@@ -16,7 +16,16 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from torch import Tensor
 
 from retina import upgrade
-from retina.answers.cells import BLANKS, QUOTED_CHARACTERS, each, fold, named, to_numbers
+from retina.answers.cells import (
+    BLANKS,
+    MAY_BE_THOUSANDS,
+    QUOTED_CHARACTERS,
+    each,
+    fold,
+    named,
+    thousands_mark,
+    to_amounts,
+)
 from retina.answers.names import SURELY_TEXT
 from retina.console import Say, listing
 from retina.items import Column
@@ -29,9 +38,8 @@ NUMBER_REMEDY = "is no plain number, or may mark thousands; write it as 2400 or 
 
 # With any currency or per cent sign, so that such a column is refused and is not taken for words.
 _SIGNS = "[-+\u2212$€£¥% \xa0]{0,3}"
-_LIKE_A_NUMBER = f"{_SIGNS}[.]?[0-9][0-9.,' \xa0]*([eE][+-]?[0-9]+)?{_SIGNS}"
+_LIKE_A_NUMBER = f"{_SIGNS}[.]?[0-9][0-9.,' \xa0\u202f\u2019]*([eE][+-]?[0-9]+)?{_SIGNS}"
 _NO_PART_OF_A_NUMBER = re.compile("[^-+0-9.eE\n]")
-_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\W\d_]{0,8}[°²³/]?[^\W\d_]{0,3}\.?|[A-Z]{3} \d[\d.,]*"
 _DATE_OR_TIME = r"\d{1,4}([-/.:]|[- ][A-Za-z]{3,9}[- ])\d{1,4}([-/.:,\d TZ+]|[AP]M|UTC)*"
 _DATE_IN_WORDS = r"[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
@@ -91,22 +99,27 @@ def numbers_in(cells: Any) -> np.ndarray:
     if isinstance(cells, np.ndarray) and cells.dtype == float:
         return cells
     plain = _plain_numbers(cells)
-    return to_numbers(pd.Series(cells, dtype=str)).to_numpy() if plain is None else plain
+    return to_amounts(pd.Series(cells, dtype=str)).to_numpy() if plain is None else plain
 
 
 def bad_numbers(columns: Sequence[pd.Series], has_points: bool) -> Iterator[tuple[str, Any, Any]]:
     """The cells that are neither a gap nor one sure number, each with its column and row.
 
     In 2.400 or 2,400 the mark may part thousands. It is a decimal mark if it is the table's only
-    one: by the cells that leave no doubt, or else because its format `has_points`.
+    one: by the cells that leave no doubt, or else because its format `has_points`. But it is not
+    if it parts thousands in another cell.
     """
 
     def is_decimal_in(column: pd.Series, mark: str) -> bool:
         cells = (cell for cell in column.to_numpy() if cell.count(mark) == 1 and len(cell) > 1)
-        return any(not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in cells)
+        return any(
+            not MAY_BE_THOUSANDS.fullmatch(cell) and thousands_mark(cell) != mark for cell in cells
+        )
 
     marks = {mark for mark in ".," if any(is_decimal_in(column, mark) for column in columns)}
     marks = marks or ({"."} if has_points else set())
+    written = [column for column in columns if not are_plain_numbers(column)]
+    marks -= {thousands_mark(cell) for column in written for cell in column.unique()}
     for column in columns:
         is_bad = ~(np.abs(numbers_in(column)) <= _LARGEST)
         if is_bad.any():
@@ -114,7 +127,7 @@ def bad_numbers(columns: Sequence[pd.Series], has_points: bool) -> Iterator[tupl
         text = "".join(column.to_numpy())
         for mark in (mark for mark in ".," if marks != {mark} and mark in text):
             has_mark = column.str.contains(mark, regex=False)
-            is_bad |= (has_mark & column.str.fullmatch(_MAY_BE_THOUSANDS)).to_numpy(bool)
+            is_bad |= (has_mark & column.str.fullmatch(MAY_BE_THOUSANDS)).to_numpy(bool)
         for place in is_bad.nonzero()[0]:
             yield column.iloc[place][:QUOTED_CHARACTERS], column.name, column.index[place]
 

@@ -1,5 +1,6 @@
 """A resumed run keeps what its folder holds: its settings, its measurements and its answers."""
 
+import contextlib
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,8 @@ from retina.console import Say, keep_quiet
 from retina.datasets import named
 from retina.datasets.subsets import set_aside
 from retina.items import Dataset
+from retina.paper.data import InputError
+from retina.runs.checkpoint import load_checkpoint
 from retina.runs.config import (
     Config,
     check_unchanged,
@@ -38,7 +41,11 @@ def with_folder(typed: dict[str, Any], say: Say) -> Settings:
     check_free(settings.out, settings.resume)
     implied = {"method": "retina"} if presets.asks_for_retina(typed) else {}
     check_unchanged(settings.out, implied | typed)
-    return inherited(settings, read_config(settings.out), set(typed), say)
+    config = read_config(settings.out)
+    if config and config["input_rules"] < 3 and config["labels"] and not config.get("classes"):
+        with contextlib.suppress(InputError):  # a lost checkpoint is dealt with later
+            config["classes"] = upgrade.classes_to_name(load_checkpoint(settings.out)["classes"])
+    return inherited(settings, config, set(typed), say)
 
 
 def with_twin(settings: Settings, everything: Dataset, say: Say) -> Settings:

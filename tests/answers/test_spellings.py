@@ -1,11 +1,17 @@
 """A column's values are judged together: decimal marks, NA, and -1."""
 
+import json
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 
+from retina.answers import frames
 from retina.answers.reading import read_answers
 from tests.answers.six_items import IDS, NAMED, TREES, read
 from tests.answers.three_items import NUMBERED, as_csv
+from tests.conftest import blobs, metrics, stop_after, trained, write_rows
 
 USUAL = ["item", "annotator", "label"]
 
@@ -47,6 +53,42 @@ def test_beside_0_and_1_it_may_be_a_class_or_a_gap(doubtful):
         read(text)
     assert read(text, f"--classes {doubtful} 0 1") == written
     assert read(text, "--classes 0 1") == [one for one in written if one[2] != doubtful]
+
+
+@pytest.mark.parametrize("doubtful", ["NA", "N/A", "#N/A", "NULL", "nan", "None", "?", "-", "."])
+def test_beside_words_it_may_be_a_class_or_a_gap(doubtful):
+    written = answers(doubtful, "elm", "oak")
+    text = as_csv(USUAL, written)
+    with pytest.raises(ValueError, match="--classes"):
+        read(text)
+    assert read(text, f"--classes elm oak {doubtful}") == written
+    assert read(text, "--classes elm oak") == [one for one in written if one[2] != doubtful]
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+def test_in_a_frame_a_categorical_dtype_makes_na_a_class(is_long):
+    y = pd.DataFrame({"kim": ["elm", "NA", "oak"], "lee": ["NA", "oak", "oak"]})
+    items = y.index
+    if is_long:
+        y = y.reset_index(names="task").melt("task", var_name="worker", value_name="label")
+    with pytest.raises(ValueError, match=r"'NA'.*category"):
+        frames.read_crowd(y, items)
+    with pytest.raises(ValueError, match="'NA'"):
+        frames.read_answers_to_score(y, items, np.array(["elm", "oak"]), counts=False)
+    assert frames.read_crowd(y.astype("category"), items).classes == ["elm", "NA", "oak"]
+    assert len(frames.read_crowd(y.replace("NA", None), items).answers) == 4
+
+
+def test_an_earlier_run_that_took_na_as_a_class_resumes():
+    blobs(n=30, edit=lambda saved: [saved.pop(name) for name in [*saved] if name != "x_train"])
+    write_rows("export.csv", "item,kim,lee", [(row, "NA", "EU") for row in range(30)])
+    with stop_after(1):
+        trained("--dataset blobs.npz --labels export.csv --classes EU NA --epochs 2")
+    config = Path("run/config.json")
+    as_released = {"classes": None, "input_rules": 2}
+    config.write_text(json.dumps(json.loads(config.read_text()) | as_released))
+    trained("--resume")
+    assert len(metrics()) == 2
 
 
 def test_beside_more_numbers_minus_one_is_a_gap_with_a_note():

@@ -4,11 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from retina import files, flags
+from retina.answers import frames
 from retina.answers.spreadsheets import KEY, key_of
+from retina.answers.verified import read_trusted
 from retina.console import keep_quiet
 from retina.datasets import prepare
 from tests.conftest import blobs, run, table, write_rows
@@ -63,6 +66,42 @@ def test_a_bare_table_is_asked_about_where_two_ids_are_one_number():
     assert trusted("checked.csv") == {"t1": 0, "1.1": 2}
     Path("checked.csv").write_text("item,label\n007,0\n1.1,2\n")  # which no spreadsheet has saved
     assert trusted("checked.csv") == {"007": 0, "1.1": 2}
+
+
+SECTIONS = ["1.1", "1.10", "1.2"]
+
+
+def checked(*files, classes=SECTIONS):
+    """The classes of t0, t1 and so on, from files with these labels."""
+    paths = [Path(f"{number}.csv") for number in range(len(files))]
+    items = iter(IDS[len(REWRITTEN) :])
+    for path, labels in zip(paths, files, strict=True):
+        write_rows(path, "item,label", [(next(items), label) for label in labels])
+    found = read_trusted(paths, IDS, classes, torch.zeros(len(IDS), dtype=torch.bool), [])
+    return [classes[number] for number in found[found >= 0]]
+
+
+@pytest.mark.parametrize(
+    ("saved", "classes"),
+    [("1.1", SECTIONS), ("1,1", SECTIONS), ("7", ["7", "007", "other"]), ("2", ["2", "2.0", "3"])],
+)
+def test_a_file_is_asked_about_where_two_classes_are_one_number(saved, classes):
+    plain, kept, other = classes
+    with pytest.raises(ValueError, match=r"1\.csv, row 3: .* any of the classes"):
+        checked([kept], [other, saved], classes=classes)
+    assert checked([kept, saved], classes=classes) == [kept, plain]
+    assert checked([f"'{plain}", f"'{kept}", other], classes=classes) == classes
+    with pytest.raises(ValueError, match=r"row 3: .* any of the classes"):
+        checked([f"'{kept}", saved], classes=classes)
+
+
+def test_so_are_checked_labels_in_a_frame():
+    crowd = frames.read_crowd(SECTIONS, pd.RangeIndex(3))
+    labels = pd.Series(["1.1", "1.1", "1.2"])
+    with pytest.raises(ValueError, match=r"'1\.10'.*category"):
+        frames.read_trusted(labels, crowd)
+    assert frames.read_trusted(labels.astype("category"), crowd).tolist() == [0, 0, 2]
+    assert frames.read_trusted(SECTIONS, crowd).tolist() == [0, 1, 2]
 
 
 @given(st.text(min_size=1))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from retina import flags
 from retina.console import keep_quiet
-from retina.datasets import inputs, item_table, prepare
+from retina.datasets import inputs, item_frames, item_table, prepare
 from retina.items import Column
 from retina.paper.data import InputError
 from tests.conftest import refusal, write_rows
@@ -89,3 +89,34 @@ def test_a_workbooks_sheet_of_items_is_found_and_two_are_refused():
         frame(text=TEXTS).to_excel(book, sheet_name="more", index=False)
     with pytest.raises(InputError, match=r"the sheets \['train', 'more'\]"):
         item_table.read_items(Path("items.xlsx"), (), (), False, keep_quiet)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    cents=st.integers(-(10**12), 10**12),
+    marks=st.sampled_from([",.", ".,", " ,", "\u202f,", "'."]),
+)
+def test_thousands_beside_decimals_are_read_from_a_file_and_a_frame(cents, marks):
+    values = [1955.13, cents / 100, 3.5, 1234567]
+    cells = [f"{value:,.2f}".translate(str.maketrans(",.", marks)) for value in values]
+    cells[-1] = cells[-1][:-3]
+    write_rows("items.csv", "id,pay", enumerate(cells))
+    from_file = item_table.read_items(Path("items.csv"), ["pay"], (), False, keep_quiet)
+    for items in (from_file, item_frames.read_table(pd.DataFrame({"pay": cells}))):
+        assert inputs.numbers_in(items.columns[0].cells).tolist() == pytest.approx(values)
+
+
+@pytest.mark.parametrize(
+    ("other", "cell"),
+    [("1.234.567", "2.400"), ("1,955.13", "2,400"), ("1.955,13", "2.400"), ("1.5", "1,95.13")],
+)
+def test_a_mark_that_parts_thousands_is_not_taken_for_a_decimal_one(other, cell):
+    write_rows("items.csv", "id,pay", enumerate([other, cell, "7"]))
+    with pytest.raises(ValueError, match=f"row 3: '{cell}'"):
+        item_table.read_items(Path("items.csv"), ["pay"], (), False, keep_quiet)
+
+
+def test_a_label_table_may_show_an_input_with_thousands():
+    items = frame(pay=1000.5 + ROWS)
+    labels = LONG.merge(items.assign(pay=items["pay"].map("{:,.2f}".format)))
+    assert said(read(items, labels=labels)) == EXPECTED
