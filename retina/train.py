@@ -14,6 +14,7 @@ from retina import console, flags, hardware
 from retina.audit import spot_check
 from retina.audit.result import audit, spot_checked, with_warning
 from retina.audit.sampling import Incomplete
+from retina.console import say
 from retina.datasets import prepare
 from retina.datasets.cache import Cache
 from retina.datasets.subsets import set_aside
@@ -36,10 +37,6 @@ class Job(NamedTuple):
     dataset: Dataset  # with any held-out items
     run: Run
     rules: str
-
-
-def say(note: str) -> None:
-    print(note, flush=True)
 
 
 @contextlib.contextmanager

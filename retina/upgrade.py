@@ -1,16 +1,19 @@
 """What earlier releases stored, brought to today's form.
 
 A run that lacks an entry behaved as the value here does. Format 2 has the version of its input
-rules, and the code in datasets/ that looks at `rules` still follows the first for older runs.
+rules, and the code in datasets/ that looks at `rules` still follows an older run's.
 """
 
 import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from scipy.special import ndtr, ndtri
 from torch import Tensor
 
+from retina.answers.cells import BLANKS, fold
 from retina.crowd.shares import agree_on_even_classes
 from retina.images import ALL_16_BITS
 from retina.settings import Measured
@@ -68,6 +71,11 @@ def _even_classes(config: dict[str, Any]) -> bool | None:
     return True if "left_out" in config and not is_imposed else None
 
 
+def classes_to_name(classes: list[str]) -> list[str] | None:
+    """--classes for a run from before the third input rules, which took NA as a class unasked."""
+    return classes if BLANKS.intersection(map(fold, classes)) else None
+
+
 def measured(config: dict[str, Any], answers: Tensor, classes: int) -> Measured:
     """What a run found out before it trained."""
     found = Measured(**{name: config[name] for name in Measured._fields})
@@ -79,8 +87,17 @@ def measured(config: dict[str, Any], answers: Tensor, classes: int) -> Measured:
 def preprocessing(stored: dict[str, Any]) -> dict[str, Any]:
     """That of a checkpoint, or of a pickled estimator."""
     implied = {"crop": False, "rules": 1, "levels": ALL_16_BITS}
-    columns = [{"marks_gaps": True, "rare": []} | one for one in stored.get("columns", [])]
+    of_a_column = {"marks_gaps": True, "rare": [], "clips_tails": True}
+    columns = [of_a_column | one for one in stored.get("columns", [])]
     return implied | stored | {"encoder": _encoder(stored), "columns": columns}
+
+
+def clipped_distances(numbers: np.ndarray, quantiles: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Under the second input rules: from the median, in deviations, within the ranks' bounds."""
+    low, median, high = np.interp(ndtr([-1, 0, 1]), ranks, quantiles)
+    deviation = np.where(numbers < median, median - low, high - median)
+    reach = ndtri(ranks[-1]) * deviation
+    return (numbers - median).clip(-reach, reach) / np.where(deviation > 0, deviation, 1)
 
 
 def checkpoint(stored: dict[str, Any]) -> dict[str, Any]:

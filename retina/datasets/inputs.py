@@ -10,11 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import ndtr, ndtri
+from scipy.ndimage import median_filter
+from scipy.special import ndtri
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from torch import Tensor
 
-from retina.answers.cells import BLANKS, QUOTED_CHARACTERS, each, fold, named, to_numbers
+from retina import upgrade
+from retina.answers.cells import (
+    BLANKS,
+    MAY_BE_THOUSANDS,
+    QUOTED_CHARACTERS,
+    each,
+    fold,
+    named,
+    thousands_mark,
+    to_amounts,
+)
 from retina.answers.names import SURELY_TEXT
 from retina.console import Say, listing
 from retina.items import Column
@@ -27,9 +38,8 @@ NUMBER_REMEDY = "is no plain number, or may mark thousands; write it as 2400 or 
 
 # With any currency or per cent sign, so that such a column is refused and is not taken for words.
 _SIGNS = "[-+\u2212$€£¥% \xa0]{0,3}"
-_LIKE_A_NUMBER = f"{_SIGNS}[.]?[0-9][0-9.,' \xa0]*([eE][+-]?[0-9]+)?{_SIGNS}"
+_LIKE_A_NUMBER = f"{_SIGNS}[.]?[0-9][0-9.,' \xa0\u202f\u2019]*([eE][+-]?[0-9]+)?{_SIGNS}"
 _NO_PART_OF_A_NUMBER = re.compile("[^-+0-9.eE\n]")
-_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\W\d_]{0,8}[°²³/]?[^\W\d_]{0,3}\.?|[A-Z]{3} \d[\d.,]*"
 _DATE_OR_TIME = r"\d{1,4}([-/.:]|[- ][A-Za-z]{3,9}[- ])\d{1,4}([-/.:,\d TZ+]|[AP]M|UTC)*"
 _DATE_IN_WORDS = r"[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
@@ -40,6 +50,8 @@ _FEW_MEASURES = 5  # which may be categories, as 3G, 4G and 5G are
 _MOST_CATEGORIES = 200  # in a column that nobody has called categories
 _MOST_FEATURES = 1000  # of one column of categories
 _QUANTILES = 128
+_NEARBY_STEPS = 9  # between quantiles, whose median is the usual step there
+_WIDEST_STEP = 20  # usual steps, which add one deviation. A wider one adds no more.
 
 
 def kind_of(cells: pd.Series) -> str:
@@ -87,22 +99,27 @@ def numbers_in(cells: Any) -> np.ndarray:
     if isinstance(cells, np.ndarray) and cells.dtype == float:
         return cells
     plain = _plain_numbers(cells)
-    return to_numbers(pd.Series(cells, dtype=str)).to_numpy() if plain is None else plain
+    return to_amounts(pd.Series(cells, dtype=str)).to_numpy() if plain is None else plain
 
 
 def bad_numbers(columns: Sequence[pd.Series], has_points: bool) -> Iterator[tuple[str, Any, Any]]:
     """The cells that are neither a gap nor one sure number, each with its column and row.
 
     In 2.400 or 2,400 the mark may part thousands. It is a decimal mark if it is the table's only
-    one: by the cells that leave no doubt, or else because its format `has_points`.
+    one: by the cells that leave no doubt, or else because its format `has_points`. But it is not
+    if it parts thousands in another cell.
     """
 
     def is_decimal_in(column: pd.Series, mark: str) -> bool:
         cells = (cell for cell in column.to_numpy() if cell.count(mark) == 1 and len(cell) > 1)
-        return any(not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in cells)
+        return any(
+            not MAY_BE_THOUSANDS.fullmatch(cell) and thousands_mark(cell) != mark for cell in cells
+        )
 
     marks = {mark for mark in ".," if any(is_decimal_in(column, mark) for column in columns)}
     marks = marks or ({"."} if has_points else set())
+    written = [column for column in columns if not are_plain_numbers(column)]
+    marks -= {thousands_mark(cell) for column in written for cell in column.unique()}
     for column in columns:
         is_bad = ~(np.abs(numbers_in(column)) <= _LARGEST)
         if is_bad.any():
@@ -110,7 +127,7 @@ def bad_numbers(columns: Sequence[pd.Series], has_points: bool) -> Iterator[tupl
         text = "".join(column.to_numpy())
         for mark in (mark for mark in ".," if marks != {mark} and mark in text):
             has_mark = column.str.contains(mark, regex=False)
-            is_bad |= (has_mark & column.str.fullmatch(_MAY_BE_THOUSANDS)).to_numpy(bool)
+            is_bad |= (has_mark & column.str.fullmatch(MAY_BE_THOUSANDS)).to_numpy(bool)
         for place in is_bad.nonzero()[0]:
             yield column.iloc[place][:QUOTED_CHARACTERS], column.name, column.index[place]
 
@@ -137,6 +154,7 @@ def learn(columns: Sequence[Column], rules: int) -> list[Learnt]:
         transformer = QuantileTransformer(n_quantiles=min(_QUANTILES, len(table)), subsample=None)
         for (one, _), quantiles in zip(numeric, transformer.fit(table).quantiles_.T, strict=True):
             one["quantiles"] = quantiles.tolist()
+            one["clips_tails"] = rules == 2
     return learnt
 
 
@@ -158,7 +176,7 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
         is_gap = np.isnan(numbers)
         numbers = np.where(is_gap, learnt["median"], numbers)
         if "quantiles" in learnt:
-            numbers = _scores(numbers, np.array(learnt["quantiles"]))
+            numbers = _scores(numbers, np.array(learnt["quantiles"]), learnt["clips_tails"])
         parts = [numbers, is_gap] if learnt["marks_gaps"] else [numbers]
         return torch.from_numpy(np.column_stack(parts)).float()
 
@@ -177,11 +195,11 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
     return (torch.tensor(place)[:, None] == torch.arange(width)).float()
 
 
-def _scores(numbers: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """The mean of two measures of where each number lies among the training values.
+def _scores(numbers: np.ndarray, quantiles: np.ndarray, clips_tails: bool) -> np.ndarray:
+    """Each number's rank among the training values, as a normal deviate, with the gaps put back.
 
-    Its rank, as a normal deviate, spreads out what skew or an outlier would crowd together. Its
-    distance from the median, held within the same bounds, keeps the gaps between clusters.
+    Ranks spread out what skew or an outlier would crowd together, but alone they would join two
+    clusters. So each step between quantiles also adds its width, in units of the steps near it.
     """
     ranks = (np.arange(len(quantiles)) + 0.5) / len(quantiles)
     values, group = np.unique(quantiles, return_inverse=True)
@@ -189,8 +207,11 @@ def _scores(numbers: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     # such as a count's many zeros, five deviations out.
     by_rank = ndtri(np.bincount(group, ranks) / np.bincount(group))
 
-    low, median, high = np.interp(ndtr([-1, 0, 1]), ranks, quantiles)
-    deviation = np.where(numbers < median, median - low, high - median)  # skew makes them differ
-    reach = ndtri(ranks[-1]) * deviation
-    by_distance = (numbers - median).clip(-reach, reach) / np.where(deviation > 0, deviation, 1)
-    return (np.interp(numbers, values, by_rank) + by_distance) / 2
+    if clips_tails:
+        by_distance = upgrade.clipped_distances(numbers, quantiles, ranks)
+        return (np.interp(numbers, values, by_rank) + by_distance) / 2
+
+    steps = np.diff(values)
+    widest = _WIDEST_STEP * median_filter(steps, _NEARBY_STEPS, mode="mirror")
+    widths = steps.clip(max=widest) / widest
+    return np.interp(numbers, values, by_rank + np.append(0, widths.cumsum()))

@@ -7,6 +7,7 @@ from typing import Any
 from retina.audit import tables
 from retina.audit.posterior import Audit
 from retina.audit.result import Result
+from retina.console import escaped
 from retina.items import Dataset
 
 LOWEST_RECALLS = 3  # that are printed
@@ -42,7 +43,8 @@ def print_audit(dataset: Dataset, result: Audit) -> None:
         return
     worst = int(tables.by_evidence_against(dataset, result)[0])
     agreement = f"about {result.accuracy[worst]:.0%} agreement with the corrected labels"
-    print(f"            most suspect annotator: {dataset.annotators[worst]}, with {agreement}")
+    name = escaped(dataset.annotators[worst])
+    print(f"            most suspect annotator: {name}, with {agreement}")
 
 
 def print_confidence(summary: dict[str, Any], folder: Path) -> None:
