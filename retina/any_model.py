@@ -1,9 +1,6 @@
 """The audit on any classifier's probabilities, with no training. Ours, not the paper's."""
 
-import contextlib
-import re
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 from retina import flags, presets
@@ -16,7 +13,6 @@ from retina.console import keep_quiet
 from retina.datasets.subsets import check_trainable
 from retina.isolation import CPU, as_a_command
 from retina.items import numbered
-from retina.paper.data import InputError
 
 
 def audit_labels(
@@ -36,7 +32,7 @@ def audit_labels(
     """
     values = {"dataset": "arrays", "method": "crossfit", "class_prior": class_prior}
     settings = flags.from_values(values)
-    with as_a_command(CPU), _in_the_audits_terms():
+    with as_a_command(CPU):
         crowd, blind = probabilities.read(answers, probs, counts)
         if probs is None:
             probabilities.forbid_lists(answers, crowd, trusted=trusted, spot_check=spot_check)
@@ -62,14 +58,3 @@ def audit_labels(
     tables = as_frames(crowd, spot_checks.as_verified(dataset, checked), outcome.audit)
     tables.labels.attrs["spot_check"] = outcome.figures
     return tables
-
-
-@contextlib.contextmanager
-def _in_the_audits_terms() -> Iterator[None]:
-    """The readers' messages name the estimator's arguments."""
-    try:
-        yield
-    except InputError as error:
-        if not re.search(r"(?<!N )\b[xy]\b", str(error)):  # but not in N x C
-            raise
-        raise InputError(f"{error} (x is probs here, and y is answers)") from None

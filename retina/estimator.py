@@ -15,6 +15,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from retina import console, flags, hardware, inference, presets, upgrade
 from retina.answers import frames
+from retina.answers.alignment import aligned, forbid_ids_among_features
+from retina.answers.in_memory import to_numpy
 from retina.audit import spot_check as spot_checks
 from retina.audit.calibration import Calibration
 from retina.audit.frames import as_frames, names_of, sample_frame, with_checks
@@ -105,9 +107,10 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, trusted: Any, spot_check: Any) -> None:
         settings = self._settings()
-        y = frames.in_order_of(X, y)
+        forbid_ids_among_features(X, y)
         items = self._items(X, reset=True)
-        crowd = frames.read_crowd(y, frames.item_names(X, y, len(items)), settings.counts)
+        y, names = aligned(X, y, len(items))
+        crowd = frames.read_crowd(y, names, settings.counts)
         say = console.say if self.verbose else keep_quiet
         dataset, checked = with_checks(crowd, items, trusted, spot_check, say)
         device = hardware.choose_device(settings.device, say)
@@ -209,9 +212,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the answers `y` that are predicted: for one label each, the accuracy."""
-        y = frames.in_order_of(X, y)
         predicted = self.predict(X)
-        items = frames.item_names(X, y, len(predicted))
+        y, items = aligned(X, y, len(predicted))
         counts = bool(self.settings_["counts"])
         rows = frames.read_answers_to_score(y, items, self.classes_, counts)
         check_consistent_length(predicted, sample_weight)
@@ -251,9 +253,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
                 validate_data(self, X.rename(columns=str), skip_check_array=True)
             return items
         if isinstance(X, torch.Tensor):
-            X = frames.to_numpy(X)
+            X = to_numpy(X)
         if isinstance(X, list | tuple):
-            X = np.array([frames.to_numpy(row) if torch.is_tensor(row) else row for row in X])
+            X = np.array([to_numpy(row) if torch.is_tensor(row) else row for row in X])
         if getattr(X, "ndim", None) == 4:
             array = np.array(X)
             if is_channels_first(array.shape):

@@ -124,7 +124,13 @@ def each(column: pd.Series, function: Callable[[str], Any]) -> pd.Series:
     return column.map(results)
 
 
-def forbid(column: pd.Series, mask: pd.Series, problem: str, path: Path | None = None) -> None:
+def forbid(
+    column: pd.Series,
+    mask: pd.Series,
+    problem: str,
+    path: Path | None = None,
+    error: type[InputError] = InputError,
+) -> None:
     """Raise at the first cell under `mask`, with its file, row and value.
 
     The index holds row numbers if `path` is given, and (file, row) pairs if not.
@@ -135,4 +141,4 @@ def forbid(column: pd.Series, mask: pd.Series, problem: str, path: Path | None =
             row = place
         else:
             file, row = place
-        raise InputError(f"{file}, row {row}: {value[:QUOTED_CHARACTERS]!r} {problem}")
+        raise error(f"{file}, row {row}: {value[:QUOTED_CHARACTERS]!r} {problem}")

@@ -8,7 +8,6 @@ like bookkeeping have no job. The rest are open, and each must be read or be una
 Any doubt is asked about.
 """
 
-import fnmatch
 import itertools
 import re
 from collections import Counter
@@ -43,8 +42,10 @@ from retina.answers.names import (
     PERHAPS_TRUTH,
     TALLY,
     TRUTH,
+    as_fields,
     in_words,
     look_up,
+    matching,
     named_like_labels,
     platform_answers,
     short_name,
@@ -78,8 +79,7 @@ def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], ask: Ask) -> Colu
     """The table's own spelling of ITEM,ANNOTATOR,LABEL, or of ITEM,,LABEL,LABEL,..."""
 
     def column(name: str) -> str:
-        field = name.rpartition(".")[2]  # of the records in a cell, which have unfolded
-        for spelling in (name, field):
+        for spelling in as_fields(name):
             if (found := look_up(rows.columns, spelling, short_name)) is not None:
                 return found
         raise ask(f"it has no column {name!r}")
@@ -87,7 +87,7 @@ def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], ask: Ask) -> Colu
     item = column(wanted[0])
     labels = []
     for name in wanted[2:]:
-        matches = fnmatch.filter(without(rows.columns, [item]), name) if "*" in name else []
+        matches = matching(name, without(rows.columns, [item])) if "*" in name else []
         labels += matches or [column(name)]
     if wanted[1] and len(labels) > 1:
         raise ask(f"a row is one answer, but {wanted[2]!r} stands for several columns")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from retina.answers import columns
+from retina.answers import columns, votes
 from retina.answers.cells import (
     SAMPLE_ROWS,
     each,
@@ -14,13 +14,15 @@ from retina.answers.cells import (
     forbid,
     in_class_order,
     is_number,
+    is_numeric,
     named,
     numbers,
+    to_numbers,
 )
+from retina.answers.errors import MayBeCounts
 from retina.answers.items import Finder
 from retina.answers.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, without
 from retina.answers.question import Ask
-from retina.answers.votes import COUNTS_REMEDY, look_like_counts
 from retina.paper.data import MAX_ANNOTATORS, InputError
 
 # Columns of numbers that are no class. "no", "clean" and "gold" may well be one.
@@ -49,6 +51,7 @@ def has_class_columns(rows: pd.DataFrame, classes: Sequence[str], wanted: Sequen
     """Whether a table of votes has a column for each class, and not one column of answers."""
     if wanted:
         return len(wanted) > 3
+    rows = with_one_hot_as_numbers(rows.head(SAMPLE_ROWS))
     has_people = bool(named(ANNOTATOR, rows.columns) and named(LABEL, rows.columns))
     return not rows.empty and not has_people and len(count_columns(rows, classes)) > 1
 
@@ -67,8 +70,8 @@ def total_column(rows: pd.DataFrame, names: list[str]) -> str | None:
 
 def holds_numbers(column: pd.Series) -> bool:
     """Whether most of its cells are numbers or empty. One slip must not hide a whole class."""
-    is_numeric = is_number(column)
-    return is_numeric.any() and (is_numeric | (column == "")).mean() > 1 / 2
+    has_number = is_number(column)
+    return has_number.any() and (has_number | (column == "")).mean() > 1 / 2
 
 
 def is_count(cell: str) -> bool:
@@ -76,28 +79,28 @@ def is_count(cell: str) -> bool:
     return key == "" or (key.isdecimal() and float(key) <= MAX_ANNOTATORS)
 
 
-def as_counts(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
-    """These columns as numbers, with 0 for an empty cell."""
-    counts = [each(rows[name], lambda cell: int(fold(cell) or 0)) for name in names]
-    return np.column_stack(counts)
-
-
-def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path) -> None:
-    """Refuse to take the classes of a table of counts for annotators."""
+def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path, notes: list[str]) -> None:
+    """`votes.forbid_counts`, on those of a table's columns that could be classes."""
     if named(ANNOTATOR, rows.columns):
         return
-    rows = rows.head(SAMPLE_ROWS)
-    names = [name for name in count_columns(rows, classes) if each(rows[name], is_count).all()]
+    rows = with_one_hot_as_numbers(rows.head(SAMPLE_ROWS))
+    names = [name for name in count_columns(rows, classes) if is_numeric(rows[name])]
     names = without(names, columns.tallies(rows))
     if len(names) < 2:
         return
-
     class_keys = {fold(name) for name in classes}
     keys = {fold(name) for name in names}
-    are_named_as_classes = keys >= {"yes", "no"} or (not numbers(class_keys) and keys >= class_keys)
-    values = np.where(rows[names] == "", np.nan, as_counts(rows, names))
-    if are_named_as_classes or look_like_counts(values):
-        raise InputError(f"{path} {COUNTS_REMEDY}")
+    if keys >= {"yes", "no"} or (not numbers(class_keys) and keys >= class_keys):
+        raise MayBeCounts(f"{path} {votes.COUNTS_REMEDY}")
+    votes.forbid_counts(rows[names].apply(to_numbers).to_numpy(float), str(path), notes)
+
+
+def with_one_hot_as_numbers(rows: pd.DataFrame) -> pd.DataFrame:
+    """pandas writes one-hot columns as True and False."""
+    names = [name for name in rows if set(rows[name].head(SAMPLE_ROWS)) <= {"True", "False"}]
+    if len(names) < 2 or not ((rows[names] == "True").sum(axis=1) == 1).all():
+        return rows
+    return rows.replace({name: {"True": "1", "False": "0"} for name in names})
 
 
 def choose_count_columns(
@@ -105,7 +108,8 @@ def choose_count_columns(
 ) -> tuple[str, list[str]]:
     """The item column, and the columns of the classes."""
     if wanted:
-        item, annotator, labels = columns.look_up_columns(rows, wanted, ask)
+        any_class = [name.replace("*", "**") for name in wanted]  # also one such as "clean"
+        item, annotator, labels = columns.look_up_columns(rows, any_class, ask)
         names = list(labels)
         if annotator:
             raise InputError("counts have no annotator; give --columns ITEM,,CLASS,CLASS,...")
@@ -125,7 +129,8 @@ def read_votes(rows: pd.DataFrame, items: pd.Series, names: list[str], path: Pat
     problem = f"is not a count of votes, from 0 to {MAX_ANNOTATORS:,}; correct it"
     for name in names:
         forbid(rows[name], ~each(rows[name], is_count), problem, path)
-    return pd.DataFrame(as_counts(rows, names), index=items.to_numpy(), columns=names)
+    counts = [each(rows[name], lambda cell: int(fold(cell) or 0)) for name in names]
+    return pd.DataFrame(np.column_stack(counts), index=items.to_numpy(), columns=names)
 
 
 def add_up(tables: list[pd.DataFrame], classes: Sequence[str], notes: list[str]) -> pd.DataFrame:
@@ -135,9 +140,9 @@ def add_up(tables: list[pd.DataFrame], classes: Sequence[str], notes: list[str])
     spelling = {fold(name): name for table in tables for name in table.columns}
     if not classes:
         classes = [spelling[key] for key in in_class_order(spelling)]
-    votes = pd.concat([table.rename(columns=fold) for table in tables])
-    votes = votes.reindex(columns=[fold(name) for name in classes]).fillna(0).astype("int64")
-    repeats = votes.index.duplicated().sum()
+    counts = pd.concat([table.rename(columns=fold) for table in tables])
+    counts = counts.reindex(columns=[fold(name) for name in classes]).fillna(0).astype("int64")
+    repeats = counts.index.duplicated().sum()
     if repeats:
         notes.append(f"added the votes in {repeats:,} rows to an earlier row about the same item")
-    return votes.groupby(level=0).sum().set_axis(list(classes), axis=1)
+    return counts.groupby(level=0).sum().set_axis(list(classes), axis=1)

@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+import statistics
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -39,6 +40,7 @@ class Table(NamedTuple):
     skipped: Sequence[int] = ()  # the rows among those that are empty, or repeat the header
     widths: Sequence[int] = ()  # how many cells each row of a CSV file has, from its first
     separator: str = ""  # of such a file
+    minus_one_is_gap: bool | None = None  # if the format tells
 
 
 def read_table(path: Path, find: Finder = no_item, lone: str = "text") -> Table:
@@ -46,7 +48,7 @@ def read_table(path: Path, find: Finder = no_item, lone: str = "text") -> Table:
     suffix = path.suffix.lower()
     with _naming(path):
         if find is not no_item and arrays.is_array(path):
-            table = Table(path, _read_matrix(path, find))
+            table = Table(path, _read_matrix(path, find), minus_one_is_gap=True)
         elif suffix in WORKBOOKS:
             table = _under_header(path, _read_workbook(path, find, lone), find)
         else:
@@ -57,23 +59,29 @@ def read_table(path: Path, find: Finder = no_item, lone: str = "text") -> Table:
                 table = Table(path, records.read_json(text, find))
             else:
                 table = _read_csv(path, text, find, lone)
+    return checked(table)
 
-        rows = table.rows
-        if {"item", "label", "votes"} <= set(rows.columns):  # a run's labels.csv
-            rows = rows.loc[:, ~rows.columns.str.match(_BESIDE_A_RUNS_LABEL)]
-        for name, count in Counter(map(fold, rows.columns)).items():
-            if count > 1:
-                raise InputError(f"it has two columns named {name!r}; name each one in its header")
+
+def checked(table: Table) -> Table:
+    """The last step for every table, whatever it has come from."""
+    rows = table.rows
+    if {"item", "label", "votes"} <= set(rows.columns):  # a run's labels.csv
+        rows = rows.loc[:, ~rows.columns.str.match(_BESIDE_A_RUNS_LABEL)]
+    for name, count in Counter(map(fold, rows.columns)).items():
+        if count > 1:
+            raise InputError(f"{table.path} has two columns named {name!r}; give each its own name")
     return table._replace(rows=rows)
 
 
-def read_tables(paths: Sequence[Path], find: Finder) -> list[Table]:
-    """A table for each file. A folder stands for its files.
+def read_tables(sources: Sequence[Path | Table], find: Finder) -> list[Table]:
+    """A table for each source. A folder stands for its files.
 
     A Label Studio storage has a file for each task or annotation. Those make one table together.
     """
+    tables = [source for source in sources if isinstance(source, Table)]
+    paths = [source for source in sources if not isinstance(source, Table)]
     stored = {path: _stored_task(path) for path in files_in(paths)}
-    tables = [read_table(path, find) for path, task in stored.items() if not task]
+    tables += [read_table(path, find) for path, task in stored.items() if not task]
     if tasks := {path: task for path, task in stored.items() if task}:
         folder = next(iter(tasks)).parent
         with _naming(folder):
@@ -187,6 +195,7 @@ def _read_csv(path: Path, text: str, find: Finder, lone: str) -> Table:
             row = quoted_cell.sub("", text[: cell.start()]).count("\n") + 1
             remedy = "close or remove it, or save the table as .csv from a spreadsheet or pandas"
             raise InputError(f"a quote in row {row} runs on into the next rows; {remedy}")
+    _forbid_backslashes(bare, widths)
     grid = pd.read_csv(
         io.StringIO(text),
         sep=separator,
@@ -198,6 +207,16 @@ def _read_csv(path: Path, text: str, find: Finder, lone: str) -> Table:
         skipinitialspace=True,
     )
     return _under_header(path, _as_grid(grid), find)._replace(widths=widths, separator=separator)
+
+
+def _forbid_backslashes(bare: str, widths: list[int]) -> None:
+    """In CSV, \\" ends a quoted text, whose later commas then part cells."""
+    usual = statistics.mode(widths)
+    for row, (line, width) in enumerate(zip(bare.split("\n"), widths, strict=True), start=1):
+        if width > usual and '\\"' in line:
+            problem = f'row {row} has a backslash before a quote, where CSV doubles the quote: ""'
+            remedy = "save it again after pandas.read_csv(FILE, escapechar=chr(92))"
+            raise InputError(f"{problem}; {remedy}")
 
 
 def _choose_separator(lines: list[str]) -> str:
@@ -256,15 +275,19 @@ def _under_header(path: Path, grid: pd.DataFrame, find: Finder) -> Table:
 def _find_header_row(grid: pd.DataFrame) -> int:
     """The first of the fullest rows near the top. A title or an instruction is emptier.
 
-    But a text with bare commas is fuller. So without a usual name, that row yields to an earlier
-    one that has a cell in every column that the rows below all fill.
+    But a text with bare commas is fuller, and a header may lack a name. So without a usual name,
+    that row yields to an earlier one that has such a name and most cells, or else to one that has
+    a cell in every column that the rows below all fill.
     """
     # A header may leave the first column unnamed, as pandas does.
     is_filled = grid.head(_HEADER_SEARCH_ROWS).iloc[:, 1:] != ""
-    fullest = is_filled.sum(axis=1).idxmax()
+    cells = is_filled.sum(axis=1)
+    fullest = cells.idxmax()
+    mostly_filled = cells.index[(cells > cells.max() / 2) & (cells.index < fullest)]
+    for row in [fullest, *mostly_filled]:
+        if named(f"{ITEM}|{ANY_ID}|{ANNOTATOR}|{LABEL}|text", grid.loc[row]):
+            return row
     is_essential = is_filled.loc[fullest:].all()
-    if named(f"{ITEM}|{ANY_ID}|{ANNOTATOR}|{LABEL}|text", grid.loc[fullest]):
-        return fullest
     return is_filled.loc[:, is_essential].all(axis=1).idxmax() if is_essential.any() else fullest
 
 

@@ -9,11 +9,11 @@ from urllib.parse import unquote
 import pandas as pd
 
 from retina.answers.cells import each, fold, forbid, recipe
+from retina.answers.errors import UnknownItem
 from retina.answers.spreadsheets import Twins, forbid_rewritten
 from retina.files import from_text
 
 Finder = Callable[[str], int]  # a cell's text -> an item's number, NO_ITEM or SEVERAL_ITEMS
-NAMES_NO_ITEM = "names no item of the data set"
 NO_ITEM = -1
 SEVERAL_ITEMS = -2
 
@@ -34,11 +34,9 @@ def no_item(_: str) -> int:
 def item_finder(ids: Sequence[str]) -> Finder:
     """A function from a name, path or URL to an item's place in `ids`."""
     by_exact_name = {name: item for item, name in enumerate(ids)}
-    by_full_path, by_short_name = index_names(ids)
-
-    @functools.cache
-    def originals() -> dict[str, set[str]]:
-        return index_upload_names(ids)
+    # These take a while to build, and exact names do not need them.
+    paths = functools.cache(lambda: index_names(ids))
+    originals = functools.cache(lambda: index_upload_names(ids))
 
     def find(value: str) -> int:
         if not value:
@@ -55,6 +53,7 @@ def item_finder(ids: Sequence[str]) -> Finder:
                 return SEVERAL_ITEMS
             candidates.extend(names)
 
+        by_full_path, by_short_name = paths()
         for spelling in candidates:
             for folders_dropped, tail in enumerate(tails(spelling)):
                 if tail in by_full_path:
@@ -121,17 +120,17 @@ def read_items(cells: pd.Series, find: Finder, twins: Twins, path: Path) -> pd.S
     remedy = "fix or remove the row"
     if len(cells) > 1 and (items == NO_ITEM).all():
         remedy = f"nor does any other row: check --dataset, or {recipe('Other item names')}"
-    forbid(cells, items == NO_ITEM, f"{NAMES_NO_ITEM}; {remedy}", path)
+    forbid(cells, items == NO_ITEM, f"names no item of the data set; {remedy}", path, UnknownItem)
     forbid(cells, items == SEVERAL_ITEMS, "names several items; give its folder too", path)
     forbid_rewritten(cells, twins, path)
 
     # /a/1.jpg and /b/1.jpg both match a local 1.jpg, but are likely to be two pictures.
-    folders = each(cells, folder_of)
+    is_path = cells.str.contains("/", regex=False).to_numpy(bool)
+    folders = each(cells[is_path], folder_of)
     has_folder = folders != ""
-    first_folder_of_item = folders.where(has_folder).groupby(items.values).transform("first")
-    clashes = has_folder & (folders != first_folder_of_item)
+    first_of_item = folders.where(has_folder).groupby(items.values[is_path]).transform("first")
     problem = "and another URL or path lead to one local file; mirror their folders"
-    forbid(cells, clashes, problem, path)
+    forbid(cells[is_path], has_folder & (folders != first_of_item), problem, path)
     return items
 
 

@@ -1,5 +1,6 @@
 """From the text in label cells to class numbers. A key is a label as `fold` spells it."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from retina.answers.cells import (
     parsed,
     recipe,
 )
+from retina.answers.errors import DoubtfulClass
 from retina.answers.spreadsheets import Twins, may_be_rewritten, twins_among
 from retina.console import listing
 from retina.files import as_text, from_text
@@ -31,6 +33,7 @@ FREE_TEXT_LABELS = 20
 FREE_TEXT_LABELS_PER_ANSWER = 0.9
 SEVERAL_CHOICES = "has several choices; keep one"
 REMARK_KEYS = r"(\w+_)?(comments?|notes?|feedback|confidence)"  # of a JSON object
+_JOINTS = "\n|;,#"  # what programs put between several choices
 _DECIMAL = re.compile(r"-?\d+([.,]\d+)?")
 _SPREADSHEET_ERROR = re.compile(r"#(div/0!|value!|ref!|name\?|num!|null!)")
 _NO_WORD = re.compile(rf"{_DECIMAL.pattern}|true|false")
@@ -41,13 +44,13 @@ def read_labels(
     classes: Sequence[str],
     notes: list[str],
     skip_several: bool | None = None,
-    codes_gaps: bool | None = None,
+    minus_one_is_gap: bool | None = None,
 ) -> tuple[pd.Series, list[str]]:
     """Each cell's class number or NO_ANSWER, and the class names.
 
     The names are `classes` if any are given, and else the labels in sorted order. An answer with
-    several choices is an error, which offers `skip_several` unless that is None. An array
-    `codes_gaps` as -1, a platform's export does not, and any other file may.
+    several choices is an error, which offers `skip_several` unless that is None. Where the
+    format does not tell whether `minus_one_is_gap`, the other labels do.
     """
     as_written = {name: number for number, name in enumerate(classes)}
     equal = twins_among(classes)
@@ -55,15 +58,15 @@ def read_labels(
     exact = {str(as_text(name)).strip(): name for name in classes}
     exact |= {f"'{name}": name for names in equal.values() for name in names}
     exact |= {name: name for name in classes}
-    chosen = each(cells, lambda cell: [exact[cell]] if cell in exact else choices(cell))
-    texts = chosen.map("".join).astype(object)
+    chosen = {cell: [exact[cell]] if cell in exact else choices(cell) for cell in cells.unique()}
+    texts = each(cells, lambda cell: "".join(chosen[cell])).astype(object)
     if classes:
         texts = each(texts, lambda text: text if text in as_written else from_text(text))
     texts = _with_one_decimal_mark(texts, classes)
     _forbid_rewritten_classes(texts[~cells.isin(exact.keys() - as_written.keys())], equal)
     class_keys = [fold(name) for name in classes]
 
-    is_several = (chosen.map(len) > 1) | _are_joined(texts, class_keys)
+    is_several = each(cells, lambda cell: len(chosen[cell]) > 1) | _are_joined(texts, class_keys)
     if is_several.any() and skip_several:
         notes.append(f"skipped {is_several.sum():,} answers with several choices")
         texts = texts.mask(is_several, "")
@@ -73,7 +76,7 @@ def read_labels(
     keys = each(texts, fold)
     used = set(keys.unique().tolist()) - {""}
     check_label_count(len(used), len(cells), has_classes=bool(class_keys))
-    for gap in sorted(_gaps(cells, keys, class_keys, codes_gaps)):
+    for gap in sorted(_gaps(cells, keys, class_keys, minus_one_is_gap)):
         remedy = "if it is a class, list it among the classes"
         notes.append(f"read {(keys == gap).sum():,} cells of {gap} as no answer; {remedy}")
         used.remove(gap)
@@ -97,7 +100,7 @@ def read_labels(
 
 
 def _gaps(
-    cells: pd.Series, keys: pd.Series, class_keys: list[str], codes_gaps: bool | None
+    cells: pd.Series, keys: pd.Series, class_keys: list[str], minus_one_is_gap: bool | None
 ) -> set[str]:
     """The keys that stand for no answer. One that may as well be a class is asked about."""
     doubtful = set(keys.unique()) & {*BLANKS, "-1"} - set(class_keys)
@@ -108,12 +111,13 @@ def _gaps(
 
     gaps = set() if are_words else doubtful & MISSING  # among words, NA may be North America
     is_signed = sure == {"1"} or any(key.startswith("-") for key in sure)
-    if codes_gaps is False or (is_signed and not are_words):
+    if minus_one_is_gap is False or (is_signed and not are_words):
         doubtful -= {"-1"}
-    elif not are_words and numbers(sure) and (codes_gaps or not sure <= {"0", "1"}):
+    elif not are_words and numbers(sure) and (minus_one_is_gap or not sure <= {"0", "1"}):
         gaps |= doubtful & {"-1"}
     remedy = "empty those cells, or list those of the labels that are classes in --classes"
-    forbid(cells, keys.isin(doubtful - gaps), f"could be a class or no answer; {remedy}")
+    problem = f"could be a class or no answer; {remedy}"
+    forbid(cells, keys.isin(doubtful - gaps), problem, error=DoubtfulClass)
     return gaps
 
 
@@ -153,19 +157,37 @@ def _forbid_equal_numbers(classes: Sequence[str]) -> None:
         other = by_value.setdefault(float(name.replace(",", ".")), name)
         if other != name:
             problem = f"the labels {other} and {name} may be one class or two"
-            raise InputError(f"{problem}; list the classes in --classes")
+            raise DoubtfulClass(f"{problem}; list the classes in --classes")
 
 
 def _are_joined(texts: pd.Series, class_keys: list[str]) -> pd.Series:
-    """Which texts are such as "oak|elm", beside "oak" and "elm"."""
-    known = set(class_keys) or {fold(text) for text in texts.unique()}
+    """Which texts are such as "oak|elm", beside "oak" and "elm". A class may have a comma too.
 
-    def is_joined(text: str) -> bool:
-        # Folding comes first, since it makes one number of "1,0".
-        parts = re.split(r"\s*[|;,#]\s*", "|".join(map(fold, text.split("\n"))))
-        return len(parts) > 1 and set(parts) <= known and fold(text) not in class_keys
+    Once a text shows how choices are joined, one known choice beside that joint is enough, as the
+    other may never stand alone. A line break needs no showing.
+    """
+    # Folding comes before any splitting, since it makes one number of "1,0".
+    lines = {text: "\n".join(map(fold, text.split("\n"))) for text in texts.unique()}
+    known = set(class_keys or lines.values()) - {""}
 
-    return each(texts, is_joined).astype(bool)
+    @functools.cache
+    def splits(key: str) -> list[tuple[str, str, str]]:
+        """At each joint: what comes before it, the joint, and what comes after it."""
+        places = [place for place, letter in enumerate(key) if letter in _JOINTS]
+        return [(key[:at].strip(), key[at], key[at + 1 :].strip()) for at in places]
+
+    @functools.cache
+    def sure_joints(key: str) -> set[str]:
+        starts = [(joint, rest) for first, joint, rest in splits(key) if first in known]
+        return {joint for joint, rest in starts if rest in known or sure_joints(rest)}
+
+    doubtful = {text: key for text, key in lines.items() if fold(text) not in class_keys}
+    joints = {"\n"}.union(*map(sure_joints, doubtful.values()))
+    joined = set()
+    for text, key in doubtful.items():
+        if any(joint in joints and {first, rest} & known for first, joint, rest in splits(key)):
+            joined.add(text)
+    return texts.isin(joined)
 
 
 def _several_choices(is_several: pd.Series, skip_several: bool | None) -> str:

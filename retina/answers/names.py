@@ -3,6 +3,7 @@
 A pattern is for `cells.named`, which puts a name in lower case with _ between its words.
 """
 
+import fnmatch
 import re
 from collections.abc import Callable, Iterable
 
@@ -64,6 +65,21 @@ def without(names: Iterable[str], unwanted: Iterable[str | None]) -> list[str]:
     return [name for name in names if name not in unwanted]
 
 
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """The names that fit a pattern, in which * and ** stand for any letters.
+
+    But * does not stand for the name of the truth, of a summary or of bookkeeping.
+    """
+    start, _, end = pattern.partition("*")
+    end = end.rpartition("*")[2]
+    found = fnmatch.filter(names, pattern)
+    if "**" in pattern:
+        return found
+    starred = {name: name.removeprefix(start).removesuffix(end) for name in found}
+    no_answers = named(f"{TRUTH}|{OTHER}|{TALLY}", starred.values())
+    return [name for name in found if starred[name] not in no_answers]
+
+
 def platform_answers(names: Iterable[str]) -> list[str]:
     """The columns that a platform marks as answers, less such as Answer.comment."""
     names = list(names)
@@ -91,6 +107,12 @@ def unprefixed(name: str) -> str:
 def short_name(name: str) -> str:
     """Without any platform's prefix, which the user may leave out of --columns."""
     return re.sub(r"(?i)^((input|answer|output|choice|rating)[_.:]|fields\.)", "", name)
+
+
+def as_fields(name: str) -> list[str]:
+    """a.b.c, b.c and c: once the records in a cell have unfolded, their column's name is gone."""
+    parts = name.split(".")
+    return [".".join(parts[start:]) for start in range(len(parts))]
 
 
 def look_up(

@@ -12,7 +12,9 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from retina.answers import frames
+from retina.answers.alignment import aligned, columns_like, is_unnamed, names_its_items
 from retina.answers.frames import Crowd
+from retina.answers.in_memory import to_numpy
 from retina.answers.names import ITEM
 from retina.crowd.aggregation import count_votes
 from retina.paper.data import InputError
@@ -32,7 +34,7 @@ def read(answers: Any, probs: Any, counts: bool | None) -> tuple[Crowd, Tensor]:
 
     table = _as_table(probs)
     crowd = _crowd_by_rows(answers, table, isinstance(probs, pd.DataFrame), counts)
-    are_named = not frames.is_unnamed(table.columns)
+    are_named = not is_unnamed(table.columns)
     names = table.columns.tolist() if are_named else _usual_order(crowd.classes, table.shape[1])
     if lacking := [name for name in crowd.classes if names.count(name) != 1]:
         raise InputError(f"probs needs one column for the class {lacking[0]!r}; it has {names}")
@@ -49,7 +51,7 @@ def read(answers: Any, probs: Any, counts: bool | None) -> tuple[Crowd, Tensor]:
 
 def _as_table(probs: Any) -> pd.DataFrame:
     if not isinstance(probs, pd.DataFrame):
-        probs = frames.to_numpy(probs) if torch.is_tensor(probs) else np.asarray(probs)
+        probs = to_numpy(probs) if torch.is_tensor(probs) else np.asarray(probs)
     values = np.asarray(probs, float)
     if values.ndim != 2 or not ((values >= 0).all() and _sum_to_one(values)):
         raise InputError("probs must be N x C probabilities, whose rows sum to 1")
@@ -60,20 +62,16 @@ def _crowd_by_rows(
     answers: Any, probs: pd.DataFrame, has_index: bool, counts: bool | None
 ) -> Crowd:
     """Its items are the rows of `probs`, which are matched as the estimator matches those of x."""
-    if not frames.is_long(answers) and len(answers) != len(probs):
+    if not names_its_items(answers) and len(answers) != len(probs):
         raise InputError(f"probs has {len(probs):,} rows, and answers has {len(answers):,}")
-    is_unnamed = frames.is_unnamed(probs.index)
-    is_shuffled = not is_unnamed and _are_row_numbers(probs.index)
+    is_shuffled = not is_unnamed(probs.index) and _are_row_numbers(probs.index)
     if is_shuffled and not isinstance(answers, pd.Series | pd.DataFrame):
-        remedy = (
-            "give probs.sort_index(), or probs.reset_index(drop=True) if answers are in its order"
-        )
+        remedy = "give probs.sort_index(), or reset its index if the answers are in its order"
         raise InputError(f"the index of probs has row numbers out of place; {remedy}")
-    if has_index and is_unnamed:
-        frames.forbid_two_orders(probs.index, answers)
-    x = probs.to_numpy() if is_unnamed else probs  # so that the answers may name the items
-    answers = frames.in_order_of(x, answers)
-    return frames.read_crowd(answers, frames.item_names(x, answers, len(probs)), counts)
+    answers, items = aligned(probs if has_index else None, answers, len(probs), "probs")
+    if is_unnamed(items):  # so the answers may name the items
+        _, items = aligned(None, answers, len(probs))
+    return frames.read_crowd(answers, items, counts)
 
 
 def _sum_to_one(values: np.ndarray) -> bool:
@@ -81,9 +79,10 @@ def _sum_to_one(values: np.ndarray) -> bool:
 
 
 def _own_items(answers: Any) -> pd.Index:
-    if not frames.is_long(answers):
-        return frames.item_names(None, answers, len(answers))
-    tasks = answers[frames.columns_like(ITEM, answers)]
+    if not names_its_items(answers):
+        _, items = aligned(None, answers, len(answers))
+        return items
+    tasks = answers[columns_like(ITEM, answers)]
     names = pd.Index(tasks.stack().dropna().unique())
     return pd.RangeIndex(len(names)) if _are_row_numbers(names) else names
 
@@ -95,7 +94,7 @@ def _are_row_numbers(names: pd.Index) -> bool:
 
 def forbid_lists(answers: Any, crowd: Crowd, **checks: Any) -> None:
     """Long answers alone put their items in no order, unless those are row numbers."""
-    if not frames.is_long(answers) or frames.is_unnamed(crowd.items):
+    if not names_its_items(answers) or is_unnamed(crowd.items):
         return
     for name, labels in checks.items():
         if not isinstance(labels, Mapping | pd.Series | pd.DataFrame | None):

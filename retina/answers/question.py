@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from retina.answers.cells import SAMPLE_ROWS, is_numeric, named, parsed, recipe
+from retina.answers.errors import Question
 from retina.paper.data import InputError
 
 _MOST_LISTED = 60  # columns
@@ -19,11 +20,6 @@ _FORMS = {
     "--columns ITEM,,LABEL,LABEL,...": "if each annotator has a column, or none is named",
     "--inputs COLUMN,...": "the columns of --dataset to learn from; * stands for any letters",
 }
-
-
-class Question(InputError):
-    has_lines = True  # which the command keeps
-    ids: Sequence[str] = ()  # of a table of items, if only its inputs are in doubt
 
 
 Ask = Callable[[str], InputError]  # from what is in doubt, to the error to raise
@@ -46,6 +42,7 @@ def question(
     lines.append(f"Name them with {flags}. The forms are:")
     lines += [f"  {form:33}{meaning}" for form, meaning in _FORMS.items()]
     asked = Question("\n".join(lines + _other_needs(columns)))
+    asked.doubt = f"{path}: {doubt}"
     asked.ids = ids
     return asked
 

@@ -1,4 +1,4 @@
-"""An annotator's several answers about one item, in a file or in a DataFrame.
+"""An annotator's several answers about one item.
 
 A few are second thoughts, and the later one stands. Many are a sign that some column tells them
 apart: it names the person, or the question.
@@ -49,15 +49,11 @@ def telling_apart(rows: pd.DataFrame, keys: list[str], names: list[str]) -> list
     return sorted((name for name in left if left[name] <= MANY * repeats), key=left.__getitem__)
 
 
-def question_column(
-    rows: pd.DataFrame, keys: list[str], label: str, others: list[str]
-) -> str | None:
-    """One of the `others` that shows several questions. The first of the `keys` is the item.
+def question_by_name(rows: pd.DataFrame, item: str, label: str, others: list[str]) -> str | None:
+    """One of the `others` that is named like a question, and shows several.
 
-    It is named like a question, and asks about one item in several ways or is a workflow with
-    labels of its own. Or it tells repeats apart: many, or those of several people alike.
+    It asks about one item in several ways, or is a workflow with labels of its own.
     """
-    item = keys[0]
     for name in sorted(named(_QUESTION, others), key=lambda name: name.lower().endswith("id")):
         if rows[name].is_unique or _is_renaming(rows, label, name):
             continue
@@ -66,7 +62,17 @@ def question_column(
         has_own_labels = shares_no_label and rows[name].nunique() > 1
         if asks_twice or (has_own_labels and named(r"workflow\w*", [name])):
             return name
+    return None
 
+
+def question_by_repeats(
+    rows: pd.DataFrame, keys: list[str], label: str, others: list[str]
+) -> str | None:
+    """One of the `others` that tells apart many repeats, or those of several people alike.
+
+    The first of the `keys` is the item.
+    """
+    item = keys[0]
     repeated = rows[rows.duplicated(keys, keep=False)]
     for name in telling_apart(rows, keys, others):
         is_asked_of_several = repeated.duplicated([item, name], keep=False).mean() > 1 / 2

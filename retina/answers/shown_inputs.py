@@ -119,8 +119,13 @@ def _has_ids(rows: pd.DataFrame, texts: pd.Series, find: Finder) -> bool:
     return False
 
 
-def check(shown: Shown, ids: pd.Series, find: Finder, path: Path) -> None:
-    """Refuse `ids` that are a tool's own, or another table's."""
+def check(shown: Shown, ids: pd.Series, find: Finder, path: Path, are_named: bool = False) -> None:
+    """Refuse `ids` that are a tool's own, or another table's.
+
+    If the columns `are_named`, that takes proof: another item's text under the input's own name.
+    """
+    if are_named:
+        shown = [(cells, column) for cells, column in shown if look_up([cells.name], column.name)]
     if not shown:
         return
     numbers = each(ids, find)
@@ -132,7 +137,7 @@ def check(shown: Shown, ids: pd.Series, find: Finder, path: Path) -> None:
             remedy = "to match by text, name the text as the item in --columns"
             problem = f"has another id in --dataset; {remedy}"
             forbid(theirs, differs & theirs.isin(column.cells), problem, path)
-        if differs.mean() > 1 / 2:
+        if differs.mean() > 1 / 2 and not are_named:
             problem = f"is not that item's {column.name!r} in --dataset, as in most rows here"
             remedy = "every item, test items too, must be there under an id of its own"
             remedy += "; if these are, remove this column"

@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 
 from retina.answers.cells import (
-    ROWS_TO_JUDGE,
     SAMPLE_ROWS,
     each,
     fold,
@@ -28,6 +26,7 @@ from retina.answers.cells import (
     values_in,
 )
 from retina.answers.columns import Columns, is_fixed_by
+from retina.answers.errors import MayBeCounts
 from retina.answers.items import Finder
 from retina.answers.labels import choices
 from retina.answers.names import (
@@ -40,6 +39,7 @@ from retina.answers.names import (
     OTHER,
     TALLY,
     TRUTH,
+    as_fields,
     look_up,
     named_like_labels,
     short_name,
@@ -48,9 +48,8 @@ from retina.answers.names import (
 )
 from retina.answers.question import Ask
 from retina.answers.records import as_cell, as_table
-from retina.answers.votes import COUNTS_REMEDY, look_like_counts
-from retina.crowd.agreement import LEAST_KAPPA, kappas
-from retina.paper.data import MAX_ANNOTATORS, InputError
+from retina.answers.votes import COUNTS_REMEDY, may_be_counts
+from retina.paper.data import MAX_ANNOTATORS
 
 _PEOPLE = rf"(\w+_)?({ANNOTATOR})s|(\w+_)({ANNOTATOR})"
 _SLOT_PERSON = rf"({ANNOTATOR})(_\w+)?|\w*(turk|turker|person|name|id)"
@@ -58,7 +57,6 @@ _VOTES = rf"(\w+_)?votes|{TALLY}|\w*counter"
 _INNER_KEY = "inner_key"
 _NUMBERED = re.compile(r"(\D*)(\d+|(?<=[_ .])[A-Za-z]$|(?<=[a-z])[A-Z]$)(\D*)")
 _SLOT_DIGITS = 6  # so that slots sort by their numbers
-_COLUMNS_TO_JUDGE = 10
 _NEARLY_ALL = 0.9
 _LEAST_SINGLE_TICKS = 3 / 4  # of the rows; two yes-or-no questions would have about half
 
@@ -82,7 +80,8 @@ class Unfolded(NamedTuple):
 
 
 def unfold(source: Source) -> Unfolded:
-    if len(source.wanted) > 3:  # the user has named a column for each annotator
+    has_star = source.wanted and not source.wanted[1] and "*" in source.wanted[2]
+    if len(source.wanted) > 3 or has_star:  # the user has named a column for each annotator
         return Unfolded(source.rows)
     for way in (_records_in_cell, _side_by_side, _slots, _object_in_cell, _list_in_cell, _ticks):
         unfolded = way(source)
@@ -149,17 +148,6 @@ def _lists_people(cells: pd.Series) -> bool:
     return bool(is_list and _sizes(cells).max() > 1)
 
 
-def _seem_counts(table: pd.DataFrame) -> bool:
-    """Whether columns of numbers are classes. People would agree more than by chance."""
-    if look_like_counts(table.to_numpy(float)):
-        return True
-    if len(table) < ROWS_TO_JUDGE or table.isna().any(axis=None):
-        return False
-    labels = torch.tensor(pd.factorize(table.to_numpy().ravel())[0]).view(table.shape)
-    kappa, _ = kappas(labels[:, :_COLUMNS_TO_JUDGE], int(labels.max()) + 1)
-    return float(kappa.sum()) < LEAST_KAPPA * len(kappa) * (len(kappa) - 1)
-
-
 def _exploded(rows: pd.DataFrame, lists: dict[str, list[list[Any]]]) -> pd.DataFrame:
     """Each row once for every entry of its `lists`, which become columns."""
     sizes = [len(entries) for entries in next(iter(lists.values()))]
@@ -180,16 +168,10 @@ def _records_in_cell(source: Source) -> Unfolded | None:
     """[{"worker": "w1", "label": "oak"}, ...]"""
     rows = source.rows
     wanted = source.wanted or ["", "", ""]
-    as_fields = source._replace(wanted=[name.rpartition(".")[2] for name in source.wanted])
-    holders = {}  # each column of such lists, with their fields
-    for name in rows.columns:
-        sample = [one for cell in rows[name].head(SAMPLE_ROWS) for one in _records_in(cell)]
-        fields = list(dict.fromkeys(field for record in sample for field in record))
-        if _asked_for(as_fields, 1, fields, named(ANNOTATOR, fields)):
-            holders[name] = fields
+    holders = {name: fields for name in rows if (fields := _fields_of_answers(source, name))}
     if not holders:
         return None
-    chosen = [name for name in holders if name in (wanted[2], wanted[2].rpartition(".")[0])]
+    chosen = [name for name in holders if f"{wanted[2]}.".startswith(f"{name}.")]
     if len(holders) > 1 and not chosen:
         raise source.ask(f"each of {holders} lists answers. Name the label as COLUMN.FIELD")
 
@@ -207,6 +189,23 @@ def _records_in_cell(source: Source) -> Unfolded | None:
     people = named(ANNOTATOR, inner.columns)
     is_plain = len(labels) == len(people) == 1 and not source.wanted
     return Unfolded(answers, Columns(None, people[0], labels) if is_plain else Columns())
+
+
+def _fields_of_answers(source: Source, name: str) -> list[str]:
+    """The fields of the records in a column, if each record is someone's answer."""
+    lists = [_records_in(cell) for cell in source.rows[name].head(SAMPLE_ROWS).unique()]
+    sample = [record for one in lists for record in one]
+    if not sample:
+        return []
+    fields = list(as_table(sample, range(len(sample))).columns)
+    if source.wanted:
+        _, annotator, label = source.wanted
+        is_named = any(look_up(fields, one, short_name) for one in as_fields(annotator or label))
+        return fields if is_named and (annotator or label not in source.rows) else []
+    # Without people's names, only a table that has no other answers is unfolded.
+    has_others = _names_people(source) or _has_plain_labels(source.rows, name)
+    are_answers = named(LABELS, [name]) and max(map(len, lists)) > 1 and not has_others
+    return fields if named(ANNOTATOR, fields) or are_answers else []
 
 
 def _records_in(cell: str) -> list[dict[str, Any]]:
@@ -332,11 +331,11 @@ def _are_votes(source: Source, name: str, sample: list[dict[str, Any]]) -> bool:
     class_keys = {fold(one) for one in source.classes if not one.isdigit()}
     if named(TALLY, [name]) or {fold(key) for key in table.columns} <= class_keys:
         return True
-    looks_like_counts = _seem_counts(table)
+    looks_like_counts = may_be_counts(table.to_numpy(float))
     if looks_like_counts and named(_VOTES, [name]):
         return True
     if looks_like_counts or named(_VOTES, [name]):
-        raise InputError(f"{source.path}: {name!r} {COUNTS_REMEDY}")
+        raise MayBeCounts(f"{source.path}: {name!r} {COUNTS_REMEDY}")
     return False
 
 
@@ -377,14 +376,14 @@ def _list_in_cell(source: Source) -> Unfolded | None:
             return None
         problem = f"{name!r} may list several people's answers, or one person's several choices"
         remedy = "give --counts for the first, or --no-counts --skip-several"
-        raise InputError(f"{source.path}: {problem}; {remedy}")
+        raise MayBeCounts(f"{source.path}: {problem}; {remedy}")
 
     if source.counts is not False and _list_counts(lists[:SAMPLE_ROWS]):
         if _has_plain_labels(rows, name):
             return None
         problem = f"{name!r} seems to list a number for each class"
         remedy = f"{recipe('A list of counts')}, or give --no-counts if each is a person's answer"
-        raise InputError(f"{source.path}: {problem}; {remedy}")
+        raise MayBeCounts(f"{source.path}: {problem}; {remedy}")
     others = without(rows.columns, [name, *named(OTHER, rows.columns)])
     for other in [] if source.wanted else others:
         if _sizes(rows[other]).equals(_sizes(rows[name])):
@@ -396,7 +395,7 @@ def _list_counts(lists: list[list[str]]) -> bool:
     if len({len(one) for one in lists}) > 1:
         return False
     matrix = pd.DataFrame(lists).apply(pd.to_numeric, errors="coerce")
-    return bool(matrix.notna().all(axis=None)) and _seem_counts(matrix)
+    return bool(matrix.notna().all(axis=None)) and may_be_counts(matrix.to_numpy(float))
 
 
 def _has_plain_labels(rows: pd.DataFrame, beside: str) -> bool:

@@ -4,12 +4,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retina.answers.cells import ROWS_TO_JUDGE, SAMPLE_ROWS
+from retina.answers.errors import MayBeCounts
+from retina.crowd.agreement import LEAST_KAPPA, kappas
 from retina.paper.data import InputError
 
 MAX_VOTES = 20_000_000
 FEWEST_ROWS_TO_JUDGE = 5
 COUNTS_VARIANCE = 0.25  # of a row's sum, as a share of what independent columns would give
 SPARSE_COUNTS_VARIANCE = 0.9  # mostly zeros leave less doubt, even if items get unequal votes
+COLUMNS_TO_JUDGE = 10
 COUNTS_REMEDY = (
     "looks like votes per class; give --counts, or --no-counts if each column is an annotator"
 )
@@ -33,8 +37,17 @@ def counts_to_answers(counts: Tensor) -> tuple[Tensor, list[str]]:
     return torch.stack([item, place, label], dim=1), names
 
 
+def forbid_counts(values: np.ndarray, what: str, notes: list[str]) -> None:
+    """Refuse to take classes for annotators. `values` (N, M) has NaN for an empty cell."""
+    if look_like_counts(values):
+        raise MayBeCounts(f"{what} {COUNTS_REMEDY}")
+    if may_be_counts(values):
+        problem = f"{what} holds numbers, on which the annotators agree only by chance"
+        notes.append(f"{problem}; if the columns are classes, give their votes with --counts")
+
+
 def look_like_counts(values: np.ndarray) -> bool:
-    """Whether the columns of whole numbers (N, M) seem to be classes' votes, and not annotators.
+    """Whether the columns of numbers (N, M) seem to be classes' votes, and not annotators.
 
     Annotators agree, so a row's sum varies more than it would if the columns were independent.
     Classes compete for the votes, so then it varies less.
@@ -42,18 +55,32 @@ def look_like_counts(values: np.ndarray) -> bool:
     is_gap = np.isnan(values)
     values = np.nan_to_num(values)  # a pivot table leaves its zeros out
     # But a crowd's gaps would pass for zeros, so then every row must have the same sum.
-    if is_gap.any() and not has_one_sum(values):
+    if is_gap.any() and not _has_one_sum(values):
         return False
     rows, columns = values.shape
-    may_be_opposite_annotators = columns == 2 and values.max() <= 1
-    if rows < FEWEST_ROWS_TO_JUDGE or columns < 2 or values.min() < 0 or may_be_opposite_annotators:
+    if rows < FEWEST_ROWS_TO_JUDGE or columns < 2 or values.min() < 0:
         return False
+    if columns == 2 and values.max() <= 1:  # two annotators may often be opposite, but not always
+        return bool(rows >= ROWS_TO_JUDGE and (values.sum(1) == 1).all())
     if_independent = values.var(0).sum()
     is_sparse = values.max() > 2 and (values == 0).mean() > 1 / 2
     bound = SPARSE_COUNTS_VARIANCE if is_sparse else COUNTS_VARIANCE
     return bool(values.sum(1).var() < bound * if_independent)
 
 
-def has_one_sum(values: np.ndarray) -> bool:
+def may_be_counts(values: np.ndarray) -> bool:
+    """Also where the items' votes are very unequal in number. People would agree beyond chance."""
+    if look_like_counts(values):
+        return True
+    values = values[:SAMPLE_ROWS, :COLUMNS_TO_JUDGE]
+    rows, columns = values.shape
+    if rows < ROWS_TO_JUDGE or not (values >= 0).all():
+        return False
+    distinct, labels = torch.tensor(values).unique(return_inverse=True)
+    kappa, _ = kappas(labels, len(distinct))
+    return float(kappa.sum()) < LEAST_KAPPA * columns * (columns - 1)
+
+
+def _has_one_sum(values: np.ndarray) -> bool:
     """Whether every row has the same sum, and not just because all filled cells are equal."""
     return bool(np.ptp(values.sum(1)) == 0 and len(np.unique(values)) > 2)

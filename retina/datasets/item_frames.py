@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from retina.answers.alignment import columns_like
 from retina.answers.cells import QUOTED_CHARACTERS, named
-from retina.answers.frames import columns_like
 from retina.answers.names import SURELY_TEXT
 from retina.datasets import inputs, item_columns
 from retina.items import Column, Items, from_columns

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retina.answers.votes import COUNTS_REMEDY, counts_to_answers, look_like_counts
+from retina.answers.votes import counts_to_answers, forbid_counts
 from retina.console import Say
 from retina.items import MAX_CLASSES, Dataset, Items, numbered
 from retina.paper import data
@@ -41,7 +41,7 @@ def load_npz(path: Path, counts: bool | None, say: Say) -> Dataset:
         test = numbered(x_test, y_test)[y_test != NO_LABEL]
         return Dataset(Items(x, y, ids), test, classes, answers, voters, is_anonymous=True)
     if counts is None:
-        refuse_counts(path, labels)
+        refuse_counts(path, labels, say)
 
     answered_classes = classes_in(labels)
     true_classes = classes_in(y) | classes_in(y_test)
@@ -156,13 +156,11 @@ def refuse_shifted_numbers(path: Path, answered_classes: set[int], true_classes:
         raise InputError(f"{path}: labels and the true classes are numbered one apart; {remedy}")
 
 
-def refuse_counts(path: Path, labels: Tensor) -> None:
-    """Counts or one-hot rows would pass for C annotators' answers. Two columns may well be that."""
-    is_one_hot = labels.shape[1] > 2 and labels.min() >= 0 and (labels.sum(1) == 1).all()
-    if is_one_hot:
-        raise InputError(f"{path}: labels is one-hot, which {COUNTS_REMEDY}")
-    if look_like_counts(labels.numpy()):
-        raise InputError(f"{path}: labels {COUNTS_REMEDY}")
+def refuse_counts(path: Path, labels: Tensor, say: Say) -> None:
+    notes: list[str] = []
+    forbid_counts(labels.numpy(), f"{path}: labels", notes)
+    for note in notes:
+        say(f"note: {note}")
 
 
 def npz_counted_classes(path: Path, arrays: dict[str, np.ndarray], true: set[int]) -> list[str]:

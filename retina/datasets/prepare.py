@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from retina.answers import arrays
+from retina.answers.errors import Question, UnknownItem
 from retina.answers.formats import files_in
-from retina.answers.items import NAMES_NO_ITEM
-from retina.answers.question import Question
-from retina.answers.reading import read_answers, read_counts
+from retina.answers.reading import read_answers
 from retina.answers.verified import read_trusted
 from retina.console import Say
 from retina.datasets import item_table, named, telling_inputs
@@ -150,21 +149,16 @@ def _named_after(paths: Sequence[Path], dataset: Dataset) -> Dataset:
 def _read_tables(dataset: Dataset, settings: Settings, say: Say) -> Dataset:
     paths = settings.labels or ()
     ids = nameable_items(dataset)
-    columns = settings.columns or ()
-    where = settings.where or ()
-    if settings.counts:
-        table = read_counts(paths, ids, dataset.classes, columns, where=where, items=dataset.train)
-    else:
-        table = read_answers(
-            paths,
-            ids,
-            dataset.classes,
-            columns,
-            may_be_counts=settings.counts is None,
-            where=where,
-            skip_several=settings.skip_several,
-            items=dataset.train,
-        )
+    table = read_answers(
+        paths,
+        ids,
+        dataset.classes,
+        settings.columns or (),
+        counts=settings.counts,
+        where=settings.where or (),
+        skip_several=settings.skip_several,
+        items=dataset.train,
+    )
     for note in table.notes:
         say(f"note: {note}")
 
@@ -189,10 +183,7 @@ def add_trusted(
     test_names = set(held_out)
     is_test = torch.tensor([name in test_names for name in ids])
     is_test[len(dataset.train) :] = True
-    notes: list[str] = []
-    trusted = read_trusted(paths, ids, dataset.classes, is_test, notes, items=dataset.train)
-    for note in notes:
-        say(f"note: {note}")
+    trusted = _read_verified(dataset, paths, ids, "trusted", say, is_test)
     return replace(dataset, trusted=trusted[: len(dataset.train)])
 
 
@@ -200,15 +191,7 @@ def read_spot_check(settings: Settings, dataset: Dataset, say: Say) -> Tensor | 
     """The labels of --spot-check, (N,). They are no part of the data set: nothing learns them."""
     if not settings.spot_check:
         return None
-    ids = dataset.train.ids
-    none_is_test = torch.zeros(len(ids), dtype=torch.bool)
-    notes: list[str] = []
-    checked = read_trusted(
-        settings.spot_check, ids, dataset.classes, none_is_test, notes, "sample", dataset.train
-    )
-    for note in notes:
-        say(f"note: {note}")
-    return checked
+    return _read_verified(dataset, settings.spot_check, dataset.train.ids, "sample", say)
 
 
 def hold_out_test(dataset: Dataset, path: Path, trusted: Sequence[Path], say: Say) -> Dataset:
@@ -219,31 +202,33 @@ def hold_out_test(dataset: Dataset, path: Path, trusted: Sequence[Path], say: Sa
     if len(dataset.test):
         raise InputError("the data set has its own test set; drop --test-labels")
     try:
-        table = read_answers(
-            [path], dataset.train.ids, dataset.classes, are_people=False, items=dataset.train
-        )
-    except InputError as error:
-        if NAMES_NO_ITEM not in str(error):
-            raise
+        labels = _read_verified(dataset, [path], dataset.train.ids, "test", say)
+    except UnknownItem as error:
         remedy = "To score a run on new items, give them to predict.py with --truth"
         raise InputError(f"{error}. {remedy}") from None
-    if table.is_anonymous:
-        raise InputError(f"{path} has several labels for many items; keep one row for each")
-    if len(table.annotators) > 1:
-        remedy = "--test-labels takes two columns, item and label"
-        raise InputError(f"{path} holds several annotators; {remedy}")
-    item, _, label = table.answers.unbind(1)
-    test = replace(dataset.train[item], y=label)
-    if len(test) == len(dataset.train):
+    is_test = labels != data.NO_LABEL  # (N,)
+    if is_test.all():
         problem = f"{path} holds out every item, so nothing is left to train on"
         raise InputError(f"{problem}; keep only some of its rows")
+    test = replace(dataset.train[is_test], y=labels[is_test])
     if trusted:
         dataset = add_trusted(dataset, trusted, test.ids, say)
 
-    for note in table.notes:
-        say(f"note: {note}")
     held = f"the {len(test):,} items of {path.name}"
     say(f"note: held out {held}, and any answers about them, for testing")
-
-    is_test = torch.isin(torch.arange(len(dataset.train)), item)  # (N,)
     return replace(dataset.keep(~is_test), test=test)
+
+
+def _read_verified(
+    dataset: Dataset,
+    paths: Sequence[Path],
+    ids: Sequence[str],
+    kind: str,
+    say: Say,
+    is_test: Tensor | None = None,
+) -> Tensor:
+    notes: list[str] = []
+    labels = read_trusted(paths, ids, dataset.classes, notes, kind, dataset.train, is_test)
+    for note in notes:
+        say(f"note: {note}")
+    return labels

@@ -31,6 +31,9 @@ def check_trainable(dataset: Dataset) -> None:
         remedy = "give --labels, or --noise for synthetic ones"
         raise InputError(f"fewer than two training items have answers; {remedy}")
     classes = len(dataset.classes)
+    if classes == 1:
+        problem = f"every answer is {dataset.classes[0]!r}, and a classifier needs two classes"
+        raise InputError(f"{problem}; an empty cell is no answer, so fill those that mean no")
     if not 2 <= classes <= MAX_CLASSES:
         raise InputError(f"there are {classes:,} classes; a classifier needs 2 to {MAX_CLASSES:,}")
     annotators = len(dataset.annotators)

@@ -1,6 +1,5 @@
 """Saying what was read, before any training, so that a misread file can be seen."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,8 +7,7 @@ import torch
 from torch import Tensor
 
 from retina.console import escaped, listing
-from retina.crowd.agreement import LEAST_KAPPA, agreement
-from retina.crowd.shares import class_shares
+from retina.crowd.agreement import agreement
 from retina.items import Dataset
 from retina.methods import crossfit
 
@@ -70,9 +68,6 @@ def describe(dataset: Dataset, rates: Sequence[float]) -> None:
     if unanswered:
         print(f"note: {unanswered:,} items have no answer; RETINA trains on them as unlabelled")
     if not rates and not dataset.is_anonymous:
-        if mutual is not None and may_be_counts(dataset, mutual):
-            problem = "the labels are numbers, on which the annotators agree only by chance"
-            print(f"note: {problem}; if the columns are classes, give their votes with --counts")
         for name in never_outvoted(dataset):
             remedy = "if it was worked out from the others, remove it"
             print(f"note: the annotator {name!r} is never outvoted, unlike the rest; {remedy}")
@@ -106,13 +101,6 @@ def describe_trusted(dataset: Dataset, trusted: Tensor) -> None:
         print(
             "note: all items or nearly all are trusted; keep only the rows that someone has checked"
         )
-
-
-def may_be_counts(dataset: Dataset, mutual: float) -> bool:
-    """Whether counts or shares of votes have slipped through as annotators' labels."""
-    are_numbers = all(re.fullmatch(r"(?i)[\d.,e-]+|true|false", name) for name in dataset.classes)
-    chance = float(class_shares(dataset.answers, len(dataset.classes)).square().sum())
-    return are_numbers and mutual - chance < LEAST_KAPPA * (1 - chance)
 
 
 def never_outvoted(dataset: Dataset) -> list[str]:

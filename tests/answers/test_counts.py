@@ -1,6 +1,7 @@
 """Counts of votes, with nobody named."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from retina.answers.reading import read_answers, read_counts
+from retina.answers.reading import read_answers
 from retina.answers.votes import counts_to_answers, look_like_counts
 from tests.answers.three_items import long
 from tests.conftest import blobs, refusal, resolved, run, table
 
 COUNTS = [[3, 0, 1], [0, 4, 0], [1, 1, 2], [0, 0, 3], [4, 0, 0], [0, 3, 1]]
 SIX = [f"{number}.png" for number in range(6)]
+read_counts = partial(read_answers, counts=True)
 
 
 def votes(result):
@@ -104,7 +106,7 @@ def test_a_run_on_counts_learns_and_ranks_nobody(capsys, method):
 
 
 def test_the_refusal_of_counts_can_be_overridden():
-    assert len(read_answers(write_counts("image,a,b,c"), SIX, may_be_counts=False).answers) == 18
+    assert len(read_answers(write_counts("image,a,b,c"), SIX, counts=False).answers) == 18
 
 
 def test_an_array_of_counts_has_the_data_sets_classes_in_order():

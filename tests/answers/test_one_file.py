@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from retina import flags
-from retina.answers.question import Question
+from retina.answers.errors import Question
 from retina.console import keep_quiet
 from retina.datasets import prepare
 from tests.conftest import ROOT

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retina.answers.question import Question
+from retina.answers.errors import Question
 from retina.answers.reading import read_answers
 from tests.answers.three_items import (
     EXPECTED,

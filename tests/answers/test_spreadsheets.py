@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -77,7 +76,7 @@ def checked(*files, classes=SECTIONS):
     items = iter(IDS[len(REWRITTEN) :])
     for path, labels in zip(paths, files, strict=True):
         write_rows(path, "item,label", [(next(items), label) for label in labels])
-    found = read_trusted(paths, IDS, classes, torch.zeros(len(IDS), dtype=torch.bool), [])
+    found = read_trusted(paths, IDS, classes, [])
     return [classes[number] for number in found[found >= 0]]
 
 
