@@ -129,8 +129,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             result = audit(settings, measured, dataset, trained)
             try:
                 result = spot_checked(result, dataset, checked, names_of(crowd))
-            except Incomplete as gaps:  # which `sample_` then shows
-                result = with_warning(result, str(gaps))
+            except Incomplete as gaps:
+                result = with_warning(result, f"{gaps}; sample_ has them")
             self._keep(trained, result.calibration, dataset.classes)
         if self.verbose:
             report.print_verdict(result)
@@ -169,13 +169,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         return {name: value for name, value in state.items() if name not in ("_nets", "_cache")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_state" in state:
-            if "format" not in self._state:
-                seed = self.settings_["seed"]
-                self.labels_ = upgrade.labels_in_order(self.labels_, self.sample_, seed)
-            how = upgrade.preprocessing(self._state["preprocessing"])
-            self._state = self._state | {"format": upgrade.FORMAT, "preprocessing": how}
+        is_fitted = "_state" in state
+        super().__setstate__(upgrade.estimator(state) if is_fitted else state)
+        if is_fitted:
             self._cache = Cache()
             self._make_networks()
 

@@ -116,6 +116,16 @@ def seeded_folds(items: int, seed: int) -> tuple[Tensor, Tensor]:
     return torch.arange(items), fold == torch.arange(folds)[:, None]
 
 
+def estimator(stored: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a fitted estimator's pickle. The earliest have no `sample_`."""
+    state = stored["_state"]
+    labels = stored["labels_"]
+    if "format" not in state and "sample_" in stored:
+        labels = labels_in_order(labels, stored["sample_"], stored["settings_"]["seed"])
+    how = preprocessing(state["preprocessing"])
+    return stored | {"labels_": labels, "_state": state | {"format": FORMAT, "preprocessing": how}}
+
+
 def labels_in_order(labels: pd.DataFrame, sample: pd.DataFrame, seed: int) -> pd.DataFrame:
     """An estimator's `labels_` from before format 3, in the order of x if that can be found.
 

@@ -302,6 +302,16 @@ def test_a_pickled_estimator_predicts_as_it_did_and_has_its_tables(release):
     assert np.array_equal(again.predict_proba(new), model.predict_proba(new))
 
 
+def test_a_pickle_from_before_there_were_samples_predicts_as_it_did():
+    copy_here("estimator")
+    stored = pickle.loads(Path("model.pickle").read_bytes()).__getstate__()
+    del stored["sample_"], stored["_state"]["format"]
+    model = retina.RetinaClassifier()
+    model.__setstate__(stored)
+    new = pd.read_csv("new.csv", index_col="id")
+    assert_as_predicted(model.predict_proba(new), model.classes_, prefix="")
+
+
 def test_old_labels_are_put_in_no_order_that_their_sample_does_not_bear_out():
     model = pickle.loads((FIXTURES / "format2-estimator/model.pickle").read_bytes())
     other_names = {f"f{row}": f"f{89 - row}" for row in range(90)}  # as if x had been descending
