@@ -88,12 +88,14 @@ def train(typed: dict[str, Any]) -> dict[str, Any]:
         write = partial(finish.write, run, dataset, trained, rules=rules, checked=checked)
         try:
             result = spot_checked(result, dataset, checked, dataset.train.ids)
-        except InputError as error:  # only now can it be judged, and it must not cost the run
+        except Incomplete as gaps:  # no mistake, if items have been added since
+            problem = f"{gaps}; this run's sample.csv has them"
             if run.is_whole():
-                raise
-            if isinstance(error, Incomplete):  # no mistake, if items have been added since
-                return write(with_warning(result, str(error)))
-            write(result, checked=None)
+                raise InputError(problem) from gaps
+            result = with_warning(result, problem)
+        except InputError:  # only now can it be judged, and the run should not be lost with it
+            if not run.is_whole():
+                write(result, checked=None)
             raise
         return write(result)
 

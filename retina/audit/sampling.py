@@ -66,7 +66,7 @@ def sample_table(dataset: Dataset, names: Sequence[str], checked: Tensor | None)
 def random_rows(dataset: Dataset, names: Sequence[str], checked: Tensor, found: Audit) -> Tensor:
     """The checked items that are a random sample of the open ones. If none are, it raises.
 
-    Our own sample counts down to its first gap. Someone else's counts if it is spread like one.
+    Ours counts if it is filled from the top with no gap, and any other if it is spread like one.
     """
     drawn = _drawn(dataset, names)
     is_checked = checked[drawn] >= 0
@@ -76,22 +76,35 @@ def random_rows(dataset: Dataset, names: Sequence[str], checked: Tensor, found: 
 
     if len(gaps) == 0:
         rows = drawn[is_checked.cumprod(0).bool()]
-    else:
-        # Old items differ from new ones in their row, or in how many answers they have had.
-        answers = dataset.answers[:, 0].bincount(minlength=len(checked))
-        traits = (torch.arange(len(drawn)), drawn, answers[drawn])
-        if any(_is_bunched(trait, is_checked) for trait in traits):
-            raise Incomplete(gaps.tolist(), names)
+    elif _is_spread(dataset, drawn, is_checked):
         rows = drawn[is_checked]
+    else:
+        raise Incomplete(gaps.tolist(), names)
     _refuse_if_chosen(dataset, rows, checked, found, is_ours=torch.equal(rows, offered))
     return rows
+
+
+def _is_spread(dataset: Dataset, drawn: Tensor, is_checked: Tensor) -> bool:
+    """Whether the checked ones among the `drawn` rows could be a random sample of them all.
+
+    Ours with gaps is bunched at the top of the draw. Any other that is older than some items may
+    be bunched in the first rows, or have had more answers.
+    """
+    places = torch.arange(len(drawn))
+    if _is_bunched(places, is_checked) or _is_bunched(drawn, is_checked):
+        return False
+    answers = dataset.answers[:, 0].bincount(minlength=len(dataset.train))[drawn]
+    has_more_answers = _errors_from_the_middle(answers, answers[is_checked]) > _ATYPICAL_ERRORS
+    return not (has_more_answers or _is_bunched(answers, is_checked))
 
 
 def _is_bunched(trait: Tensor, is_checked: Tensor) -> bool:
     """Whether the checked items span so little of a trait's range that chance is no reason."""
     lowest, highest = trait[is_checked].aminmax()
     spanned = ((lowest <= trait) & (trait <= highest)).double().mean()
-    return bool(spanned ** is_checked.sum() < _LEAST_CHANCE)
+    n = is_checked.sum()
+    chance = n * spanned ** (n - 1) - (n - 1) * spanned**n  # that n draws span no more
+    return bool(chance < _LEAST_CHANCE)
 
 
 def _refuse_if_chosen(

@@ -3,15 +3,14 @@
 No rule can see a mistake that the whole crowd shares, but a hundred random checks can. They say
 how often the corrected labels are right, and they set two numbers that make a confidence honest.
 
-There are N items and C classes, and the sample has n items. `checked` (N,) holds their true classes,
-and NO_LABEL for the other items.
+There are N items and C classes, and the sample has n items. `checked` (N,) holds the true class of
+each checked item, and NO_LABEL for the others.
 """
 
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 

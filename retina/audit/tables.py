@@ -8,7 +8,6 @@ import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from retina.answers.spreadsheets import KEY, key_of

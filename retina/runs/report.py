@@ -52,7 +52,7 @@ def print_confidence(summary: dict[str, Any], folder: Path) -> None:
     elif sample.exists():
         flags = shlex.join(["--out", str(folder), "--resume", "--spot-check", str(sample)])
         print("confidence  assumes a crowd that is right on average. To measure it, fill in")
-        print("            sample.csv from the top, skipping no hard item, and give the flags")
+        print("            sample.csv from the top, skipping no item, and give the flags")
         print(f"            {flags}")
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import retina
 from retina import files
-from retina.audit.sampling import Incomplete
+from retina.paper.data import InputError
 from tests.audit.crowds import drawn, fill
 from tests.conftest import blobs, run, table
 from tests.estimators import quick
@@ -31,7 +31,7 @@ def test_a_run_with_new_items_offers_the_rows_that_complete_an_earlier_sample():
     gaps = [item for item, label in sample.items() if not label]
     assert min(gaps) >= OLD and 55 < len(gaps) < 80
     assert "spot_check" not in summary and f" {len(gaps)} " in summary["verdict"]["warnings"][-1]
-    with pytest.raises(Incomplete):
+    with pytest.raises(InputError, match=f"more: {gaps[0]}, {gaps[1]}, "):
         run("--resume --spot-check run/sample.csv")
 
     # The other labels of the earlier sample are used, but they would tilt the measure.
@@ -49,9 +49,9 @@ def test_a_skipped_row_is_asked_for_and_the_earlier_check_stays():
     before = contents("run")
     skipped = items.pop(40)
     files.write_csv(Path("skips.csv"), ["item", "label"], [(item, y[item]) for item in items])
-    with pytest.raises(Incomplete) as refusal:
+    with pytest.raises(InputError, match=f" 1 more: {skipped};"):
         run("--resume --spot-check skips.csv")
-    assert refusal.value.rows == [skipped] and contents("run") == before
+    assert contents("run") == before
 
 
 def test_the_estimator_completes_its_sample_though_new_rows_lie_among_the_old():
@@ -71,13 +71,15 @@ def test_the_estimator_completes_its_sample_though_new_rows_lie_among_the_old():
     assert model.spot_check_["checked"] == 100
 
 
-@pytest.mark.parametrize("new_items", ["come last", "have one answer"])
+@pytest.mark.parametrize("new_items", ["come last", "have one answer", "have fewer answers"])
 def test_ones_own_sample_of_fewer_items_measures_nothing_until_it_is_complete(new_items):
     saved = blobs(n=ALL)
     answers, y = saved["labels"], saved["y_train"]
     old = np.arange(OLD) if new_items == "come last" else np.arange(0, ALL, 3)
-    if new_items == "have one answer":
+    if new_items != "come last":
         answers[np.setdiff1d(np.arange(ALL), old), 1:] = -1
+    if new_items == "have fewer answers":
+        answers[old[::5], 1:] = -1
     checked = {old[place]: label for place, label in drawn(y[old], 40).items()}
     with pytest.warns(UserWarning, match="to_check"):
         found = retina.audit_labels(answers, spot_check=checked).labels.attrs
