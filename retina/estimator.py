@@ -94,7 +94,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         `spot_check` has the same forms, for random items such as `sample_`'s. It is not learnt.
         After an error or an interrupt, the estimator is as it was before the call.
         """
-        before = vars(self)
+        before = dict(vars(self))
         self.__dict__ = {name: value for name, value in before.items() if not name.endswith("_")}
         try:
             self._fit(X, y, trusted, spot_check)
