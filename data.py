@@ -11,7 +11,7 @@ import re
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,7 +23,6 @@ import torchvision
 from PIL import Image, ImageOps
 from scipy.stats import truncnorm
 from torch import Tensor
-from torchvision.datasets.folder import is_image_file
 from torchvision.transforms.v2 import functional as TF
 
 # ---- Synthetic annotators
@@ -194,7 +193,9 @@ def from_files(root: Path, names: Sequence[str], y: Sequence[int]) -> Items:
 # ---- From a data set to each network's labels
 
 DEFAULT_ANNOTATORS = 3  # where they are synthesised or drawn
-LUCK = 3 * 0.5  # three standard errors of a share of N items are at most this, over sqrt(N)
+SHUFFLES = 100  # of the true labels, to see what chance does
+LUCK = 3  # standard deviations of those, by which answers must beat their mean
+FEWEST_TO_JUDGE = 100  # answered items, besides those of the commonest true class
 
 
 def read_noise(noise: str, annotators: int | None) -> list[tuple[str, float]]:
@@ -227,42 +228,76 @@ def synthesise(dataset: D, noises: Sequence[tuple[str, float]], seed: int) -> D:
     return replace(dataset, answers=to_answers(labels), annotators=names)
 
 
+CIFAR_N_FILES = ("CIFAR-10_human.pt", "CIFAR-100_human.pt")
 LABEL_FILES: dict[str, Callable[[Path], Any]] = {  # none of these runs a file's code
     ".json": lambda path: json.loads(path.read_bytes()),
     ".npy": lambda path: np.load(path, allow_pickle=False),
     ".pt": lambda path: torch.load(path, map_location="cpu", weights_only=True),
+    ".pth": lambda path: torch.load(path, map_location="cpu", weights_only=True),
 }
 
 
-def read_labels(path: Path, truth: Tensor, classes: int) -> Tensor:
-    """A file's class numbers (N, M), with -1 or NaN for none. The truth only checks their order."""
-    if path.name.endswith("_human.pt"):
+def read_numbers(path: Path) -> np.ndarray:
+    if path.name in CIFAR_N_FILES:
         raise InputError(f"{path} is CIFAR-N's; in a clone, use --dataset cifar100n or cifar10n")
-    with expect(path, "only class numbers", "a .json list, an .npy array or a .pt tensor"):
-        values = np.asarray(LABEL_FILES[path.suffix.lower()](path), float)
-    if values.ndim not in (1, 2) or len(values) != len(truth):
-        raise InputError(f"{path} has shape {values.shape}; the {len(truth)} items need a row each")
-    values = np.where(np.isnan(values), NO_LABEL, values)
-    for stray in np.setdiff1d(values, range(NO_LABEL, classes)):
-        raise InputError(f"{path} holds {stray:g}; give classes 0 to {classes - 1}, or -1 for none")
-    labels = torch.from_numpy(values).long().reshape(len(truth), -1)
+    if path.suffix.lower() not in LABEL_FILES:
+        raise InputError(f"{path} is not .json, .npy or .pt; save its labels with numpy.save")
+    with expect(path, "only class numbers", "numpy.save, or as a bare list or tensor"):
+        return np.asarray(LABEL_FILES[path.suffix.lower()](path), float)
 
-    item, _, label = to_answers(labels).unbind(1)
-    shares = (truth[:, None] == torch.arange(classes)).float().mean(0)  # (C,)
-    above_chance = (label == truth[item]).float().mean() - shares[label].mean()
-    if truth.min() >= 0 and not above_chance * len(item.unique()) ** 0.5 > LUCK:
-        problem = f"{path} is no better than chance, so its order is likely not the data set's"
-        remedy = "CIFAR's class folders lack the archive's order, so move any out of --data-dir"
-        raise InputError(f"{problem}; {remedy}")
-    return labels
+
+def read_labels(path: Path, items: int, classes: int) -> Tensor:
+    """A file's class numbers (N, M), with -1 or NaN for none."""
+    values = read_numbers(path)
+    if values.ndim not in (1, 2) or len(values) != items:
+        raise InputError(f"{path} has shape {values.shape}; the {items} items need a row each")
+    values = np.where(np.isnan(values), NO_LABEL, values)
+    strays = np.setdiff1d(values, range(NO_LABEL, classes))
+    if len(strays):
+        raise InputError(f"{path} holds {strays[0]:g}; give classes 0 to {classes - 1}, or -1")
+    if (values == NO_LABEL).all():
+        raise InputError(f"{path} holds no answers, as -1 and NaN stand for none")
+    return torch.from_numpy(values).long().reshape(items, -1)
+
+
+def can_judge(answers: Tensor, truth: Tensor) -> bool:
+    """Whether the answers are about enough known items to tell right ones from shuffled ones."""
+    known = truth[answers[:, 0].unique()]
+    sizes = known[known >= 0].bincount(minlength=1)  # (C,)
+    return bool(sizes.sum() - sizes.max() >= FEWEST_TO_JUDGE)
+
+
+def is_at_chance(answers: Tensor, truth: Tensor, luck: float = LUCK) -> bool:
+    """A permutation test: whether the answers match shuffled true labels about as often."""
+    if not can_judge(answers, truth):
+        return False
+    item, _, label = answers[truth[answers[:, 0]] >= 0].unbind(1)
+    answered, place = item.unique(return_inverse=True)
+    rng = np.random.default_rng(0)
+    shuffles = (truth[rng.permutation(answered.numpy())] for _ in range(SHUFFLES))
+    by_chance = [int((label == shuffled[place]).sum()) for shuffled in shuffles]
+    return bool((label == truth[item]).sum() <= np.mean(by_chance) + luck * np.std(by_chance))
 
 
 def with_labels(dataset: D, paths: Sequence[Path]) -> D:
     """Replace the answers by those in files. Each column that has any is an annotator."""
-    matrices = [read_labels(path, dataset.train.y, len(dataset.classes)) for path in paths]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("--labels has one file twice; give each annotator's once")
+    truth = dataset.train.y  # which only checks their order
+    matrices = [read_labels(path, len(truth), len(dataset.classes)) for path in paths]
+    groups: dict[str, list[Tensor]] = {}
+    for path, answers in zip(paths, map(to_answers, matrices), strict=True):
+        name = str(path) if can_judge(answers, truth) else "the pool of the small files"
+        groups.setdefault(name, []).append(answers)
+    for name, parts in groups.items():
+        if is_at_chance(torch.cat(parts), truth):
+            remedy = "check its order of items and its class numbers (see docs/paper.md)"
+            raise InputError(f"{name} matches the true labels no better than chance; {remedy}")
+
     labels = torch.cat(matrices, dim=1)  # (N, M)
     active = (labels >= 0).any(0).nonzero().flatten().tolist()
-    return replace(dataset, answers=to_answers(labels[:, active]), annotators=[*map(str, active)])
+    names = [str(column) for column in active]
+    return replace(dataset, answers=to_answers(labels[:, active]), annotators=names)
 
 
 def first_annotators(dataset: D, count: int) -> D:
@@ -335,7 +370,8 @@ def expect(root: Path, layout: str, source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # JSON, Pillow and torch each have kinds of their own
-        cause = f"{type(error).__name__}: {error}".split(". ")[0]  # the rest is for programmers
+        first_sentence, _, _ = str(error).partition(". ")  # the rest is for programmers
+        cause = f"{type(error).__name__}: {first_sentence}"
         remedy = f"it should hold {layout}, from {source}"
         raise InputError(f"cannot load {root} ({cause}); {remedy}") from None
 
@@ -369,7 +405,7 @@ def load_cifar(name: str, data_dir: Path) -> Dataset:
 
 
 def cifar_files(part: Path) -> list[Path]:
-    files = [path for path in part.glob("[!._]*/[!.]*") if is_image_file(path.name)]
+    files = [path for path in part.glob("[!._]*/*") if IMAGE_NAME.fullmatch(path.name)]
     if not files:
         raise InputError(f"{part.name}/ has no class folders of images")
     return sorted(files, key=Path.as_posix)
@@ -378,15 +414,20 @@ def cifar_files(part: Path) -> list[Path]:
 def load_cifar_archive(name: str, data_dir: Path) -> Dataset:
     archive = getattr(torchvision.datasets, name.upper())
     source = f"{archive.url}; put it into --data-dir from anywhere, as its checksum is verified"
-    parts = []
-    for is_train in (True, False):
-        with expect(data_dir, archive.filename, source), ExitStack() as afterwards:
-            afterwards.callback(socket.setdefaulttimeout, socket.getdefaulttimeout())
-            socket.setdefaulttimeout(STALL_SECONDS)  # torchvision sets none
-            part = archive(data_dir, train=is_train, download=True)
+    usual_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(STALL_SECONDS)  # torchvision sets none
+    try:
+        with expect(data_dir, archive.filename, source):
+            train = archive(data_dir, train=True, download=True)
+            test = archive(data_dir, train=False, download=True)
+    finally:
+        socket.setdefaulttimeout(usual_timeout)
+
+    def items(part: Any) -> Items:
         x = torch.from_numpy(part.data).permute(0, 3, 1, 2).contiguous()  # (N, 3, H, W)
-        parts.append(numbered(x, torch.tensor(part.targets)))
-    return Dataset(train=parts[0], test=parts[1], classes=part.classes)
+        return numbered(x, torch.tensor(part.targets))
+
+    return Dataset(items(train), items(test), test.classes)
 
 
 def load_chaoyang(root: Path) -> Dataset:
@@ -516,6 +557,9 @@ def read_vote_counts(path: Path) -> tuple[list[str], np.ndarray, list[str]]:
 
 # ---- Images
 
+IMAGE_NAME = re.compile(
+    r"[^.].*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[pg]m)", re.IGNORECASE | re.DOTALL
+)
 CROP_SHARE = 224 / 256  # of the short side, as in DINOv2's own processor
 
 

@@ -90,6 +90,13 @@ def written(labels, name):
     return path
 
 
+def answered(truth, *paths, classes=4):
+    """The labels (N, M) that these files give to items of the classes `truth`."""
+    items = data.numbered(torch.zeros(len(truth), 1), truth)
+    dataset = data.Dataset(items, items, [str(number) for number in range(classes)])
+    return data.columns(data.with_labels(dataset, paths).answers, len(truth))
+
+
 @seeded
 @given(st.sampled_from(list(data.LABEL_FILES)), st.integers(1, 4), st.integers(0, 99))
 def test_a_file_of_labels_is_read_as_it_was_written(suffix, annotators, seed):
@@ -97,12 +104,12 @@ def test_a_file_of_labels_is_read_as_it_was_written(suffix, annotators, seed):
     labels = torch.stack(each, 1)
     labels[seed::7, 0] = -1
     path = written(labels.squeeze(1), f"labels{suffix}")  # one annotator's is a vector
-    assert torch.equal(data.read_labels(path, TRUTH, 4), labels)
+    assert torch.equal(data.read_labels(path, 400, 4), labels)
 
 
 def test_whole_floats_are_classes_and_null_is_no_answer():
     Path("labels.JSON").write_text(json.dumps([None, *TRUTH[1:].float().tolist()]), "utf-8-sig")
-    labels = data.read_labels(Path("labels.JSON"), TRUTH, 4)
+    labels = data.read_labels(Path("labels.JSON"), 400, 4)
     assert labels[:3].tolist() == [[-1], [1], [2]]
 
 
@@ -116,13 +123,14 @@ def test_whole_floats_are_classes_and_null_is_no_answer():
         (TRUTH / 2, "holds 0.5"),
         (TRUTH.sort().values, "its order"),
         (TRUTH.sort().values[:, None].repeat(1, 50), "its order"),
-        (torch.full((400,), -1), "no better than chance"),
+        (torch.zeros(400), "no better than chance"),
+        (torch.full((400,), -1), "no answers"),
     ],
 )
 @pytest.mark.parametrize("suffix", data.LABEL_FILES)
 def test_faulty_labels_are_refused(labels, message, suffix):
     with pytest.raises(data.InputError, match=message):
-        data.read_labels(written(labels, f"labels{suffix}"), TRUTH, 4)
+        answered(TRUTH, written(labels, f"labels{suffix}"))
 
 
 @seeded
@@ -132,17 +140,59 @@ def test_shuffled_labels_are_refused_however_common_a_class_is(seed, share):
     truth = (torch.rand(2000, generator=generator) < share).long()
     shuffled = truth[torch.randperm(2000, generator=generator)]
     with pytest.raises(data.InputError, match="its order"):
-        data.read_labels(written(shuffled, "labels.npy"), truth, 2)
+        answered(truth, written(shuffled, "labels.npy"))
 
 
 def test_labels_that_are_mostly_wrong_and_a_guesser_in_a_matrix_are_read():
     truth = torch.arange(50_000) % 100
     labels = torch.stack([data.symmetric_noise(truth, 100, 0.95, 0), truth.sort().values], 1)
-    assert torch.equal(data.read_labels(written(labels, "labels.npy"), truth, 100), labels)
+    assert torch.equal(answered(truth, written(labels, "labels.npy"), classes=100), labels)
+
+
+def test_small_files_are_judged_together():
+    def workers(labels):
+        worker = torch.arange(400) // 5
+        return [written(labels.where(worker == one, -1), f"{one}.npy") for one in range(80)]
+
+    noisy = data.symmetric_noise(TRUTH, 4, 0.4, seed=0)
+    assert torch.equal(answered(TRUTH, *workers(noisy)).amax(1), noisy)
+    assert answered(TRUTH, *workers(noisy)[:2]).shape == (400, 2)
+    with pytest.raises(data.InputError, match="small files"):
+        answered(TRUTH, written(TRUTH, "right.npy"), *workers(TRUTH.sort().values))
+
+
+@pytest.mark.parametrize("rare", [0, 1, 10, 150])
+def test_right_labels_are_not_at_chance_however_rare_a_class_is(rare):
+    truth = (torch.arange(20_000) < rare).long()
+    labels = data.symmetric_noise(truth, 2, 0.2, seed=0)
+    assert not data.is_at_chance(data.to_answers(labels[:, None]), truth)
+
+
+def test_a_crowd_of_weak_annotators_is_not_at_chance():
+    labels = torch.stack([data.symmetric_noise(TRUTH, 4, 0.72, seed) for seed in range(30)], 1)
+    assert not data.is_at_chance(data.to_answers(labels), TRUTH)
+
+
+def test_one_file_is_not_two_annotators():
+    path = written(TRUTH, "b.npy")
+    with pytest.raises(data.InputError, match="twice"):
+        answered(TRUTH, path, path.resolve())
+
+
+def test_only_cifar_ns_own_names_are_taken_for_it():
+    assert torch.equal(answered(TRUTH, written(TRUTH, "my_human.pt"))[:, 0], TRUTH)
+
+
+def test_class_folders_hold_any_kind_of_image():
+    names = ["a.avif", "b.GIF", "c.heic", "d.jfif", "e.png"]
+    Path("train/cat").mkdir(parents=True)
+    for name in [*names, "._e.png", "Thumbs.db"]:
+        Path("train/cat", name).touch()
+    assert [path.name for path in data.cifar_files(Path("train"))] == names
 
 
 def test_without_true_labels_any_order_is_read():
-    labels = data.read_labels(written(TRUTH, "labels.npy"), torch.full((400,), -1), 4)
+    labels = answered(torch.full((400,), -1), written(TRUTH, "labels.npy"))
     assert torch.equal(labels[:, 0], TRUTH)
 
 
@@ -155,7 +205,7 @@ def test_a_file_of_labels_is_not_unpickled(name):
     np.save("labels.npy", np.array([Trap()] * 400))
     torch.save(Trap(), "labels.pt")
     with pytest.raises(data.InputError, match="only class numbers") as refusal:
-        data.read_labels(Path(name), TRUTH, 4)
+        data.read_labels(Path(name), 400, 4)
     assert not Path("sprung").exists() and "\n" not in str(refusal.value)
 
 
@@ -1019,7 +1069,8 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_epoch(mo
         ("--noise idn30,idn50 --annotators 3", "drop --annotators"),
         ("--noise idn30 --labels a.json", "give one of them"),
         ("--labels absent.json", "No such file"),
-        ("--labels export.csv", "a .json list, an .npy array"),
+        ("--labels export.csv", "not .json, .npy or .pt"),
+        ("--labels labels.npz", "numpy.save"),
         ("--labels CIFAR-100_human.pt", "use --dataset cifar100n"),
         ("--annotators 0", "--annotators: 0 is out of range; give 1 to"),
         ("--epochs 5 --warmup 6", "--warmup 6 is more than the 5 epochs in all; raise --epochs"),

@@ -14,9 +14,6 @@ with contextlib.suppress(ImportError):  # the extra "photos" teaches Pillow to r
 
     pillow_heif.register_heif_opener()
 
-IMAGE_NAME = re.compile(
-    r"[^.].*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[pg]m)", re.IGNORECASE | re.DOTALL
-)
 IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 Levels = tuple[float, float]  # the values in a 16-bit file that are black and white
 ALL_16_BITS = (0.0, 65_535.0)

@@ -14,9 +14,8 @@ from retina.datasets import item_table
 from retina.datasets.cache import Cache
 from retina.datasets.folders import list_images
 from retina.datasets.npz import read_npz, to_inputs, to_names
-from retina.images import IMAGE_NAME
 from retina.items import Items, from_files, numbered
-from retina.paper.data import InputError
+from retina.paper.data import IMAGE_NAME, InputError
 from retina.runs.checkpoint import load_checkpoint
 
 HEADER = ["item", "label", "confidence"]

@@ -47,7 +47,11 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
         "final_epochs": 0,
     }
     code = [{"edited": []} | version for version in stored.get("code", [_UNKNOWN_CODE])]
-    return implied | stored | {"code": code, "encoder": _encoder(stored)}
+    upgraded = implied | stored | {"code": code, "encoder": _encoder(stored)}
+    if stored["format"] < 3 and stored.get("labels"):
+        # It read an .npy as a table, which --no-counts still does: at chance, and by column names.
+        upgraded["counts"] = bool(upgraded["counts"])
+    return upgraded
 
 
 def _encoder(stored: dict[str, Any]) -> dict[str, str] | None:

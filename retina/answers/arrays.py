@@ -9,6 +9,7 @@ import numpy as np
 from retina.paper import data
 
 _LIST_OF_VALUES = re.compile(r"\s*(\[\s*)+[^\s\[\]{]")  # or of such lists, but not of records
+_OTHER_BINARIES = (".pt", ".pth", ".npz", ".pkl", ".pickle")  # the last three, only to refuse them
 _NUMERIC_KINDS = "iuf"  # of NumPy's types
 
 
@@ -24,7 +25,7 @@ def holds_numbers(path: Path) -> bool:
             return np.lib.format.open_memmap(path, "r").dtype.kind in _NUMERIC_KINDS
         except ValueError:  # the table's reader says what is wrong with it
             return False
-    return suffix == ".pt"
+    return suffix in _OTHER_BINARIES
 
 
 def is_array(path: Path) -> bool:
@@ -36,5 +37,10 @@ def read_array(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         with path.open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
-    with data.expect(path, "a bare list or tensor of numbers", "json.dump or torch.save"):
-        return np.asarray(data.LABEL_FILES[path.suffix.lower()](path), float)
+    return data.read_numbers(path)
+
+
+def if_transposed(shape: tuple[int, ...], items: int) -> str:
+    """The end of a message about a wrong shape, if the array has a column for each item."""
+    is_transposed = len(shape) == 2 and shape[0] != items and shape[1] == items
+    return ", so transpose it" if is_transposed else ""

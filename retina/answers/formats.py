@@ -130,7 +130,8 @@ def _read_matrix(path: Path, find: Finder) -> pd.DataFrame:
         remedy = f"write it with numpy.savetxt(..., fmt='%d'), and {recipe('A bare matrix')}"
         raise InputError(f"its rows have numbers, but the items have names; {remedy}")
     if matrix.ndim not in (1, 2) or len(matrix) != items:
-        raise InputError(f"its shape is {matrix.shape}; expected a row for each of {items} items")
+        expected = f"a row for each of {items} items{arrays.if_transposed(matrix.shape, items)}"
+        raise InputError(f"its shape is {matrix.shape}; expected {expected}")
     rows = pd.DataFrame(matrix)
     rows = rows.astype(str).mask(rows.isna(), "").rename(columns=str)
     rows.insert(0, "item", rows.index.astype(str))

@@ -7,9 +7,8 @@ from pathlib import Path
 import torch
 
 from retina.console import Say
-from retina.images import IMAGE_NAME
 from retina.items import Dataset, from_files
-from retina.paper.data import NO_LABEL, InputError
+from retina.paper.data import IMAGE_NAME, NO_LABEL, InputError
 
 NOT_UTF8 = re.compile("[\ud800-\udfff]")  # Python's stand-ins for bytes that it could not decode
 RUN_PICTURES = {"curves.png", "confusions.png", "review.png"}

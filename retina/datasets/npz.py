@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retina.answers.arrays import if_transposed
 from retina.answers.votes import COUNTS_REMEDY, counts_to_answers, look_like_counts
 from retina.console import Say
 from retina.items import MAX_CLASSES, Dataset, Items, numbered
@@ -129,7 +130,7 @@ def class_numbers(path: Path, arrays: dict[str, np.ndarray], key: str, rows: int
     has_every_row = values.ndim in (1, 2) and len(values) == rows
     has_right_columns = key == "labels" or values.size == rows  # only labels may have several
     if not (has_every_row and has_right_columns):
-        expected = f"a row for each of {rows} inputs"
+        expected = f"a row for each of {rows} inputs{if_transposed(values.shape, rows)}"
         raise InputError(f"{path}: {key} has shape {values.shape}; expected {expected}")
 
     if values.dtype.kind in NUMERIC_KINDS:

@@ -14,7 +14,7 @@ from retina.answers.question import Question
 from retina.answers.reading import read_answers, read_counts
 from retina.answers.verified import read_trusted
 from retina.console import Say
-from retina.datasets import item_table, named, telling_inputs
+from retina.datasets import chance, item_table, label_files, named, telling_inputs
 from retina.datasets.folders import load_folder
 from retina.datasets.npz import load_npz
 from retina.datasets.subsets import tidy
@@ -36,6 +36,8 @@ def read(settings: Settings, say: Say) -> tuple[Settings, Dataset]:
         dataset = _read_labels(_with_classes(dataset, settings.classes), settings, say)
     if settings.noise:
         dataset = _for_synthesis(dataset)
+    elif not _has_begun(settings):
+        chance.refuse_if_at_chance(dataset, settings)
     settings, dataset = paper.with_answers(settings, dataset)
 
     if settings.test_labels:
@@ -49,6 +51,11 @@ def read(settings: Settings, say: Say) -> tuple[Settings, Dataset]:
     if settings.limit:
         dataset = data.limit(dataset, settings.limit, settings.seed)
     return settings, tidy(dataset, say)
+
+
+def _has_begun(settings: Settings) -> bool:
+    """Such a run goes on with the answers that it has, and its fingerprints check them."""
+    return settings.out is not None and (settings.out / "config.json").is_file()
 
 
 def load(settings: Settings, say: Say) -> Dataset:
@@ -126,25 +133,40 @@ def _with_classes(dataset: Dataset, classes: list[str] | None) -> Dataset:
 
 
 def _read_labels(dataset: Dataset, settings: Settings, say: Say) -> Dataset:
-    """Replace the answers by those in --labels. A named data set's may be bare class numbers."""
+    """Replace the answers by those in --labels."""
     paths = list(files_in(settings.labels or ()))
+    try:
+        if _are_bare_numbers(paths, dataset, settings):
+            return _named_after(paths, data.with_labels(dataset, paths))
+        return _read_tables(dataset, settings, say)
+    except InputError:
+        for path in paths:
+            label_files.raise_any_known_cause(path, dataset, settings)
+        raise
+
+
+def _are_bare_numbers(paths: Sequence[Path], dataset: Dataset, settings: Settings) -> bool:
+    """Whether the files go to data.py's reader, as a named data set's may, and are no tables."""
     asks_for_tables = settings.counts or settings.columns or settings.where
     if asks_for_tables or not named.is_named(settings.dataset):
-        return _read_tables(dataset, settings, say)
+        return False
     bare = [path for path in paths if arrays.holds_numbers(path)]
-    if bare == paths:
-        return _named_after(paths, data.with_labels(dataset, paths))
-    if bare and dataset.classes != [str(number) for number in range(len(dataset.classes))]:
+    if label_files.are_numbered(dataset.classes):  # so a table's reader takes numbers too
+        return bare == paths and settings.counts is None
+    if bare and bare != paths:
         problem = f"{bare[0]} numbers the classes, and a table names them"
         raise InputError(f"{problem}; give --labels files of one kind")
-    return _read_tables(dataset, settings, say)
+    return bare == paths
 
 
 def _named_after(paths: Sequence[Path], dataset: Dataset) -> Dataset:
-    """Where each file is one annotator's, they take the files' names."""
+    """Where each file is one annotator's, and the files' names differ, they take those."""
     names = [path.stem for path in paths]
-    is_one_each = len(set(names)) == len(dataset.annotators)
-    return replace(dataset, annotators=names) if is_one_each else dataset
+    is_one_each = len(names) == len(dataset.annotators)
+    are_distinct = len(set(names)) == len(names)
+    if is_one_each and are_distinct:
+        return replace(dataset, annotators=names)
+    return dataset
 
 
 def _read_tables(dataset: Dataset, settings: Settings, say: Say) -> Dataset:

@@ -35,7 +35,11 @@ def test_a_sound_run_has_agreements_and_no_warning(method, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["majority", "crossfit"])
 def test_answers_that_belong_to_other_items_are_noticed(method, capsys):
-    blobs(noise=(0.1, 0.1), edit=lambda arrays: arrays.update(labels=arrays["labels"][::-1]))
+    def misplace(arrays):
+        arrays["labels"] = arrays["labels"][::-1]
+        del arrays["y_train"]  # by which they would be refused
+
+    blobs(noise=(0.1, 0.1), edit=misplace)
     run(f"--dataset blobs.npz --method {method}")
     assert "warning: the inputs say next to nothing" in capsys.readouterr().out
 
