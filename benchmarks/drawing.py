@@ -36,7 +36,7 @@ _DOTS_PER_INCH = 300
 _TRUETYPE = 42  # publishers refuse matplotlib's default, Type 3
 
 _BAND_OPACITY = 0.12
-_NUDGE = 0.15  # bars spread over this share of the gap between two places, so as not to overlap
+_SPREAD = 0.6  # unjoined points stand side by side, over this share of the gap between two places
 _COLOURS = list(TABLEAU_COLORS)
 # Dashes and markers tell lines apart in grey print. Their counts share no factor with the colours'.
 _DASHES = ["-", "--", "-."]
@@ -86,12 +86,17 @@ class Points(NamedTuple):
         for number, (name, cells) in enumerate(self.lines.items()):
             means = [fmean(values) if values else np.nan for values in cells]
             bars = [deviation(values) or np.nan for values in cells]
-            nudge = gap * _NUDGE * ((number + 1 / 2) / len(self.lines) - 1 / 2)
-            style = styles[name] if self.is_joined else styles[name] | {"linestyle": ""}
-            plot.plot(places + nudge, means, label=name, **style)
-            plot.errorbar(places + nudge, means, bars, fmt="none", color=style["color"], lw=0.8)
+            style = styles[name]
+            x = places
+            if not self.is_joined:  # the places are names, and no numbers
+                style = style | {"linestyle": ""}
+                x = places + gap * _SPREAD * ((number + 1 / 2) / len(self.lines) - 1 / 2)
+            plot.plot(x, means, label=name, **style)
+            plot.errorbar(x, means, bars, fmt="none", color=style["color"], lw=0.8, capsize=2)
         rotation = "vertical" if len(places) > _MOST_LEVEL_TICKS else "horizontal"
         plot.set_xticks(places, list(self.ticks), rotation=rotation)
+        if "" in self.ticks:  # a lone place needs no mark
+            plot.set_xticks([])
         plot.set_xlim(places.min() - gap / 2, places.max() + gap / 2)
         plot.set_xlabel(self.xlabel)
 
@@ -102,7 +107,7 @@ Panel = Curves | Points
 # ---- A whole figure
 
 
-def draw(path: Path, panels: Sequence[Panel], ylabel: str) -> None:
+def draw(path: Path, panels: Sequence[Panel], ylabel: str, has_one_scale: bool = False) -> None:
     """One panel fills a column, and several a page's width. They share one legend."""
     down = math.ceil(len(panels) / _MOST_PANELS_ACROSS)
     across = math.ceil(len(panels) / down)
@@ -114,7 +119,8 @@ def draw(path: Path, panels: Sequence[Panel], ylabel: str) -> None:
     with matplotlib.rc_context(_LETTERING):
         figure = Figure((width, down * _PANEL_HEIGHT), dpi=_DOTS_PER_INCH, layout="constrained")
         for number, panel in enumerate(panels):
-            plot = figure.add_subplot(down, across, number + 1)
+            first = figure.axes[0] if figure.axes and has_one_scale else None
+            plot = figure.add_subplot(down, across, number + 1, sharey=first)
             panel.draw(plot, styles)
             plot.set_title(_wrapped(panel.title, title_letters))
             plot.spines[["top", "right"]].set_visible(False)

@@ -75,10 +75,23 @@ def text_rows(table: Table) -> list[list[str]]:
     return rows
 
 
+def _without_sweeps(rules: Mapping[str, str]) -> dict[str, str]:
+    """A method is named once, if all of its rows of --vary follow the same rules."""
+    by_method: dict[str, dict[str, str]] = {}
+    for row, text in rules.items():
+        method = re.sub(r" \S+=.*", "", row)
+        by_method.setdefault(method, {})[row] = text
+    merged = {}
+    for method, rows in by_method.items():
+        text, *others = set(rows.values())
+        merged |= rows if others else {method: text}
+    return merged
+
+
 def rules_in_words(rules: Mapping[str, str]) -> list[str]:
     """A sentence for each set of rules, with the methods that follow it."""
     methods: dict[str, list[str]] = {}
-    for method, text in rules.items():
+    for method, text in _without_sweeps(rules).items():
         if text:
             methods.setdefault(text, []).append(method)
     return [f"Rules of {', '.join(names)}: {text}." for text, names in methods.items()]

@@ -12,6 +12,24 @@ from retina.paper.data import InputError, read_noise
 _BARS = "Points are means over {seeds} seeds, and bars are one standard deviation."
 _BANDS = "Lines are means over {seeds} seeds, and bands go from the lowest seed to the highest."
 _COUNTED = " annotators"  # how a column's name ends if it is a count of them
+_IN_PRINT = {
+    "anne": "RETINA (ANNE)",
+    "dividemix": "RETINA (DivideMix)",
+    "promix": "RETINA (ProMix)",
+    "majority": "Majority vote",
+    "ensemble": "Ensemble",
+    "fds": "FDS",
+    "crowdlab": "CROWDLAB",
+    "crowdlayer": "CrowdLayer",
+    "tracereg": "TraceReg",
+    "unionnet": "UnionNet",
+    "conal": "CoNAL",
+    "madl": "MaDL",
+    "crowdar": "CrowdAR",
+    "annotmix": "Annot-Mix",
+    "geocrowd-f": "GeoCrowdNet (F)",
+    "geocrowd-w": "GeoCrowdNet (W)",
+}
 
 
 def _tested(jobs: Sequence[Job]) -> list[Path]:
@@ -26,6 +44,14 @@ def _check_results(path: Path, tables: Sequence[Table]) -> None:
 
 
 # ---- Titles
+
+
+def _in_print(row: str) -> str:
+    """For example, anne+ours lr=0.1 as RETINA (ANNE) +ours lr=0.1."""
+    name, *varied = row.split(" ")
+    method, *options = name.split("+")
+    signed = [f"+{option}" for option in options]
+    return " ".join([_IN_PRINT.get(method, method), *signed, *varied])
 
 
 def _title(job: Job, noise: str | None, annotators: int | None) -> str:
@@ -60,10 +86,17 @@ def by_column(path: Path, tables: Sequence[Table], jobs: Sequence[Job], is_joine
     _check_results(path, tables)
     panels = []
     for table in tables:
-        lines = {name: [values for values, _ in cells] for name, cells in table.rows.items()}
-        ticks = {name.removesuffix(_COUNTED): place for place, name in enumerate(table.columns)}
-        xlabel = "Annotators" if table.columns[0].endswith(_COUNTED) else ""
-        panels.append(drawing.Points(table.subject, lines, xlabel, ticks, is_joined))
+        lines = {}
+        for name, cells in table.rows.items():
+            lines[_in_print(name)] = [values for values, _ in cells]
+        names = [name.removesuffix(_COUNTED) for name in table.columns]
+        are_counts = table.columns[0].endswith(_COUNTED)
+        if len(names) == 1 and not are_counts:  # the other axis says what it is
+            names = [""]
+        ticks = {name: place for place, name in enumerate(names)}
+        xlabel = "Annotators" if are_counts else ""
+        has_lines = is_joined and len(names) > 1
+        panels.append(drawing.Points(table.subject, lines, xlabel, ticks, has_lines))
     drawing.draw(path, panels, tables[0].title)
     return _caption(tables[0].title, _BARS, tables, jobs)
 
@@ -82,12 +115,12 @@ def by_epoch(path: Path, tables: Sequence[Table], jobs: Sequence[Job]) -> str:
             panels.append(drawing.Curves(heading, lines))
     if not panels:
         raise InputError(f"no finished run has a test set, so {path} is not drawn")
-    drawing.draw(path, panels, "Test accuracy (%)")
+    drawing.draw(path, panels, "Test accuracy (%)", has_one_scale=True)
     return _caption("Test accuracy by epoch", _BANDS, tables, jobs)
 
 
 def _by_line(jobs: Sequence[Job]) -> dict[str, list[Job]]:
-    return grouped(jobs, lambda job: job.line)
+    return grouped(jobs, lambda job: _in_print(job.line))
 
 
 # ---- By noise rate

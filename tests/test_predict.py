@@ -19,7 +19,7 @@ QUICK = "--dataset blobs.npz --method majority --epochs 1"
 
 @pytest.mark.slow
 def test_predictions_reproduce_the_reported_accuracy(capsys):
-    y = blobs(noise=(0.7, 0.7))["y_test"]
+    y = blobs(noise=(0.7, 0.7), edit=lambda saved: saved.pop("y_train"))["y_test"]  # near chance
     accuracy = run("--dataset blobs.npz --epochs 2")["test_accuracy"]
     predict.main(["run", "blobs.npz", "--out", "a.csv"])
     is_right = [int(row["label"]) for row in table("a.csv")] == y

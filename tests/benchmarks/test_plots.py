@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import drawing, measures
+from benchmarks import drawing, layouts, measures
 from retina.files import write_json
 from retina.paper.data import InputError
 from retina.runs import origin
@@ -77,9 +77,27 @@ def test_a_curve_is_the_mean_in_a_band_over_the_seeds(capsys, drawn):
     print_table(capsys, f"{SWEEP} --plot-epochs epochs.svg")
     plot, other = drawn["epochs.svg"].axes
     assert "idn50" in plot.get_title() and "idn20" in other.get_title()
+    assert plot.get_ylim() == other.get_ylim()
     assert plot.lines[0].get_ydata().tolist() == (CURVE + 2).tolist()
     outline = plot.collections[0].get_paths()[0].vertices
     assert {accuracy for epoch, accuracy in outline if epoch == 2} == {90, 94}
+
+
+def test_lines_have_the_papers_names_and_lie_at_their_rates(capsys, drawn):
+    command = "digits --methods anne promix+ours majority --vary noise=idn50,idn20 --seeds 1"
+    pretend(capsys, command)
+    print_table(capsys, f"{command} --plot-noise noise.svg")
+    figure = drawn["noise.svg"]
+    names = [text.get_text() for text in figure.legends[0].texts]
+    assert names == ["RETINA (ANNE)", "RETINA (ProMix) +ours", "Majority vote"]
+    lines, _ = figure.axes[0].get_legend_handles_labels()
+    assert all(line.get_xdata().tolist() == [20, 50] for line in lines)
+
+
+def test_a_sweeps_rules_are_said_once_for_each_method():
+    rules = {"anne lr=1": "a", "anne lr=2": "a", "promix lr=1": "a", "promix lr=2": "b"}
+    said = ["Rules of anne, promix lr=1: a.", "Rules of promix lr=2: b."]
+    assert layouts.rules_in_words(rules) == said
 
 
 def test_the_blocks_of_cifar_100_are_its_noise_rates(capsys, drawn):
@@ -107,10 +125,11 @@ def test_provenance_is_in_the_caption_and_not_in_the_pdf(capsys, drawn):
     blobs(n=60)
     command = "blobs.npz --methods majority --noise sym20 --epochs 2 --seeds 1 --plot t.pdf"
     _, caption = print_table(capsys, command).split("Caption of t.pdf: ")
-    assert f"Code {origin.CODE}" in caption and "Rules of majority" in caption
+    assert f"Code {origin.CODE}" in caption and "Rules of Majority vote" in caption
     assert "are synthetic" in caption and "%" not in caption
     (plot,) = drawn["t.pdf"].axes
     assert (plot.get_title(), plot.get_xlabel()) == ("blobs, sym20 noise", "")
+    assert len(plot.get_xticks()) == 0
     pdf = Path("t.pdf").read_bytes()
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 
