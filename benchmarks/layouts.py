@@ -81,7 +81,7 @@ def _without_sweeps(rules: Mapping[str, str]) -> dict[str, str]:
     for row, text in rules.items():
         method = re.sub(r" \S+=.*", "", row)
         by_method.setdefault(method, {})[row] = text
-    merged = {}
+    merged: dict[str, str] = {}
     for method, rows in by_method.items():
         text, *others = set(rows.values())
         merged |= rows if others else {method: text}
