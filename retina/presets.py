@@ -79,7 +79,7 @@ def _check_size(items: int, classes: int) -> None:
     if items * classes > MOST_PROBABILITIES:
         problem = f"{items:,} items x {classes:,} classes is over the limit, {MOST_PROBABILITIES:,}"
         why = "as the audit holds each item's probability of each class in memory"
-        remedy = f"keep at most {MOST_PROBABILITIES // classes:,} items (--limit), or merge classes"
+        remedy = f"use at most {MOST_PROBABILITIES // classes:,} items at a time, or merge classes"
         raise InputError(f"{problem}, {why}; {remedy}")
 
 

@@ -5,6 +5,7 @@ rules, and the code in datasets/ that looks at `rules` still follows the first f
 """
 
 import re
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -52,10 +53,17 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
     }
     code = [{"edited": []} | version for version in stored.get("code", [_UNKNOWN_CODE])]
     upgraded = implied | stored | {"code": code, "encoder": _encoder(stored)}
-    if stored["format"] < 3 and stored.get("labels"):
+    if stored["format"] < 3 and _may_have_read_arrays(stored):
         # It read an .npy as a table, which --no-counts still does: at chance, and by column names.
         upgraded["counts"] = bool(upgraded["counts"])
     return upgraded
+
+
+def _may_have_read_arrays(stored: dict[str, Any]) -> bool:
+    """On a named data set, from .npy files or a folder."""
+    suffixes = {Path(path).suffix.lower() for path in stored.get("labels") or ()}
+    is_named = stored.get("dataset") in ("digits", *_TAKEN_AS_EVEN)
+    return is_named and bool(suffixes) and suffixes <= {".npy", ""}
 
 
 def _encoder(stored: dict[str, Any]) -> dict[str, str] | None:

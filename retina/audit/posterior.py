@@ -35,9 +35,7 @@ def audit_any(
     """The audit of any model's out-of-fold `probs` (N, C), which take the blind test themselves."""
     items, classes = probs.shape
     start = crossfit.from_answers(answers, items, classes, even, trusted)
-    test = crossfit.BlindTest(items)
-    test.take_once(probs, answers, start)
-    return audit_blind(probs, answers, start, float(test.trust))
+    return audit_blind(probs, answers, start, crossfit.earned_trust(probs, answers, start))
 
 
 def audit_blind(blind: Tensor, answers: Tensor, start: crossfit.Start, most_trust: float) -> Audit:

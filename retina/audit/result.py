@@ -61,7 +61,7 @@ def audit(
         corrected=found.posterior.argmax(1),
         trusted=everything.trusted,
         left_out=[everything.annotators.index(name) for name in guessers],
-        group=setup.group,
+        has_signal=blind.trust > 0,
         keeps_rare_classes=method.keeps_rare_classes,
     )
     own_probs = trained.probs

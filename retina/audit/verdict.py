@@ -21,6 +21,10 @@ MOST_OVERRULED = 0.1  # of the unanimous items
 _CLEAR_ERRORS = 2  # standard errors by which one must lead, to be called better
 _RARE_SHARE = 1 / 3  # of what an even class would have
 _LEAST_FOUND = 0.75  # of the blind networks' rate on all classes
+_NO_SIGNAL = (
+    "the inputs say next to nothing about the answers, so the classifier only guesses; "
+    "check that answers and items match, or use better features or more items"
+)
 
 
 def judge(
@@ -32,14 +36,14 @@ def judge(
     trusted: Tensor | None = None,
     *,
     left_out: Sequence[int] = (),
-    group: Tensor | None = None,
+    has_signal: bool = True,
     keeps_rare_classes: bool = False,
 ) -> dict[str, Any]:
     """The agreements in per cent, and the warnings. Four arguments are classes (N,).
 
     `predicted` is the trained classifier's, `blind` that of networks which never saw the item,
     and `corrected` the audit's. A `trusted` label may overrule anyone. The annotators `left_out`
-    do not count, and the copies in a `group` (N,) count once as evidence of a signal.
+    do not count. `has_signal` is whether the blind predictions have earned any trust.
     """
     every_answer = answers
     answers = _that_count(answers, left_out, trusted)
@@ -50,9 +54,9 @@ def judge(
     classifier_agreement = percent(predicted[item] == label)
     unchecked = slice(None) if trusted is None else trusted < 0
 
-    no_signal = warn_of_no_signal(votes, blind, group)
+    no_signal = None if has_signal else _NO_SIGNAL
     warnings = [
-        _warn_of_contradiction(every_answer, trusted, len(names), bool(no_signal)) or no_signal,
+        _warn_of_contradiction(every_answer, trusted, len(names), not has_signal) or no_signal,
         _warn_of_no_gain(votes, predicted, names),
         warn_of_underfitting(classifier_agreement, blind_agreement),
         warn_of_lost_classes(votes, predicted, names),
@@ -97,16 +101,6 @@ def _warn_of_contradiction(
         f"the trusted labels contradict {percent(~is_right):.0f}% of the answers about their "
         "items; unless you gave only the corrections, see annotators.csv, and check that everyone "
         "meant the same by each class"
-    )
-
-
-def warn_of_no_signal(votes: Tensor, blind: Tensor, group: Tensor | None = None) -> str | None:
-    """If blind predictions match an item's answers hardly more than they match any other's."""
-    if crossfit.has_signal(blind, votes, group):
-        return None
-    return (
-        "the inputs say next to nothing about the answers, so the classifier only guesses; "
-        "check that answers and items match, or use better features or more items"
     )
 
 

@@ -56,8 +56,8 @@ def teach(
         if epoch < max(1, warmup):
             targets = start.targets
         else:
+            test.take_once(predict, is_blind, answers, start, group)
             blind = blind_probabilities(predict, is_blind, answers, len(start.shares))
-            test.take_once(blind, answers, start)
             most_trust = min(1, float(test.trust))  # more would amplify the echo in every epoch
             targets = weigh(blind, answers, start, most_trust=most_trust)
         targets = stress_trusted(targets, start.trusted)
@@ -88,13 +88,26 @@ class BlindTest(nn.Module):
         self.register_buffer("guesses", torch.full((items,), -1))
         self.register_buffer("trust", torch.zeros(()))
 
-    def take_once(self, blind: Tensor, answers: Tensor, start: "Start") -> None:
+    def take_once(
+        self, predict: Predict, is_blind: Tensor, answers: Tensor, start: "Start", group: Tensor
+    ) -> None:
         if self.guesses[0] >= 0:
             return
+        no_answers = answers[:0]  # so that no item's own vote has a part in its prediction
+        blind = blind_probabilities(predict, is_blind, no_answers, len(start.shares))
         self.guesses.copy_(blind.argmax(1))
-        if has_signal(blind.argmax(1), count_votes(answers, *blind.shape)):
-            _, trust = weigh_and_trust(blind, answers, start, max(TRUSTS))
-            self.trust.fill_(trust)
+        self.trust.fill_(earned_trust(blind, answers, start, group))
+
+
+def earned_trust(
+    blind: Tensor, answers: Tensor, start: "Start", group: Tensor | None = None
+) -> float:
+    """None, unless the `blind` probabilities (N, C) beat chance. Then `weigh`'s own best trust."""
+    favoured = log_ratio(blind).argmax(1)  # a rare class is seldom the likeliest, but may be this
+    if not has_signal(favoured, count_votes(answers, *blind.shape), group):
+        return 0
+    _, trust = weigh_and_trust(blind, answers, start, max(TRUSTS))
+    return trust
 
 
 LR = 3e-3
@@ -146,8 +159,8 @@ def fit(
     warmup = warmup_for(epochs)
     for _ in teach(learn, predict, is_blind, group, answers, start, test, range(epochs), warmup):
         pass  # a run would log and save here
+    test.take_once(predict, is_blind, answers, start, group)  # if every epoch was warm-up
     blind = blind_probabilities(predict, is_blind, answers, classes)
-    test.take_once(blind, answers, start)
     return [net.eval() for net in nets], blind, test
 
 
@@ -294,10 +307,8 @@ def _logits(net: Net, x: Tensor) -> Tensor:
 
 ANCHORED_ROUNDS = 30  # at most
 SETTLED = 1e-3  # the mean change in an item's posterior that ends them early
-ANCHOR_PULL = (
-    0.5  # how far each round moves an annotator's accuracy in a class to their overall one
-)
-FIRST_ANSWER_WEIGHT = 2  # added to a class's logit by each answer, until confusions are known
+ANCHOR_PULL = 0.5  # how far a round moves someone's accuracy in a class to their overall one
+LOGIT_PER_VOTE = 2  # the evidence of an answer, until confusions are known
 EVEN_DEVIATIONS = 1  # standard deviations, by which the size of an even class may vary by chance
 SHARES_ROUNDS = 6
 SKILL_ROUNDS = 30
@@ -310,7 +321,7 @@ class Start(NamedTuple):
     """What is known before any network has trained."""
 
     shares: Tensor  # (C,): how common each class is
-    evidence: Tensor  # (N, C): the log-likelihood of each item's answers, discounted as in `weigh`
+    evidence: Tensor  # (N, C): what each item's answers add to the classes' logits
     targets: Tensor  # (N, C): the posterior, and nothing for an item without answers
     even: bool  # whether the classes are equally common
     trusted: Tensor | None
@@ -325,13 +336,14 @@ def from_answers(
     agreement tells how accurate they are, and that picks one pair. If the accuracy came from the
     posterior, it would drift along with it.
 
-    Where no item has two answers, nothing tells a mistake, and the answers stand as they are.
+    Unless answers clearly agree more than by chance, nothing tells how accurate anyone is, and
+    they stand as they are. So it is where no item has two, or only a few doubtful items have.
     """
     votes = count_votes(_credible(answers, trusted), items, classes)
     is_known = votes.any(1) if trusted is None else votes.any(1) | (trusted >= 0)
     shares = torch.ones(classes, device=answers.device) / classes
-    evidence = rule_out(FIRST_ANSWER_WEIGHT * votes, trusted)
-    if votes.sum(1).max() <= 1:
+    evidence = rule_out(LOGIT_PER_VOTE * votes, trusted)
+    if not _agree_beyond_chance(votes):
         targets = rule_out(votes.clamp_min(TINY).log(), trusted).softmax(1)
         shares = shares if even else targets[is_known].mean(0)
         return Start(shares, evidence, targets * is_known[:, None], even, trusted)
@@ -353,6 +365,16 @@ def from_answers(
     return Start(shares, evidence, posterior * is_known[:, None], even, trusted)
 
 
+def _agree_beyond_chance(votes: Tensor) -> bool:
+    """Whether two answers about one item are equal clearly more often than two guesses."""
+    n = votes.sum(1).double()
+    pairs = (n * (n - 1)).sum() / 2
+    agreeing = (votes * (votes - 1)).sum(dtype=torch.double) / 2
+    chance = 1 / votes.shape[1]
+    deviation = (pairs * chance * (1 - chance)).sqrt()
+    return bool(agreeing - chance * pairs > SIGNAL_ERRORS * deviation)
+
+
 def _shares(posterior: Tensor, answers: Tensor, is_known: Tensor, trusted: Tensor | None) -> Tensor:
     """How common each class is (C,): Dawid and Skene's own estimate, from a first `posterior`."""
     for _ in range(SHARES_ROUNDS):
@@ -372,7 +394,10 @@ def accuracy_by_agreement(answers: Tensor, classes: int) -> Tensor:
     """Each annotator's accuracy (M,), from how often their answers agree with other people's.
 
     Skill is accuracy on a scale where chance is 0 and certainty is 1. On that scale, two people's
-    agreement is the product of their skills, which are fitted by least squares.
+    agreement is the product of their skills, which are fitted by least squares. Over the pairs of
+    one of m's answers and another about its item, that gives
+
+        skill_m = sum(agreement * other's skill) / sum(other's skill^2)
     """
     item, annotator, label = answers.unbind(1)
     _, choice = (item * classes + label).unique(return_inverse=True)  # (K,)
@@ -380,7 +405,8 @@ def accuracy_by_agreement(answers: Tensor, classes: int) -> Tensor:
 
     def of_the_others(values: Tensor, sharing: Tensor) -> Tensor:
         """For each annotator, the sum of `values` (K,) over answers that share this with theirs."""
-        return annotator.bincount(sharing.bincount(values)[sharing] - values)
+        totals = sharing.bincount(weights=values)
+        return annotator.bincount(weights=totals[sharing] - values)  # less the answer's own
 
     def above_chance(values: Tensor) -> Tensor:
         agreeing = of_the_others(values, choice)
@@ -410,7 +436,7 @@ TRUSTS = [0.25 * step for step in range(9)]  # the exponents that are tried: 0 t
 POWERS = [0.1 * step for step in range(1, 61)]  # and those for `sharpening`
 TRUST_COST = 1  # in log-likelihood for each unit of it, so that chance earns none
 TRUST_SAMPLE = 2000  # answered items, which are plenty for one number
-SIGNAL_ERRORS = 3  # standard errors by which predictions must beat chance
+SIGNAL_ERRORS = 3  # standard errors by which predictions, or agreement, must beat chance
 LEAST_VARIANCE = 1e-6  # so that rounding is no signal where every prediction is the same
 EVENING_ROUNDS = 10
 BLOCK = 2**18  # how many (answer, class) values are held at once
@@ -444,7 +470,10 @@ def weigh(
 def weigh_and_trust(
     blind: Tensor, answers: Tensor, start: Start, most_trust: float, independent: bool = False
 ) -> tuple[Tensor, float]:
-    """`weigh`'s posterior, and its t."""
+    """`weigh`'s posterior, and its t.
+
+    `most_trust` is the blind test's, and in training at most 1. A t over 1 is for lone answers.
+    """
     log_shares = start.shares.clamp_min(TINY).log()  # (C,)
     ratio = log_ratio(blind)  # (N, C)
     n = answers[:, 0].bincount(minlength=len(blind))[:, None].float()  # (N, 1)

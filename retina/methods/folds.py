@@ -163,7 +163,9 @@ def _learn_the_labels(
     posterior = crossfit.weigh(
         found.probs, setup.dataset.answers, setup.start, most_trust=found.trust
     )
-    targets = F.one_hot(posterior.argmax(1), setup.classes).float()
+    targets = posterior.clone()  # for an item without answers, whose label is only a guess
+    answered = setup.dataset.answered()
+    targets[answered] = F.one_hot(posterior[answered].argmax(1), setup.classes).float()
     targets = crossfit.stress_trusted(targets, setup.dataset.trusted)
     every_item = torch.ones(len(targets), dtype=torch.bool)
     for epoch in epochs:
@@ -200,9 +202,10 @@ def blind(setup: Setup, learners: Sequence[Learner]) -> Blind:
     folds = _folds(learners)
     answers = setup.dataset.answers
     predict = partial(_predict, folds)
-    probs = crossfit.blind_probabilities(predict, _is_blind(folds), answers, setup.classes)
+    is_blind = _is_blind(folds)
     test = _state(folds[0]).test
-    test.take_once(probs, answers, setup.start)  # if every epoch was warm-up
+    test.take_once(predict, is_blind, answers, setup.start, setup.group)  # if all was warm-up
+    probs = crossfit.blind_probabilities(predict, is_blind, answers, setup.classes)
     return Blind(probs, test.guesses.cpu(), float(test.trust))
 
 
@@ -215,9 +218,8 @@ def on_new_items(learners: Sequence[Learner], inputs: augment.Inputs) -> Tensor:
 def sharpened(learners: Sequence[Learner], probs: Tensor) -> Tensor:
     """Such probabilities (N, C), made as sure as the folds' own heads make theirs."""
     state = _state(learners[0])
-    return (float(state.power) * probs.clamp_min(crossfit.TINY).log() + state.shift.cpu()).softmax(
-        1
-    )
+    logits = float(state.power) * probs.clamp_min(crossfit.TINY).log() + state.shift.cpu()
+    return logits.softmax(1)
 
 
 def _predict(folds: Sequence[Learner], k: int, rows: Tensor) -> Tensor:

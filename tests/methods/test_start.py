@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 from torch import tensor
 
 import retina
@@ -108,6 +109,33 @@ def test_lone_answers_stand_and_an_item_without_any_teaches_nothing():
     assert start.shares.tolist() == pytest.approx([1 / 3, 0, 2 / 3], abs=1e-6)
 
 
+def second_answers(name, rng, first, y):
+    second = np.full(len(y), -1)
+    if name == "one that disagrees":
+        second[0] = (first[0] + 1) % 4
+    elif name == "a review of the wrong ones":
+        wrong = np.flatnonzero(first != y)[:40]
+        second[wrong] = y[wrong]
+    else:
+        second = rng.integers(4, size=len(y))
+    return second
+
+
+@pytest.mark.parametrize("name", ["one that disagrees", "a review of the wrong ones", "guesses"])
+@pytest.mark.parametrize("seed", range(5))
+def test_second_answers_that_agree_only_by_chance_do_not_undo_the_first(name, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(4, size=900)
+    first = np.where(rng.random(900) < 0.85, y, others(rng, y, 4))
+    labels = np.stack([first, second_answers(name, rng, first, y)], 1)
+    start = crossfit.from_answers(data.to_answers(tensor(labels)), 900, 4)
+    assert (start.targets[range(900), first] >= 0.5 - 1e-6).all()
+    if name != "guesses":
+        assert (
+            np.mean(retina.audit_labels(labels).labels["label"] == y) >= np.mean(first == y) - 0.03
+        )
+
+
 @given(st.integers(2, 8), st.integers(0, 99))
 def test_evening_out_moves_only_classes_that_are_further_off_than_by_chance(classes, seed):
     torch.manual_seed(seed)
@@ -154,6 +182,22 @@ def test_and_after_a_network_has_learnt_the_images_by_heart():
     options = {"method": "majority", "backbone": "cnn", "epochs": 100}
     assert labels_of(images, answers, 0, **options)[1]["classifier_agreement"] > 90
     assert_nothing_is_learnt(images, 0, 3, **options)
+
+
+@pytest.mark.slow
+def test_an_item_alone_in_its_class_does_not_pass_the_test_by_its_own_vote():
+    x = np.random.default_rng(0).standard_normal((200, 32))
+    assert_nothing_is_learnt(x, 0, 100)
+
+
+def test_a_model_that_ranks_a_rare_class_well_is_trusted_though_it_never_predicts_it():
+    rng = np.random.default_rng(0)
+    y = (rng.random(3000) < 0.07).astype(int)
+    answers = np.where(rng.random(3000) < 0.9, y, 1 - y)
+    rare = 0.45 / (1 + np.exp(3 - 4 * y - rng.standard_normal(3000)))
+    labels = retina.audit_labels(answers, np.stack([1 - rare, rare], 1)).labels
+    said_rare = answers == 1
+    assert roc_auc_score(y[said_rare], labels["p_1"][said_rare]) > 0.9
 
 
 @pytest.mark.parametrize("seed", range(10))
