@@ -5,6 +5,7 @@ rules, and the code in datasets/ that looks at `rules` still follows an older ru
 """
 
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,18 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
         "final_epochs": 0,
     }
     code = [{"edited": []} | version for version in stored.get("code", [_UNKNOWN_CODE])]
-    return implied | stored | {"code": code, "encoder": _encoder(stored)}
+    upgraded = implied | stored | {"code": code, "encoder": _encoder(stored)}
+    if stored["format"] < 3 and _may_have_read_arrays(stored):
+        # It read an .npy as a table, which --no-counts still does: at chance, and by column names.
+        upgraded["counts"] = bool(upgraded["counts"])
+    return upgraded
+
+
+def _may_have_read_arrays(stored: dict[str, Any]) -> bool:
+    """On a named data set, from .npy files or a folder."""
+    suffixes = {Path(path).suffix.lower() for path in stored.get("labels") or ()}
+    is_named = stored.get("dataset") in ("digits", *_TAKEN_AS_EVEN)
+    return is_named and bool(suffixes) and suffixes <= {".npy", ""}
 
 
 def _encoder(stored: dict[str, Any]) -> dict[str, str] | None:
@@ -131,6 +143,16 @@ def seeded_folds(items: int, seed: int) -> tuple[Tensor, Tensor]:
     folds = 3
     fold = torch.randperm(items, generator=torch.Generator().manual_seed(seed)) % folds
     return torch.arange(items), fold == torch.arange(folds)[:, None]
+
+
+def estimator(stored: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a fitted estimator's pickle. The earliest have no `sample_`."""
+    state = stored["_state"]
+    labels = stored["labels_"]
+    if "format" not in state and "sample_" in stored:
+        labels = labels_in_order(labels, stored["sample_"], stored["settings_"]["seed"])
+    how = preprocessing(state["preprocessing"])
+    return stored | {"labels_": labels, "_state": state | {"format": FORMAT, "preprocessing": how}}
 
 
 def labels_in_order(labels: pd.DataFrame, sample: pd.DataFrame, seed: int) -> pd.DataFrame:
