@@ -131,7 +131,7 @@ def test_a_class_that_nobody_chose():
         (ANSWERS, np.insert(PROBS, 0, 0, axis=1), "4 columns, and answers 3 classes"),
         (ANSWERS, NAMED.rename(columns={"oak": "ash"}), "one column for the class 'oak'"),
         (ANSWERS, NAMED.rename({"t1": "other"}), "no single row for 'other'"),
-        (LONG, PROBS, "names the item 't0'.*x is probs"),
+        (LONG, PROBS, "'t0' names no item.*index of x or probs"),
         (ANSWERS.to_numpy(), pd.DataFrame(PROBS)[::-1], "row numbers out of place"),
         (HALF_REVERSED, NAMED.reset_index(drop=True), "one index in two orders"),
         (pd.crosstab(LONG["task"], LONG["label"]), None, "give counts=True"),

@@ -126,7 +126,7 @@ def choose_count_columns(
 
 def read_votes(rows: pd.DataFrame, items: pd.Series, names: list[str], path: Path) -> pd.DataFrame:
     """The votes in one file, with the `items`' numbers as the index and a column for each class."""
-    problem = f"is not a count of votes, from 0 to {MAX_ANNOTATORS:,}; correct it"
+    problem = f"is not a count of votes, a whole number from 0 to {MAX_ANNOTATORS:,}; correct it"
     for name in names:
         forbid(rows[name], ~each(rows[name], is_count), problem, path)
     counts = [each(rows[name], lambda cell: int(fold(cell) or 0)) for name in names]

@@ -39,7 +39,7 @@ AGREED_GAPS = 0.2  # a correlation between the annotators' -1s that gaps would h
 _IN_PYTHON = {
     Question: "keep only the rows of one question, and only the columns task, worker and label, "
     "or one for each annotator with the items as the index",
-    UnknownItem: "items go by the index of x or probs if that is a DataFrame, or else by row number",
+    UnknownItem: "items go by the index of x or probs, if it has one, or else by row number",
     DoubtfulClass: "write None for no answer, or name the classes with .astype('category')",
     MayBeCounts: 'give counts=True or False, which the estimator takes as options={"counts": True}',
 }

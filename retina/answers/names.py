@@ -80,6 +80,13 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
     return [name for name in found if starred[name] not in no_answers]
 
 
+def numbered_like(name: str, names: Iterable[str]) -> list[str]:
+    """Such as image2, for image1."""
+    stem = name.rstrip("0123456789")
+    others = without(names, [name, stem]) if stem and stem != name else []
+    return [other for other in others if other.rstrip("0123456789") == stem]
+
+
 def platform_answers(names: Iterable[str]) -> list[str]:
     """The columns that a platform marks as answers, less such as Answer.comment."""
     names = list(names)

@@ -14,7 +14,7 @@ from retina.answers.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, each, fold, forbid,
 from retina.answers.columns import Columns, choose_columns, look_up_columns
 from retina.answers.formats import Table, read_tables
 from retina.answers.items import item_finder, read_items
-from retina.answers.names import ANNOTATOR, ITEM, LABEL, matching, with_word, without
+from retina.answers.names import ANNOTATOR, ITEM, LABEL, matching, numbered_like, with_word, without
 from retina.answers.question import Ask, columns_of, question
 from retina.answers.unfold import Source
 from retina.console import listing
@@ -106,7 +106,8 @@ def read_rows(file: File, where: Sequence[str], notes: list[str]) -> pd.DataFram
     path = source.path
     find = source.find
     forbid_items_in_heading(file)
-    rows, known = a_row_per_answer(source, notes)
+    rows, known = unfold(source)
+    rows = rows_that_count(source, rows, notes)
     ask = partial(question, path, [*columns_of(rows), *(cells for cells, _ in file.shown)])
 
     are_named = bool(source.wanted)
@@ -159,6 +160,9 @@ def _as_named(
     chosen = look_up_columns(rows, wanted, ask)
     for pattern in [name for name in wanted[2:] if "*" in name]:
         _note_ignored(matching(pattern.replace("*", "**"), rows.columns), chosen, path, notes)
+    for name in numbered_like(str(chosen.item), rows.columns):
+        remedy = f"if the row has answers about it too, {recipe('Several items to a row')}"
+        notes.append(f"{path.name}: {name!r} may name a second item; {remedy}")
     if len(chosen.labels) > 1:
         if is_counts is None:
             counts.forbid_counts(rows[[chosen.item, *chosen.labels]], classes, path, notes)

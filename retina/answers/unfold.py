@@ -81,7 +81,8 @@ class Unfolded(NamedTuple):
 
 def unfold(source: Source) -> Unfolded:
     has_star = source.wanted and not source.wanted[1] and "*" in source.wanted[2]
-    if len(source.wanted) > 3 or has_star:  # the user has named a column for each annotator
+    are_annotators = len(source.wanted) > 3 or has_star  # the columns that the user has named
+    if are_annotators or source.rows.empty:
         return Unfolded(source.rows)
     for way in (_records_in_cell, _side_by_side, _slots, _object_in_cell, _list_in_cell, _ticks):
         unfolded = way(source)

@@ -15,13 +15,15 @@ from retina.answers.labels import NO_ANSWER, read_labels
 from retina.answers.names import (
     ANNOTATOR,
     COUNTER,
+    LABEL,
     OTHER,
     PERHAPS_TRUTH,
     named_like_labels,
     with_word,
     without,
 )
-from retina.answers.one_table import File, a_row_per_answer, forbid_items_in_heading, open_files
+from retina.answers.one_table import File, forbid_items_in_heading, open_files, rows_that_count
+from retina.answers.unfold import unfold
 from retina.items import Items
 from retina.paper.data import NO_LABEL, InputError
 
@@ -75,7 +77,10 @@ def _read_pairs(file: File, kind: str, notes: list[str]) -> pd.DataFrame:
             problem = f"{path} is a run's labels.csv, and no random sample"
             raise InputError(f"{problem}; fill in sample.csv, or give it to --trusted")
         rows = rows.drop(columns=_OF_A_RUN, errors="ignore")
-    rows, known = a_row_per_answer(file.source._replace(rows=rows), notes)
+    known = Columns()
+    if not named(LABEL, rows.columns):  # whose cells are classes, whatever they look like
+        rows, known = unfold(file.source._replace(rows=rows))
+    rows = rows_that_count(file.source, rows, notes)
     item, label = _choose_pair(file, rows, known)
     shown_inputs.check(file.shown, rows[item], find, path)
     items = read_items(rows[item], find, file.twins, path)

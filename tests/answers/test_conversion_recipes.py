@@ -91,7 +91,7 @@ def test_the_recipe_for_several_sheets():
 
 def test_naming_half_of_a_row_gets_a_note():
     notes = read(TWO_TO_A_ROW, columns=["Input.image1", "WorkerId", "Answer.image1"]).notes
-    assert "'Input.image2' names other items" in " ".join(notes)
+    assert "Input.image2" in " ".join(notes)
 
 
 def test_the_recipe_for_a_list_of_counts():

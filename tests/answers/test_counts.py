@@ -5,16 +5,18 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from retina.answers.errors import MayBeCounts
 from retina.answers.reading import read_answers
 from retina.answers.votes import counts_to_answers, look_like_counts
 from tests.answers.three_items import long
-from tests.conftest import blobs, refusal, resolved, run, table
+from tests.conftest import blobs, refusal, run, table
 
 COUNTS = [[3, 0, 1], [0, 4, 0], [1, 1, 2], [0, 0, 3], [4, 0, 0], [0, 3, 1]]
 SIX = [f"{number}.png" for number in range(6)]
@@ -115,9 +117,26 @@ def test_an_array_of_counts_has_the_data_sets_classes_in_order():
     assert votes(result) == COUNTS and result.classes == ["oak", "ash", "elm"]
 
 
-def test_shares_of_votes_get_a_note(capsys):
-    labels = blobs(noise=(0.3,) * 5, edit=lambda saved: saved.pop("y_train"))["labels"]
-    np.savez("x.npz", x_train=np.eye(240))
+def test_shares_of_votes_are_no_annotators():
+    labels = blobs(noise=(0.3,) * 5)["labels"]
     np.save("shares.npy", np.eye(4)[labels].mean(1))
-    resolved("--dataset x.npz --labels shares.npy --method majority")
-    assert "give their votes with --counts" in capsys.readouterr().out
+    with pytest.raises(MayBeCounts):
+        read_answers([Path("shares.npy")], [str(row) for row in range(240)])
+
+
+def test_very_unequal_counts_get_a_note():
+    rng = np.random.default_rng(0)
+    np.save("votes.npy", rng.multinomial(rng.integers(3, 60, 100), [0.5, 0.3, 0.2]))
+    (note,) = read_answers([Path("votes.npy")], [str(row) for row in range(100)]).notes
+    assert "--counts" in note
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("dtype", [bool, int])
+def test_one_hot_columns_are_votes(classes, dtype):
+    labels = np.arange(30) % classes
+    pd.get_dummies(np.array(["ash", "elm", "oak"])[labels], dtype=dtype).to_csv("hot.csv")
+    ids = [str(row) for row in range(30)]
+    with pytest.raises(MayBeCounts):
+        read_answers([Path("hot.csv")], ids)
+    assert read_counts([Path("hot.csv")], ids).answers[:, 2].tolist() == labels.tolist()

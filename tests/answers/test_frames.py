@@ -1,14 +1,105 @@
-"""A DataFrame of answers follows the rules of a file."""
+"""A DataFrame of answers is read as the same table in a file is."""
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from retina.answers import frames
 from retina.answers.reading import read_answers
+from retina.answers.verified import read_trusted
+from retina.paper.data import InputError
 from tests.answers.six_items import IDS, SECOND_THOUGHTS, TWO_QUESTIONS, TWO_WORKFLOWS
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(ignored|skipped|repeated|one class)")
+
+LABELS = [["oak", "elm", "ash"], [0, 1, 2], [10, 2, 7], ["oak", "Oak ", "elm"], [True, False]]
+LABELS += [["oak", "NA", "elm"], ["oak", "elm", "oak|elm"], ["a, b", 'say "x"', "=1"]]
+DETAILS = {
+    "status": ["approved", "approved", "rejected"],
+    "gold": ["oak", "elm"],
+    "notes": ["", "too dark, sorry"],
+    "created_at": ["2025-03-01", "2025-03-02", "2025-03-03"],
+}
+
+
+def cells(draw, values, count):
+    return draw(st.lists(st.sampled_from(values), min_size=count, max_size=count))
+
+
+@st.composite
+def tables(draw):
+    """With a row per answer or per item, odd spellings, repeats, and some other columns."""
+    labels = [*draw(st.sampled_from(LABELS)), None]
+    if draw(st.booleans()):
+        count = draw(st.integers(2, 15))
+        people = draw(st.sampled_from([["W0", "w0", "w1", "kim"], [1, 2, 30]]))
+        columns = {"task": cells(draw, IDS, count), "worker": cells(draw, people, count)}
+        columns["label"] = cells(draw, labels, count)
+    else:
+        count = len(IDS)
+        columns = {"item": draw(st.permutations(IDS))}
+        columns |= {f"rater{number}": cells(draw, labels, count) for number in range(3)}
+    for name in draw(st.lists(st.sampled_from(sorted(DETAILS)), unique=True)):
+        columns[name] = cells(draw, DETAILS[name], count)
+    return pd.DataFrame(columns)
+
+
+def outcome(read):
+    """The answers in words, or None for a refusal."""
+    try:
+        found = read()
+    except InputError:
+        return None
+    if len(found.classes) < 2:
+        return None
+    people = [str(name) for name in found.annotators]
+    classes = [str(name).strip() for name in found.classes]
+    return [(item, people[who], classes[label]) for item, who, label in found.answers.tolist()]
+
+
+@given(tables())
+def test_a_table_gives_the_same_answers_as_a_file_and_as_a_frame(tmp_path_factory, table):
+    path = tmp_path_factory.mktemp("table") / "answers.csv"
+    table.to_csv(path, index=False)
+    from_file = outcome(lambda: read_answers([path], IDS))
+    assert outcome(lambda: frames.read_crowd(table, pd.Index(IDS))) == from_file
+    if from_file and "item" in table and len({who for _, who, _ in from_file}) == 3:
+        by_position = table.set_index("item")
+        found = outcome(lambda: frames.read_crowd(by_position, by_position.index))
+        assert sorted((IDS.index(table["item"][row]), *rest) for row, *rest in found) == from_file
+
+
+def test_void_rows_spellings_and_a_gold_column_count_as_in_a_file():
+    rows = [[0, "W0", 5, "approved"], [1, "w0", 7, "approved"], [1, "w1", 9, "rejected"]]
+    y = pd.DataFrame(rows, columns=["task", "worker", "label", "status"])
+    with pytest.warns(UserWarning, match="skipped 1"):
+        crowd = frames.read_crowd(y, pd.RangeIndex(2))
+    assert crowd.answers.tolist() == [[0, 0, 0], [1, 0, 1]]
+    assert (crowd.annotators, crowd.classes) == (["W0"], [5, 7])
+
+    y = pd.DataFrame({"kim": [5, 7], "gold": [5, 5], "lee": [7, 7]})
+    with pytest.warns(UserWarning, match="gold"):
+        assert frames.read_crowd(y, pd.RangeIndex(2)).annotators == ["kim", "lee"]
+
+
+@given(st.dictionaries(st.sampled_from(IDS), st.sampled_from(["oak", "ELM", "fir"]), min_size=1))
+def test_checked_labels_are_the_same_from_a_file_and_from_a_dict(tmp_path_factory, checked):
+    path = tmp_path_factory.mktemp("table") / "checked.csv"
+    pd.DataFrame(checked.items(), columns=["item", "label"]).to_csv(path, index=False)
+    crowd = frames.read_crowd(np.resize(["elm", "oak"], len(IDS)), pd.Index(IDS))
+    readers = [lambda: read_trusted([path], IDS, crowd.classes, [])]
+    readers += [lambda: frames.read_trusted(checked, crowd)]
+    for read in readers:
+        if "fir" in checked.values():
+            with pytest.raises(InputError, match="'fir'"):
+                read()
+        else:
+            assert read().tolist() == [{"ELM": 0, "oak": 1}.get(checked.get(it), -1) for it in IDS]
 
 
 @pytest.mark.parametrize("as_time", [str, pd.Timestamp])
@@ -27,5 +118,5 @@ def test_a_frames_time_column_decides_as_a_files_does(as_time):
 )
 def test_a_frame_does_not_merge_two_questions(text, column):
     Path("export.csv").write_text(text)
-    with pytest.raises(ValueError, match=f"column '{column}.* tells apart"):
+    with pytest.raises(ValueError, match=f"'{column}.* tells apart"):
         frames.read_crowd(pd.read_csv("export.csv"), pd.Index(IDS))

@@ -174,7 +174,7 @@ def test_what_is_skipped_is_counted(form, note):
             "row 2: .* several choices",
         ),
         (long() + "t1.jpg,,oak\n", "row 7: .* no annotator"),
-        (long() + "t1.jpg,r3,oak,elm\n", "header"),
+        (long() + "t1.jpg,r3,oak,elm\n", "column 4 has no name, but row 7"),
         (long() + "t1.jpg,r3,#REF!\n", "row 7: '#REF!' is a spreadsheet's error"),
         (long() + "t1.jpg,r3,-1\n", "could be a class or no answer"),
         (
@@ -209,7 +209,7 @@ def test_what_is_skipped_is_counted(form, note):
         (long().replace(",oak", ',"oak'), "quote in row 2 runs on"),
         ('image,a,notes\nt1.jpg,oak,"dark\nt2.jpg,elm,"fine"\n', "quote in row 2 runs on"),
         ('image,a,notes,b\nt1.jpg,oak,"dark,elm\nt2.jpg,elm,5"\n', "quote in row 2 runs on"),
-        ('image,a,b\nt1.jpg,oak,elm\nt2.jpg,"a\nb",c,d\n', "row that has more cells than"),
+        ('image,a,b\nt1.jpg,oak,elm\nt2.jpg,"a\nb",c,d\n', "column 4 has no name, but row 3"),
         (long("item,annotator,label,status", "{},{},{},rejected"), "only cancelled"),
         (long(rows=[("t1.jpg", f"r{i}", f"I think {i}") for i in range(30)]), "free text"),
         (

@@ -97,9 +97,9 @@ def test_a_file_is_asked_about_where_two_classes_are_one_number(saved, classes):
 def test_so_are_checked_labels_in_a_frame():
     crowd = frames.read_crowd(SECTIONS, pd.RangeIndex(3))
     labels = pd.Series(["1.1", "1.1", "1.2"])
-    with pytest.raises(ValueError, match=r"'1\.10'.*category"):
+    with pytest.raises(ValueError, match=r"'1\.10'.*apostrophe"):
         frames.read_trusted(labels, crowd)
-    assert frames.read_trusted(labels.astype("category"), crowd).tolist() == [0, 0, 2]
+    assert frames.read_trusted("'" + labels, crowd).tolist() == [0, 0, 2]
     assert frames.read_trusted(SECTIONS, crowd).tolist() == [0, 1, 2]
 
 
