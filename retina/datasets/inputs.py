@@ -51,7 +51,8 @@ _MOST_CATEGORIES = 200  # in a column that nobody has called categories
 _MOST_FEATURES = 1000  # of one column of categories
 _QUANTILES = 128
 _NEARBY_STEPS = 9  # between quantiles, whose median is the usual step there
-_WIDEST_STEP = 20  # usual steps, which add one deviation. A wider one adds no more.
+_GAP_STEPS = 15  # usual steps, which make a full gap
+_GAP_DEVIATIONS = 3  # that a full gap adds. A wider one adds no more.
 
 
 def kind_of(cells: pd.Series) -> str:
@@ -199,7 +200,7 @@ def _scores(numbers: np.ndarray, quantiles: np.ndarray, clips_tails: bool) -> np
     """Each number's rank among the training values, as a normal deviate, with the gaps put back.
 
     Ranks spread out what skew or an outlier would crowd together, but alone they would join two
-    clusters. So each step between quantiles also adds its width, in units of the steps near it.
+    clusters. So a step between quantiles is widened if it is far wider than the steps near it.
     """
     ranks = (np.arange(len(quantiles)) + 0.5) / len(quantiles)
     values, group = np.unique(quantiles, return_inverse=True)
@@ -212,6 +213,7 @@ def _scores(numbers: np.ndarray, quantiles: np.ndarray, clips_tails: bool) -> np
         return (np.interp(numbers, values, by_rank) + by_distance) / 2
 
     steps = np.diff(values)
-    widest = _WIDEST_STEP * median_filter(steps, _NEARBY_STEPS, mode="mirror")
-    widths = steps.clip(max=widest) / widest
+    full_gap = _GAP_STEPS * median_filter(steps, _NEARBY_STEPS, mode="mirror")
+    share = steps.clip(max=full_gap) / full_gap
+    widths = _GAP_DEVIATIONS * share**2  # so that the usual steps add next to nothing
     return np.interp(numbers, values, by_rank + np.append(0, widths.cumsum()))
