@@ -97,6 +97,8 @@ def _check_method(settings: Settings, dataset: Dataset) -> None:
 
 
 def _with_backbone(settings: Settings, items: Items) -> Settings:
+    if settings.prompt and not items.texts:
+        raise InputError("--prompt goes before texts, and the data set has none; drop it")
     if items.texts:
         backbone = settings.backbone or languages.default_backbone(items.texts)
         settings = replace(settings, backbone=backbone)
@@ -122,6 +124,8 @@ def _encoder(settings: Settings, items: Items) -> encoders.Encoder | None:
     encoder = encoders.pin(settings.backbone, precision, device)
     if items.texts:
         languages.check_readable(encoder, items.texts)
+        is_given = settings.prompt is not None
+        encoder["prompt"] = settings.prompt if is_given else encoders.declared_prompt(encoder)
     return encoder
 
 

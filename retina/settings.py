@@ -46,6 +46,7 @@ class Settings(paper.Settings):
 
     # Your own data
     inputs: list[str] | None = _flag(None, "COLUMN,... of a table: texts, numbers or categories")
+    prompt: str | None = _flag(None, "put before each text (default: what the encoder declares)")
     columns: list[str] | None = _flag(None, "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... if wide")
     where: list[str] | None = _flag(None, "read only the rows with COLUMN=VALUE", several=True)
     classes: list[str] | None = _flag(None, "their names, if the data set has none", several=True)

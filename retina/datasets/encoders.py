@@ -9,7 +9,6 @@ import importlib.util
 import json
 from collections.abc import Callable, Mapping
 from functools import partial
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,13 +21,16 @@ from retina.paper import models
 from retina.paper.data import InputError
 from retina.settings import HUB_PREFIX
 
-# What a run records of a frozen backbone: its `precision`, and for hf: its `name` and `revision`.
+# What a run records of a frozen backbone: its `precision`, and for hf: its `name` and `revision`,
+# and for texts its `prompt`.
 Encoder = dict[str, str]
 _Result = TypeVar("_Result")
 
-# Offline, a library takes any of these that it lacks as absent, and falls back in silence.
-_OPTIONAL_FILES = ("modules.json", "sentence_bert_config.json", "tokenizer.json")
-_WITHOUT_OWN_WEIGHTS = ("Transformer", "CLIPModel", "Pooling", "Normalize", "Dropout")
+# A library fetches the weights that it lacks, but may take a missing file of these kinds as absent.
+_SETTINGS = ("*.json", "*.txt", "*.model", "*.jinja")
+_WITHOUT_OWN_WEIGHTS = ("Transformer", "CLIPModel", "Pooling", "Normalize", "Dropout", "BoW")
+# In order of preference. E5's makers advise the query's prompt for a classifier's features.
+_PROMPT_NAMES = ("classification", "Classification", "query", "document", "passage")
 
 
 def is_frozen(backbone: str) -> bool:
@@ -48,34 +50,64 @@ def pin(backbone: str, precision: str, device: torch.device) -> Encoder:
         return {"name": str(folder), "revision": _revisions(folder)[-1], "precision": precision}
 
     name, _, revision = name.partition("@")
-    config = file_of({"name": name, "revision": revision}, "config.json")
-    if config is None:
-        raise InputError(f"cannot load the model {name} (it has no config.json); choose another")
-    return {"name": name, "revision": config.parent.name, "precision": precision}
+    commit = _snapshot(name, revision or None).name
+    return {"name": name, "revision": commit, "precision": precision}
 
 
-def file_of(encoder: Encoder, name: str) -> Path | None:
+def declared_prompt(encoder: Encoder) -> str:
+    """What a text model's makers put before each text: their default, or the fittest by name."""
+    file = file_of(encoder, "config_sentence_transformers.json")
+    config = json.loads(file.read_bytes()) if file else {}
+    prompts = config.get("prompts") or {}
+    if default := config.get("default_prompt_name"):
+        return prompts.get(default) or ""
+    return next(filter(None, map(prompts.get, _PROMPT_NAMES)), "")
+
+
+def modules_of(encoder: Encoder) -> list[dict[str, Any]]:
+    """A text model's parts, as sentence-transformers lists them. The first reads the text."""
+    file = file_of(encoder, "modules.json")
+    return json.loads(file.read_bytes()) if file else [{"path": "", "type": "Transformer"}]
+
+
+def file_of(encoder: Encoder, *parts: str) -> Path | None:
     """One of a model's files, downloaded if need be. None if the model has no such file."""
-    repository = encoder["name"]
-    if Path(repository).is_absolute():
-        return Path(repository, name) if Path(repository, name).is_file() else None
+    folder = Path(encoder["name"])
+    if not folder.is_absolute():
+        folder = _snapshot(encoder["name"], encoder["revision"], Path(*parts).as_posix())
+    return Path(folder, *parts) if Path(folder, *parts).is_file() else None
 
-    def fetch() -> Path | None:
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-        revision = encoder["revision"] or None
-        known = try_to_load_from_cache(repository, name, revision=revision)
-        if known is not None:  # its path, or a mark that the hub has no such file
-            return Path(known) if isinstance(known, str) else None
-        try:
-            return Path(hf_hub_download(repository, name, revision=revision))
-        except errors.EntryNotFoundError as error:  # also where the hub cannot be reached
-            response = getattr(error.__cause__ or error, "response", None)
-            if response is None or response.status_code != HTTPStatus.NOT_FOUND:
-                raise
-            return None
+def _snapshot(name: str, revision: str | None, *files: str) -> Path:
+    """A repository's folder in the cache, completed with all its settings and these `files`.
 
-    return explained(fetch, repository)
+    The hub is asked about a branch that is named, and otherwise only for what the cache lacks.
+    """
+
+    def fetch() -> str:
+        import huggingface_hub as hub
+
+        wanted: dict[str, Any] = {"revision": revision, "allow_patterns": [*_SETTINGS, *files]}
+        if revision is None:
+            with contextlib.suppress(OSError, hub.errors.CachedRepoTreeNotFoundError):
+                hub.get_cached_repo_tree(name)
+                return hub.snapshot_download(name, local_files_only=True, **wanted)
+        with hub.utils.disable_progress_bars():
+            return hub.snapshot_download(name, **wanted)
+
+    return Path(explained(fetch, name))
+
+
+def _check_whole(encoder: Encoder) -> None:
+    """Without the hub's list of its files, nobody can tell whether a cached model lacks one."""
+    from huggingface_hub import errors, get_cached_repo_tree
+
+    try:
+        get_cached_repo_tree(encoder["name"], revision=encoder["revision"])
+    except errors.CachedRepoTreeNotFoundError:
+        problem = f"the download of {encoder['name']} may be incomplete"
+        remedy = f"run this, or hf download {encoder['name']}, once where the hub can be reached"
+        raise InputError(f"{problem}; {remedy}") from None
 
 
 def _revisions(folder: Path) -> list[str]:
@@ -94,7 +126,7 @@ def _revisions(folder: Path) -> list[str]:
 
 def identity(how: Mapping[str, Any], device: torch.device) -> str:
     """The same for any two calls of `load` that give the same model."""
-    return repr([how["rules"], how["backbone"], how["encoder"].get("revision"), str(device)])
+    return repr([how["rules"], how["backbone"], how["encoder"], str(device)])
 
 
 def load(how: Mapping[str, Any], device: torch.device, verbose: bool = False) -> Any:
@@ -105,11 +137,17 @@ def load(how: Mapping[str, Any], device: torch.device, verbose: bool = False) ->
     name = encoder["name"]
     if Path(name).is_absolute() and encoder["revision"] not in _revisions(Path(name)):
         raise InputError(f"the run's model in {name} is gone or has changed; put it back")
+    if not Path(name).is_absolute():
+        _snapshot(name, encoder["revision"])
+        if how["rules"] > 2:  # earlier runs downloaded no list of files
+            _check_whole(encoder)
     kind: Any = partial(ImageEncoder, rules=how["rules"])
-    if how["columns"]:
-        kind = TextEncoder if how["rules"] > 1 else FirstTextEncoder
-    if kind is TextEncoder:
+    if how["columns"] and how["rules"] == 1:
+        kind = FirstTextEncoder
+    elif how["columns"]:
         _check_modules(encoder)
+        subfolder = modules_of(encoder)[0]["path"]
+        kind = partial(TextEncoder, subfolder=subfolder, prompt=encoder.get("prompt"))
 
     def make() -> Any:
         source = {"revision": encoder["revision"], "trust_remote_code": False}
@@ -122,8 +160,7 @@ def load(how: Mapping[str, Any], device: torch.device, verbose: bool = False) ->
 
 def _check_modules(encoder: Encoder) -> None:
     """sentence-transformers would unpickle a module's weights, if they are in no other form."""
-    listed, *_ = [file_of(encoder, name) for name in _OPTIONAL_FILES]
-    for module in json.loads(listed.read_bytes()) if listed else []:
+    for module in modules_of(encoder):
         weights = f"{module['path']}/model.safetensors".lstrip("/")
         if not module["type"].endswith(_WITHOUT_OWN_WEIGHTS) and not file_of(encoder, weights):
             raise InputError(f"cannot load the model {encoder['name']}: it has no {weights}")

@@ -50,8 +50,7 @@ class Features:
         def batches(rows: list[int]) -> Batches:
             model = self._model()
             some = [texts[row] for row in rows]
-            tokens = model.tokenizer(some, verbose=False)["input_ids"]
-            lengths = [len(ids) for ids in tokens]
+            lengths = model.lengths(some)
             if cut := sum(length > model.most_tokens for length in lengths):
                 limit = f"the model's {model.most_tokens:,} tokens"
                 self._say(f"note: {cut:,} of {len(some):,} texts in {name!r} are cut to {limit}")

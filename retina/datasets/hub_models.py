@@ -4,6 +4,7 @@ Nothing is unpickled, and none of a repository's own code is run.
 """
 
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,10 +49,14 @@ def _part(model: Any, part: str, argument: str) -> Any:
     return model
 
 
+def _lengths(tokenizer: Any, texts: Sequence[str]) -> list[int]:
+    return [len(ids) for ids in tokenizer(texts, verbose=False)["input_ids"]]
+
+
 class TextEncoder(nn.Module):
     """A sentence-transformers model as its makers define it, or any other as that library does."""
 
-    def __init__(self, name: str, source: Source) -> None:
+    def __init__(self, name: str, source: Source, subfolder: str, prompt: str | None) -> None:
         from sentence_transformers import SentenceTransformer
 
         super().__init__()
@@ -60,12 +65,21 @@ class TextEncoder(nn.Module):
             name, device="cpu", model_kwargs=only_safetensors, **source
         )
         self.model.float().eval()
+        self.prompt = prompt
+        self.tokenizer = None  # a static embedding neither pads nor cuts
+        self.most_tokens = math.inf
         if (inner := self.model.transformers_model) is not None:
             _part(inner, "text_model", "input_ids")
-            _pretrained(name, source, type(inner))  # or missing weights would be random, in silence
-        self.tokenizer = self.model.tokenizer
-        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
-        self.most_tokens = self.model.max_seq_length
+            # Or missing weights would be random, in silence.
+            _pretrained(name, source | {"subfolder": subfolder}, type(inner))
+            self.tokenizer = self.model.tokenizer
+            self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+            self.most_tokens = self.model.max_seq_length
+
+    def lengths(self, texts: Sequence[str]) -> list[int]:
+        if self.tokenizer is None:
+            return [len(text) for text in texts]
+        return _lengths(self.tokenizer, [(self.prompt or "") + text for text in texts])
 
     def batches(self, texts: Sequence[str], lengths: list[int]) -> Batches:
         """By their `lengths` in tokens. `encode` would go by characters, and so pad more."""
@@ -74,7 +88,11 @@ class TextEncoder(nn.Module):
         for places in longest_first.split(size):
             some = [texts[place] for place in places]
             features = self.model.encode(
-                some, batch_size=size, convert_to_tensor=True, show_progress_bar=False
+                some,
+                prompt=self.prompt,
+                batch_size=size,
+                convert_to_tensor=True,
+                show_progress_bar=False,
             )
             yield places.tolist(), features.clone()  # out of inference mode
 
@@ -92,6 +110,9 @@ class FirstTextEncoder(nn.Module):
         positions = getattr(self.model.config, "max_position_embeddings", 514)  # as RoBERTa has
         if self.most_tokens > positions > 0:
             self.most_tokens = positions - 2  # which RoBERTa counts, and cannot use
+
+    def lengths(self, texts: Sequence[str]) -> list[int]:
+        return _lengths(self.tokenizer, texts)
 
     def batches(self, texts: Sequence[str], lengths: list[int]) -> Batches:
         device = next(self.parameters()).device

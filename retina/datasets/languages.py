@@ -74,7 +74,10 @@ def _foreign_share(encoder: encoders.Encoder, texts: list[str]) -> float:
 
 def _tokens(encoder: encoders.Encoder, texts: list[str]) -> list[list[bool]]:
     """For each text, whether each of its tokens is unknown."""
-    file = encoders.file_of(encoder, "tokenizer.json")
+    first = encoders.modules_of(encoder)[0]
+    file = encoders.file_of(encoder, first["path"], "tokenizer.json")
+    if not file and not first["type"].endswith("Transformer"):  # such as a bag of words
+        return []
 
     def load() -> Any:
         if file:
@@ -84,6 +87,7 @@ def _tokens(encoder: encoders.Encoder, texts: list[str]) -> list[list[bool]]:
         from transformers import AutoTokenizer  # which is slow to import
 
         source = {"revision": encoder["revision"], "trust_remote_code": False}
+        source["subfolder"] = first["path"]
         return getattr(AutoTokenizer.from_pretrained(encoder["name"], **source), "_tokenizer", None)
 
     tokenizer = encoders.explained(load, encoder["name"])

@@ -13,10 +13,12 @@ import torch
 from PIL import Image
 
 import retina
-from retina import predict
+from retina import predict, train
 from retina.datasets import encoders, languages
+from retina.datasets.cache import Cache
+from retina.datasets.encode import encode
 from retina.datasets.hub_models import TextEncoder
-from retina.items import Column
+from retina.items import Column, from_columns
 from retina.paper.data import InputError
 from tests.conftest import checkpoint, messages, photos, refusal, run, table, trained, write_rows
 
@@ -112,6 +114,57 @@ def test_the_estimator_loads_its_encoder_and_encodes_its_texts_once(tiny_models,
     model.predict(["goal", "chip"])
     model.fit(x, y, spot_check=truth)
     assert done == ["load", x.nunique(), 1, 2] and model.spot_check_["checked"] == 90
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "expected"),
+    [
+        ({}, None, ""),
+        ({}, "goal ", "goal "),
+        ({"prompts": {"document": "chip ", "query": "rice "}}, None, "rice "),
+        (
+            {"prompts": {"own": "team ", "query": "rice "}, "default_prompt_name": "own"},
+            None,
+            "team ",
+        ),
+        ({"prompts": {"query": "rice "}, "default_prompt_name": "query"}, "", ""),
+    ],
+)
+def test_a_prompt_is_used_and_recorded(tiny_models, declared, given, expected):
+    from sentence_transformers import SentenceTransformer
+
+    messages()
+    makers = SentenceTransformer(str(tiny_models / "bert"), device="cpu", **declared)
+    makers.save("mine", create_model_card=False)
+    words = [*TEXTS.split(), "--backbone=hf:mine", "--epochs=2", "--out=run"]
+    train.main(words if given is None else [*words, "--prompt", given])
+    assert json.loads(Path("run/config.json").read_text())["encoder"]["prompt"] == expected
+    items = from_columns([Column("text", "text", ["soup"])], ["new"])
+    found = encode(items, checkpoint()["preprocessing"], torch.device("cpu"), Cache(), False)
+    assert np.allclose(found, makers.encode([f"{expected}soup"], prompt=""), atol=1e-5)
+
+
+def test_a_prompt_without_texts_is_refused(capsys):
+    assert "--prompt" in refusal(capsys, "--prompt query")
+
+
+@pytest.mark.parametrize("kind", ["static", "bag of words"])
+@pytest.mark.parametrize("in_root", [True, False])
+def test_a_model_without_a_transformer_loads(tiny_models, kind, in_root):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+    from tokenizers import Tokenizer
+
+    _, truth = messages()
+    tokenizer = Tokenizer.from_file(str(tiny_models / "bert/tokenizer.json"))
+    first = modules.BoW(sorted(tokenizer.get_vocab()))
+    if kind == "static":
+        first = modules.StaticEmbedding(tokenizer, embedding_dim=32)
+    first.save_in_root = in_root
+    SentenceTransformer(modules=[first], device="cpu").save("mine", create_model_card=False)
+    trained(f"{TEXTS} --backbone hf:mine")
+    predict.main(["run", "items.csv", "--out", "found.csv"])
+    assert predicted("found.csv", truth) > 0.9
 
 
 def test_a_named_model_that_cannot_read_the_texts_is_refused(tiny_models, capsys):
