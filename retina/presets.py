@@ -124,8 +124,8 @@ def _encoder(settings: Settings, items: Items) -> encoders.Encoder | None:
     encoder = encoders.pin(settings.backbone, precision, device)
     if items.texts:
         languages.check_readable(encoder, items.texts)
-        is_given = settings.prompt is not None
-        encoder["prompt"] = settings.prompt if is_given else encoders.declared_prompt(encoder)
+        given = settings.prompt
+        encoder["prompt"] = encoders.declared_prompt(encoder) if given is None else given
     return encoder
 
 

@@ -22,7 +22,7 @@ def trees(count, start=0):
 
 
 def write_crowd():
-    known = trees(60)
+    known = trees(90)  # a tight class of 20 items or fewer would count as copies
     known[["id", "height"]].to_csv("items.csv", index=False)
     answers = [(item, who, kind) for item, _, kind in known.to_numpy() for who in "ab"]
     write_rows("export.csv", "item,annotator,label", answers)
@@ -33,7 +33,7 @@ def new():
     """A run, and 30 new items. It predicts them all, but three ashes are on record as oaks."""
     write_crowd()
     trained(f"{TABLE} --epochs 15")
-    rows = trees(30, start=60)
+    rows = trees(30, start=90)
     rows.loc[[0, 3, 6], "kind"] = "oak"
     rows.to_csv("new.csv", index=False)
     return rows

@@ -74,7 +74,7 @@ class TextEncoder(nn.Module):
             _pretrained(name, source | {"subfolder": subfolder}, type(inner))
             self.tokenizer = self.model.tokenizer
             self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
-            self.most_tokens = self.model.max_seq_length
+            self.most_tokens = self.model.max_seq_length or math.inf
 
     def lengths(self, texts: Sequence[str]) -> list[int]:
         if self.tokenizer is None:

@@ -60,6 +60,7 @@ def hub(tiny_models, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path("cache").resolve()))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", url)
+    monkeypatch.setattr("transformers.utils.hub._hf_api", None)  # which keeps its endpoint
     state.disconnect = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     yield state
     server.shutdown()
@@ -79,7 +80,9 @@ def lose(*patterns):
     for pattern in patterns:
         (path,) = Path("cache").glob(f"models*/{pattern}")
         path.unlink()
-    pytest.importorskip("huggingface_hub._tree_cache")._IN_MEMORY_TREE_CACHE.clear()  # as in a new process
+    pytest.importorskip(
+        "huggingface_hub._tree_cache"
+    )._IN_MEMORY_TREE_CACHE.clear()  # as in a new process
 
 
 CONFIG = "snapshots/*/tokenizer_config.json"
