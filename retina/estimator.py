@@ -16,7 +16,6 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from retina import console, flags, hardware, inference, presets, upgrade
 from retina.answers import frames
 from retina.answers.alignment import aligned, forbid_ids_among_features
-from retina.answers.in_memory import to_numpy
 from retina.audit import spot_check as spot_checks
 from retina.audit.calibration import Calibration
 from retina.audit.frames import as_frames, names_of, sample_frame, with_checks
@@ -35,6 +34,7 @@ from retina.runs import header, overview, report
 from retina.runs.origin import edited_files
 from retina.runs.rules import rules
 from retina.settings import FIELDS, Settings
+from retina.tables.in_memory import to_numpy
 from retina.training.fit import Trained, fit
 from retina.training.log import Log
 

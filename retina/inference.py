@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from retina import hardware
-from retina.answers.cells import BLANKS
 from retina.audit.calibration import recalibrated
 from retina.datasets.cache import Cache
 from retina.datasets.encode import encode, takes_images
@@ -18,6 +17,7 @@ from retina.paper import train as paper
 from retina.paper.augment import Inputs
 from retina.paper.data import InputError
 from retina.paper.models import Network
+from retina.tables.cells import BLANKS
 
 
 def networks(checkpoint: dict[str, Any]) -> list[Network]:

@@ -14,10 +14,10 @@ import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
-from retina.answers.cells import BLANKS, fold
 from retina.crowd.shares import agree_on_even_classes
 from retina.images import ALL_16_BITS
 from retina.settings import Measured
+from retina.tables.cells import BLANKS, fold
 
 FORMAT = 3
 

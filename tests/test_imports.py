@@ -53,6 +53,7 @@ def test_no_folders_import_each_other():
     graphlib.TopologicalSorter(parts).prepare()
     later_steps = {"retina.methods", "retina.training", "retina.audit", "retina.runs"}
     assert not (parts["retina.answers"] | parts["retina.datasets"]) & later_steps
+    assert not parts["retina.tables"] & {"retina.answers", "retina.datasets", *later_steps}
     assert parts["retina.paper"] == set() != parts["retina.runs"]
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from retina.answers.cells import fold, named
-from retina.answers.names import ANNOTATOR, ANY_ID, COUNTER, ITEM
 from retina.paper.data import InputError
+from retina.tables.cells import fold, named
+from retina.tables.names import ANNOTATOR, ANY_ID, COUNTER, ITEM
 
 SAME_INDEX = 0.9  # two indexes that share this many of their names are meant to be one
 

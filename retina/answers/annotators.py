@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from retina.answers.cells import BLANKS, each, fold
-from retina.answers.names import PERHAPS_TRUTH, with_word
 from retina.paper.data import MAX_ANNOTATORS, InputError
+from retina.tables.cells import BLANKS, each, fold
+from retina.tables.names import PERHAPS_TRUTH, with_word
 
 FOR_THE_TRUTH = "give true labels to --trusted or --test-labels"
 

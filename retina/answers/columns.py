@@ -18,7 +18,10 @@ import pandas as pd
 import torch
 
 from retina.answers import repeats
-from retina.answers.cells import (
+from retina.answers.labels import choices
+from retina.answers.platforms import is_export
+from retina.crowd.agreement import STANDARD_ERRORS, kappas
+from retina.tables.cells import (
     ROWS_TO_JUDGE,
     SAMPLE_ROWS,
     each,
@@ -30,9 +33,8 @@ from retina.answers.cells import (
     recipe,
     values_in,
 )
-from retina.answers.items import NO_ITEM, Finder
-from retina.answers.labels import choices
-from retina.answers.names import (
+from retina.tables.items import NO_ITEM, Finder
+from retina.tables.names import (
     ANNOTATOR,
     ANY_ID,
     COUNTER,
@@ -52,9 +54,7 @@ from retina.answers.names import (
     with_word,
     without,
 )
-from retina.answers.platforms import is_export
-from retina.answers.question import Ask
-from retina.crowd.agreement import STANDARD_ERRORS, kappas
+from retina.tables.question import Ask
 
 _NO_JOB = f"{TRUTH}|{COUNTER}|{OTHER}|{ITEM}|{ANNOTATOR}"
 _ITEM_RIVAL_RATIO = 0.5  # a column that names items this often, beside the best one, is a rival

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from retina.answers import columns, votes
-from retina.answers.cells import (
+from retina.paper.data import MAX_ANNOTATORS, InputError
+from retina.tables.cells import (
     SAMPLE_ROWS,
     each,
     fold,
@@ -19,11 +20,10 @@ from retina.answers.cells import (
     numbers,
     to_numbers,
 )
-from retina.answers.errors import MayBeCounts
-from retina.answers.items import Finder
-from retina.answers.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, without
-from retina.answers.question import Ask
-from retina.paper.data import MAX_ANNOTATORS, InputError
+from retina.tables.errors import MayBeCounts
+from retina.tables.items import Finder
+from retina.tables.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, without
+from retina.tables.question import Ask
 
 # Columns of numbers that are no class. "no", "clean" and "gold" may well be one.
 NOT_A_CLASS = (

@@ -17,9 +17,12 @@ from pandas.api.types import is_hashable
 
 from retina.answers import verified
 from retina.answers.alignment import columns_like, is_unnamed, names_its_items
-from retina.answers.cells import ROWS_TO_JUDGE, fold, in_class_order
-from retina.answers.errors import DoubtfulClass, MayBeCounts, Question, UnknownItem
-from retina.answers.in_memory import (
+from retina.answers.reading import read_answers
+from retina.items import Dataset, Items
+from retina.paper.data import NO_LABEL, InputError
+from retina.tables.cells import ROWS_TO_JUDGE, fold, in_class_order
+from retina.tables.errors import DoubtfulClass, MayBeCounts, Question, UnknownItem
+from retina.tables.in_memory import (
     as_cells,
     as_table,
     as_text,
@@ -27,10 +30,7 @@ from retina.answers.in_memory import (
     originals,
     to_numpy,
 )
-from retina.answers.names import ANNOTATOR, ANY_ID, COUNTER, LABEL, matching, named_like_labels
-from retina.answers.reading import read_answers
-from retina.items import Dataset, Items
-from retina.paper.data import NO_LABEL, InputError
+from retina.tables.names import ANNOTATOR, ANY_ID, COUNTER, LABEL, matching, named_like_labels
 
 MISSING_AS_TEXT = {"nan", "<NA>"}  # what a missing value becomes in an array of strings
 AGREED_GAPS = 0.2  # a correlation between the annotators' -1s that gaps would hardly have

@@ -8,7 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from retina.answers.cells import (
+from retina.console import listing
+from retina.files import as_text, from_text
+from retina.items import MAX_CLASSES
+from retina.paper.data import InputError
+from retina.tables.cells import (
     BLANKS,
     MISSING,
     each,
@@ -20,12 +24,8 @@ from retina.answers.cells import (
     parsed,
     recipe,
 )
-from retina.answers.errors import DoubtfulClass
-from retina.answers.spreadsheets import Twins, may_be_rewritten, twins_among
-from retina.console import listing
-from retina.files import as_text, from_text
-from retina.items import MAX_CLASSES
-from retina.paper.data import InputError
+from retina.tables.errors import DoubtfulClass
+from retina.tables.spreadsheets import Twins, may_be_rewritten, twins_among
 
 NO_ANSWER = -1
 # Labels are free text if there are more than this many, and nearly every answer has its own.

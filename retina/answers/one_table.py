@@ -8,18 +8,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from retina.answers import arrays, counts, platforms, repeats, shown_inputs, spreadsheets
+from retina.answers import counts, platforms, repeats, shown_inputs
 from retina.answers.annotators import FOR_THE_TRUTH
-from retina.answers.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, each, fold, forbid, named, recipe
 from retina.answers.columns import Columns, choose_columns, look_up_columns
-from retina.answers.formats import Table, read_tables
-from retina.answers.items import item_finder, read_items
-from retina.answers.names import ANNOTATOR, ITEM, LABEL, matching, numbered_like, with_word, without
-from retina.answers.question import Ask, columns_of, question
-from retina.answers.unfold import Source
+from retina.answers.unfold import Source, unfold
 from retina.console import listing
 from retina.items import Items
 from retina.paper.data import InputError
+from retina.tables import arrays, spreadsheets
+from retina.tables.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, each, fold, forbid, named, recipe
+from retina.tables.formats import Table, read_tables
+from retina.tables.items import item_finder, read_items
+from retina.tables.names import ANNOTATOR, ITEM, LABEL, matching, numbered_like, with_word, without
+from retina.tables.question import Ask, columns_of, question
 
 # A file with one of these words in its name, or its column's, is no annotator's.
 SURELY_TRUTH = r"truth|groundtruth|gt|gold|golden|goldstandard|true|consensus|majority"

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from retina.answers.cells import each, fold, named, parsed
-from retina.answers.items import NO_ITEM, Finder
-from retina.answers.names import platform_answers
-from retina.answers.question import Ask
+from retina.tables.cells import each, fold, named, parsed
+from retina.tables.items import NO_ITEM, Finder
+from retina.tables.names import platform_answers
+from retina.tables.question import Ask
 
 VOID_STATUSES = ["rejected", "expired", "cancelled", "canceled", "skipped", "discarded"]
 VOID_FLAGS = "was_cancelled|reject"

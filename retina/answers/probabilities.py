@@ -14,10 +14,10 @@ from torch import Tensor
 from retina.answers import frames
 from retina.answers.alignment import aligned, columns_like, is_unnamed, names_its_items
 from retina.answers.frames import Crowd
-from retina.answers.in_memory import to_numpy
-from retina.answers.names import ITEM
 from retina.crowd.aggregation import count_votes
 from retina.paper.data import InputError
+from retina.tables.in_memory import to_numpy
+from retina.tables.names import ITEM
 
 _SUM_TOLERANCE = 0.02  # which allows for rounding
 _BEYOND_CHANCE = 3  # standard errors

@@ -14,12 +14,12 @@ from retina.answers.annotators import (
     number_annotators,
 )
 from retina.answers.counts import add_up, has_class_columns
-from retina.answers.formats import Table
 from retina.answers.labels import NO_ANSWER, read_labels
 from retina.answers.one_table import open_files, read_rows, read_vote_table
 from retina.answers.votes import counts_to_answers
 from retina.items import Items
 from retina.paper.data import InputError
+from retina.tables.formats import Table
 
 
 class Answers(NamedTuple):

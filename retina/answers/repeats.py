@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from retina.answers.cells import named
+from retina.tables.cells import named
 
 # The columns that may say when an answer was given, the best first.
 TIMES = [

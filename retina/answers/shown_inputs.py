@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from retina.answers.cells import SAMPLE_ROWS, each, fold, forbid, named, to_amounts, to_numbers
-from retina.answers.items import NO_ITEM, Finder
-from retina.answers.names import ANNOTATOR, LABEL, look_up, named_like_labels, without
 from retina.files import from_text
 from retina.items import Column, Items
+from retina.tables.cells import SAMPLE_ROWS, each, fold, forbid, named, to_amounts, to_numbers
+from retina.tables.items import NO_ITEM, Finder
+from retina.tables.names import ANNOTATOR, LABEL, look_up, named_like_labels, without
 
 Shown = Sequence[tuple[pd.Series, Column]]  # a label table's column, and the input that it shows
 

@@ -14,7 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from retina.answers.cells import (
+from retina.answers.columns import Columns, is_fixed_by
+from retina.answers.labels import choices
+from retina.answers.votes import COUNTS_REMEDY, may_be_counts
+from retina.paper.data import MAX_ANNOTATORS
+from retina.tables.cells import (
     SAMPLE_ROWS,
     each,
     fold,
@@ -25,11 +29,9 @@ from retina.answers.cells import (
     recipe,
     values_in,
 )
-from retina.answers.columns import Columns, is_fixed_by
-from retina.answers.errors import MayBeCounts
-from retina.answers.items import Finder
-from retina.answers.labels import choices
-from retina.answers.names import (
+from retina.tables.errors import MayBeCounts
+from retina.tables.items import Finder
+from retina.tables.names import (
     ANNOTATOR,
     ANY_ID,
     COUNTER,
@@ -46,10 +48,8 @@ from retina.answers.names import (
     with_word,
     without,
 )
-from retina.answers.question import Ask
-from retina.answers.records import as_cell, as_table
-from retina.answers.votes import COUNTS_REMEDY, may_be_counts
-from retina.paper.data import MAX_ANNOTATORS
+from retina.tables.question import Ask
+from retina.tables.records import as_cell, as_table
 
 _PEOPLE = rf"(\w+_)?({ANNOTATOR})s|(\w+_)({ANNOTATOR})"
 _SLOT_PERSON = rf"({ANNOTATOR})(_\w+)?|\w*(turk|turker|person|name|id)"

@@ -7,12 +7,16 @@ import pandas as pd
 import torch
 
 from retina.answers import shown_inputs
-from retina.answers.cells import each, fold, forbid, named, values_in
 from retina.answers.columns import Columns, find_item_columns
-from retina.answers.formats import Table
-from retina.answers.items import read_items
 from retina.answers.labels import NO_ANSWER, read_labels
-from retina.answers.names import (
+from retina.answers.one_table import File, forbid_items_in_heading, open_files, rows_that_count
+from retina.answers.unfold import unfold
+from retina.items import Items
+from retina.paper.data import NO_LABEL, InputError
+from retina.tables.cells import each, fold, forbid, named, values_in
+from retina.tables.formats import Table
+from retina.tables.items import read_items
+from retina.tables.names import (
     ANNOTATOR,
     COUNTER,
     LABEL,
@@ -22,10 +26,6 @@ from retina.answers.names import (
     with_word,
     without,
 )
-from retina.answers.one_table import File, forbid_items_in_heading, open_files, rows_that_count
-from retina.answers.unfold import unfold
-from retina.items import Items
-from retina.paper.data import NO_LABEL, InputError
 
 _OF_A_RUN = ["votes", "confidence", "trusted"]  # beside the label in its labels.csv
 _REMEDY = "keep only two columns, named item and label, and only the rows that were checked"

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retina.answers.cells import ROWS_TO_JUDGE, SAMPLE_ROWS
-from retina.answers.errors import MayBeCounts
 from retina.crowd.agreement import LEAST_KAPPA, kappas
 from retina.paper.data import InputError
+from retina.tables.cells import ROWS_TO_JUDGE, SAMPLE_ROWS
+from retina.tables.errors import MayBeCounts
 
 MAX_VOTES = 20_000_000
 FEWEST_ROWS_TO_JUDGE = 5

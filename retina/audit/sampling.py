@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retina.answers.spreadsheets import key_of
 from retina.audit import tables
 from retina.audit.posterior import Audit
 from retina.console import listing
 from retina.items import Dataset
 from retina.methods import crossfit
 from retina.paper.data import NO_LABEL, InputError
+from retina.tables.spreadsheets import key_of
 
 _SAMPLE_SIZE = 100
 _MOST_UNSEEN_MISTAKES = 10  # that a run expects among labels that were all found right

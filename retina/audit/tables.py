@@ -10,12 +10,12 @@ from pathlib import Path
 
 from torch import Tensor
 
-from retina.answers.spreadsheets import KEY, key_of
 from retina.audit.posterior import Audit
 from retina.console import Say
 from retina.files import csv_bytes, replace_file, replace_keeping_edits
 from retina.items import Dataset
 from retina.methods import crossfit
+from retina.tables.spreadsheets import KEY, key_of
 
 DECIMALS = 4
 _MARGIN_PER_ROOT_SHARED = 0.2  # chosen on ten real crowds

@@ -16,7 +16,9 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 from torch import Tensor
 
 from retina import upgrade
-from retina.answers.cells import (
+from retina.console import Say, listing
+from retina.items import Column
+from retina.tables.cells import (
     BLANKS,
     MAY_BE_THOUSANDS,
     QUOTED_CHARACTERS,
@@ -26,9 +28,7 @@ from retina.answers.cells import (
     thousands_mark,
     to_amounts,
 )
-from retina.answers.names import SURELY_TEXT
-from retina.console import Say, listing
-from retina.items import Column
+from retina.tables.names import SURELY_TEXT
 
 Learnt = dict[str, Any]
 

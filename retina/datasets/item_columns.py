@@ -10,8 +10,12 @@ from pathlib import Path
 import pandas as pd
 
 from retina.answers import repeats
-from retina.answers.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, forbid, is_numeric, named, parsed
-from retina.answers.names import (
+from retina.answers.platforms import is_export
+from retina.console import listing
+from retina.datasets import inputs
+from retina.paper.data import InputError
+from retina.tables.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, forbid, is_numeric, named, parsed
+from retina.tables.names import (
     ANNOTATOR,
     ANY_ID,
     COUNTER,
@@ -23,11 +27,7 @@ from retina.answers.names import (
     look_up,
     without,
 )
-from retina.answers.platforms import is_export
-from retina.answers.question import Ask
-from retina.console import listing
-from retina.datasets import inputs
-from retina.paper.data import InputError
+from retina.tables.question import Ask
 
 # Column names, as in names.py. Those of the id have the likeliest first.
 _IDS = ["(input_)?item", rf"(?=\w*id$)({ITEM})", "(input_)?id|key", ITEM, rf"{ANY_ID}|id_\w+"]

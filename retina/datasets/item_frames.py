@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from retina.answers.alignment import columns_like
-from retina.answers.cells import QUOTED_CHARACTERS, named
-from retina.answers.names import SURELY_TEXT
 from retina.datasets import inputs, item_columns
 from retina.items import Column, Items, from_columns
 from retina.paper.data import InputError
+from retina.tables.cells import QUOTED_CHARACTERS, named
+from retina.tables.names import SURELY_TEXT
 
 _UNNAMED_TEXTS = "text"
 

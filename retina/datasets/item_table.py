@@ -6,9 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from retina.answers.cells import fold, forbid, named
-from retina.answers.formats import JSON_FILES, WORKBOOKS, Table, read_table
-from retina.answers.names import (
+from retina.console import Say, listing
+from retina.datasets import inputs, item_columns
+from retina.items import Column, Items, from_columns
+from retina.paper.data import InputError
+from retina.tables.cells import fold, forbid, named
+from retina.tables.formats import JSON_FILES, WORKBOOKS, Table, read_table
+from retina.tables.names import (
     ANNOTATOR,
     look_up,
     named_like_labels,
@@ -16,11 +20,7 @@ from retina.answers.names import (
     unprefixed,
     without,
 )
-from retina.answers.question import Ask, columns_of, question
-from retina.console import Say, listing
-from retina.datasets import inputs, item_columns
-from retina.items import Column, Items, from_columns
-from retina.paper.data import InputError
+from retina.tables.question import Ask, columns_of, question
 
 _SUFFIXES = (".csv", ".tsv", ".txt", *JSON_FILES, *WORKBOOKS)
 _MOST_MEGABYTES = 250

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from retina.answers import arrays
 from retina.answers.votes import look_like_counts
 from retina.datasets import chance, named
 from retina.items import Dataset
 from retina.paper import data
 from retina.paper.data import InputError
 from retina.settings import Settings
+from retina.tables import arrays
 
 _SAVE_THEM = "save the labels alone with numpy.save"
 

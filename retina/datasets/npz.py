@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retina.answers.arrays import if_transposed
 from retina.answers.votes import counts_to_answers, forbid_counts
 from retina.console import Say
 from retina.items import MAX_CLASSES, Dataset, Items, numbered
 from retina.paper import data
 from retina.paper.data import MAX_IMAGE_SIZE, NO_LABEL, InputError
+from retina.tables.arrays import if_transposed
 
 NPZ_ARRAYS = ("x_train", "y_train", "x_test", "y_test", "labels", "ids", "classes")
 NUMERIC_KINDS = "biuf"  # numpy's codes for booleans, integers, unsigned integers and floats

@@ -7,9 +7,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from retina.answers import arrays
-from retina.answers.errors import Question, UnknownItem
-from retina.answers.formats import files_in
 from retina.answers.reading import read_answers
 from retina.answers.verified import read_trusted
 from retina.console import Say
@@ -22,6 +19,9 @@ from retina.paper import data
 from retina.paper import train as paper
 from retina.paper.data import InputError
 from retina.settings import Settings
+from retina.tables import arrays
+from retina.tables.errors import Question, UnknownItem
+from retina.tables.formats import files_in
 
 
 def read(settings: Settings, say: Say) -> tuple[Settings, Dataset]:

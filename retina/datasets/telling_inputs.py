@@ -12,14 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retina.answers.cells import BLANKS, ROWS_TO_JUDGE, each, fold, numbers, plain
-from retina.answers.names import LABEL, TRUTH_WORD, like, unprefixed
-from retina.answers.question import question
 from retina.console import listing
 from retina.crowd.aggregation import count_votes
 from retina.datasets.inputs import numbers_in
 from retina.datasets.item_columns import are_codes, name_and_kind
 from retina.items import Column, Dataset
+from retina.tables.cells import BLANKS, ROWS_TO_JUDGE, each, fold, numbers, plain
+from retina.tables.names import LABEL, TRUTH_WORD, like, unprefixed
+from retina.tables.question import question
 
 # Column names, as in names.py.
 _SUMMARIES = "(mean|avg|average|median)_(rating|score)s?|agreement"  # of the answers

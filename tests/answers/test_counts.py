@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from retina.answers.errors import MayBeCounts
 from retina.answers.reading import read_answers
 from retina.answers.votes import counts_to_answers, look_like_counts
+from retina.tables.errors import MayBeCounts
 from tests.answers.three_items import long
 from tests.conftest import blobs, refusal, run, table
 

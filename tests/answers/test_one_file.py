@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 from retina import flags
-from retina.answers.errors import Question
 from retina.console import keep_quiet
 from retina.datasets import prepare
+from retina.tables.errors import Question
 from tests.conftest import ROOT
 
 COUNT = 30

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from retina import train
-from retina.answers.errors import Question
+from retina.tables.errors import Question
 from tests.answers.six_items import (
     BY_ITEM,
     IDS,

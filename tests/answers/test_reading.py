@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retina.answers.errors import Question
 from retina.answers.reading import read_answers
+from retina.tables.errors import Question
 from tests.answers.three_items import (
     EXPECTED,
     IDS,

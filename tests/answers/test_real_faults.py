@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from retina import flags
-from retina.answers.errors import Question
 from retina.console import keep_quiet
 from retina.datasets import prepare
+from retina.tables.errors import Question
 from tests.answers.six_items import (
     BY_ITEM,
     IDS,

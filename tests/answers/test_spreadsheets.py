@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from retina import files, flags
 from retina.answers import frames
-from retina.answers.spreadsheets import KEY, key_of
 from retina.answers.verified import read_trusted
 from retina.console import keep_quiet
 from retina.datasets import prepare
+from retina.tables.spreadsheets import KEY, key_of
 from tests.conftest import blobs, run, table, write_rows
 
 # An id, and what a spreadsheet saves in its place.

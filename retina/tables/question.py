@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from retina.answers.cells import SAMPLE_ROWS, is_numeric, named, parsed, recipe
-from retina.answers.errors import Question
 from retina.paper.data import InputError
+from retina.tables.cells import SAMPLE_ROWS, is_numeric, named, parsed, recipe
+from retina.tables.errors import Question
 
 _MOST_LISTED = 60  # columns
 _EXAMPLE_CHARACTERS = 24

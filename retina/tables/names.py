@@ -7,7 +7,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterable
 
-from retina.answers.cells import fold, named
+from retina.tables.cells import fold, named
 
 ITEM = (
     r"(input_)?(item|task|image|img|photo|picture|file|path|url|sample|instance|example)"

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from retina.answers.cells import named
-from retina.answers.items import Finder
-from retina.answers.names import ANNOTATOR, ITEM, LABEL, LABELS, QUESTION, TALLY
 from retina.paper.data import InputError
+from retina.tables.cells import named
+from retina.tables.items import Finder
+from retina.tables.names import ANNOTATOR, ITEM, LABEL, LABELS, QUESTION, TALLY
 
 _NEXT_VALUE = re.compile(r"\S")
 _ANNOTATION_FIELDS = ("completed_by", "was_cancelled", "created_at", "updated_at")

@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from retina.answers.cells import each, fold, forbid, recipe
-from retina.answers.errors import UnknownItem
-from retina.answers.spreadsheets import Twins, forbid_rewritten
 from retina.files import from_text
+from retina.tables.cells import each, fold, forbid, recipe
+from retina.tables.errors import UnknownItem
+from retina.tables.spreadsheets import Twins, forbid_rewritten
 
 Finder = Callable[[str], int]  # a cell's text -> an item's number, NO_ITEM or SEVERAL_ITEMS
 NO_ITEM = -1

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from retina.answers.cells import forbid, named
+from retina.tables.cells import forbid, named
 
 KEY = "item_key"
 _KEY_DIGITS = 16

@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 from pandas.api.types import is_hashable
 
-from retina.answers.cells import fold
-from retina.answers.formats import Table, checked
-from retina.answers.records import as_cell
+from retina.tables.cells import fold
+from retina.tables.formats import Table, checked
+from retina.tables.records import as_cell
 
 
 def as_table(frame: pd.DataFrame, name: str) -> Table:

@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from retina.answers import arrays, records
-from retina.answers.cells import each, fold, named, numbers, recipe
-from retina.answers.items import NO_ITEM, Finder, no_item
-from retina.answers.names import ANNOTATOR, ANY_ID, ITEM, LABEL, unprefixed
 from retina.files import from_text
 from retina.paper.data import InputError
+from retina.tables import arrays, records
+from retina.tables.cells import each, fold, named, numbers, recipe
+from retina.tables.items import NO_ITEM, Finder, no_item
+from retina.tables.names import ANNOTATOR, ANY_ID, ITEM, LABEL, unprefixed
 
 WORKBOOKS = (".xlsx", ".xlsm")
 JSON_FILES = (".json", ".jsonl", ".ndjson")
