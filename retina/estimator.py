@@ -17,8 +17,9 @@ from retina import console, flags, hardware, inference, presets, upgrade
 from retina.answers import frames
 from retina.audit import spot_check as spot_checks
 from retina.audit.calibration import Calibration
-from retina.audit.frames import as_frames, with_checks
-from retina.audit.result import audit, spot_checked
+from retina.audit.frames import as_frames, names_of, sample_frame, with_checks
+from retina.audit.result import audit, spot_checked, with_warning
+from retina.audit.sampling import Incomplete
 from retina.console import keep_quiet
 from retina.datasets import item_frames
 from retina.datasets.cache import Cache
@@ -49,9 +50,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
     `random_state` is --seed. `options` holds any other flags, as in {"class_prior": "uniform"}.
 
     After `fit`, the DataFrames `labels_`, `answers_` and `annotators_` are a run's three tables,
-    `verdict_` is its verdict, and `settings_` has every flag's value. `rules_` is "as published",
-    or says what is ours. `sample_` has items to label for a spot check, and `spot_check_` the
-    figures of one, or None.
+    with `labels_` in the order of x. `verdict_` is its verdict, and `settings_` has every flag's
+    value. `rules_` is "as published", or says what is ours. `sample_` has items to label for a
+    spot check, and `spot_check_` the figures of one, or None.
     """
 
     __module__ = "retina"  # pickles name it so, wherever it moves
@@ -91,9 +92,18 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         `y` is N x M with gaps, a long frame of task, worker and label, or one label per item.
         `trusted` has N labels with gaps, or maps items to labels, or is some rows of `labels_`.
         `spot_check` has the same forms, for random items such as `sample_`'s. It is not learnt.
+        After an error or an interrupt, the estimator is as it was before the call.
         """
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)  # so that a fit which fails leaves nothing of an earlier one
+        before = dict(vars(self))
+        self.__dict__ = {name: value for name, value in before.items() if not name.endswith("_")}
+        try:
+            self._fit(X, y, trusted, spot_check)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _fit(self, X: Any, y: Any, trusted: Any, spot_check: Any) -> None:
         settings = self._settings()
         y = frames.in_order_of(X, y)
         items = self._items(X, reset=True)
@@ -117,7 +127,10 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             trained = fit(settings, measured, dataset, Log(), verbose=self.verbose, cache=cache)
             self._cache = replace(earlier, vectors=known.maps[0])
             result = audit(settings, measured, dataset, trained)
-            result = spot_checked(result, dataset, checked, settings.seed)
+            try:
+                result = spot_checked(result, dataset, checked, names_of(crowd))
+            except Incomplete as gaps:
+                result = with_warning(result, f"{gaps}; sample_ has them")
             self._keep(trained, result.calibration, dataset.classes)
         if self.verbose:
             report.print_verdict(result)
@@ -125,22 +138,21 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         if self.verbose and result.spot_check:
             report.print_spot_check(result.spot_check)
 
-        verified = spot_checks.as_verified(dataset, checked)
+        verified = spot_checks.as_verified(dataset, result.checked)
         self.labels_, self.answers_, self.annotators_ = as_frames(crowd, verified, result.audit)
-        sample = spot_checks.sample_table(dataset, settings.seed)
-        self.sample_ = crowd.in_own_names(sample).assign(label=None)
+        self.sample_ = sample_frame(crowd, dataset, checked)
         self.spot_check_ = result.spot_check
         # scikit-learn wants its classes sorted by value. The command line ignores letter case.
         self.classes_, self._columns = np.unique(crowd.classes, return_index=True)
         self.verdict_ = result.verdict
         self.settings_ = vars(settings) | measured._asdict()
         self.rules_ = whose
-        return self
 
     def _keep(self, trained: Trained, calibration: Calibration | None, classes: list[str]) -> None:
         """As in a checkpoint: plain values, so that a pickle outlives changes to our classes."""
         weights = [net.cpu().state_dict() for net in trained.nets]
         self._state: dict[str, Any] = {
+            "format": upgrade.FORMAT,
             "classes": classes,
             "preprocessing": trained.preprocessing | {"calibration": calibration},
             "learners": [{"net": net} for net in weights],
@@ -157,15 +169,14 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         return {name: value for name, value in state.items() if name not in ("_nets", "_cache")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_state" in state:
-            how = upgrade.preprocessing(self._state["preprocessing"])
-            self._state = self._state | {"preprocessing": how}
+        is_fitted = "_state" in state
+        super().__setstate__(upgrade.estimator(state) if is_fitted else state)
+        if is_fitted:
             self._cache = Cache()
             self._make_networks()
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(N, C), with the columns in the order of `classes_`."""
+        """(N, C), with the columns in the order of `classes_`. A row of only gaps gets NaN."""
         check_is_fitted(self, "classes_")
         items = self._items(X, reset=False)
         name = self.device or (self.settings_["device"] if torch.cuda.is_available() else "cpu")
@@ -176,11 +187,21 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         with apart(device):
             nets = copy.deepcopy(self._nets)  # ours stay on the CPU
             probs = inference.probabilities(nets, how, items, device, cache, self.verbose)
-        return probs.numpy()[:, self._columns]
+        by_class = probs.numpy()[:, self._columns]
+        by_class[inference.rows_without_inputs(items)] = np.nan
+        if isinstance(X, pd.DataFrame):  # whose gaps were filled, if the model learnt an array
+            by_class[X.isna().all(axis=1).to_numpy()] = np.nan
+        return by_class
 
     def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(1)
-        return self.classes_[likeliest]
+        """Each item's likeliest class, or None for a row of only gaps."""
+        probs = self.predict_proba(X)
+        labels = self.classes_[probs.argmax(1)]
+        has_no_label = np.isnan(probs).any(1)
+        if has_no_label.any():
+            labels = labels.astype(object)
+            labels[has_no_label] = None
+        return labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the answers `y` that are predicted: for one label each, the accuracy."""
@@ -190,6 +211,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         counts = bool(self.settings_["counts"])
         rows = frames.read_answers_to_score(y, items, self.classes_, counts)
         check_consistent_length(predicted, sample_weight)
+        rows = rows[pd.notna(predicted)[rows["item"]]]  # a row of only gaps is not scored
+        if rows.empty:
+            raise ValueError("every row of x that has an answer is only gaps")
         item = rows["item"].to_numpy()
         weights = None if sample_weight is None else np.asarray(sample_weight)[item]
         return float(np.average(predicted[item] == rows["label"].to_numpy(), weights=weights))

@@ -5,13 +5,15 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from retina import console, flags, hardware
 from retina.audit import spot_check
-from retina.audit.result import audit, spot_checked
+from retina.audit.result import audit, spot_checked, with_warning
+from retina.audit.sampling import Incomplete
 from retina.console import say
 from retina.datasets import prepare
 from retina.datasets.cache import Cache
@@ -80,13 +82,19 @@ def train(typed: dict[str, Any]) -> dict[str, Any]:
 
         trained = fit(settings, measured, dataset, run, verbose=True, cache=Cache(on_disk=True))
         result = audit(settings, measured, dataset, trained, run.kept_blind)
+        write = partial(finish.write, run, dataset, trained, rules=rules, checked=checked)
         try:
-            result = spot_checked(result, dataset, checked, settings.seed)
+            result = spot_checked(result, dataset, checked, dataset.train.ids)
+        except Incomplete as gaps:  # no mistake, if items have been added since
+            problem = f"{gaps}; this run's sample.csv has them"
+            if run.is_whole():
+                raise InputError(problem) from gaps
+            result = with_warning(result, problem)
         except InputError:  # only now can it be judged, and the run should not be lost with it
             if not run.is_whole():
-                finish.write(run, dataset, trained, result, rules)
+                write(result, checked=None)
             raise
-        return finish.write(run, dataset, trained, result, rules)
+        return write(result)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

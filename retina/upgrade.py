@@ -4,9 +4,12 @@ A run that lacks an entry behaved as the value here does. Format 2 has the versi
 rules, and the code in datasets/ that looks at `rules` still follows an older run's.
 """
 
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor
@@ -18,6 +21,8 @@ from retina.settings import Measured
 
 FORMAT = 3
 
+_FEWEST_TO_SHOW_AN_ORDER = 10  # sampled items
+_MOST_DIGITS = 20
 _UNKNOWN_CODE = {"fingerprint": "unknown", "commit": None}
 _FLOAT32 = {"precision": "float32"}
 # Runs without `even_classes` were given a uniform prior on these, whatever their answers.
@@ -50,7 +55,18 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
         "final_epochs": 0,
     }
     code = [{"edited": []} | version for version in stored.get("code", [_UNKNOWN_CODE])]
-    return implied | stored | {"code": code, "encoder": _encoder(stored)}
+    upgraded = implied | stored | {"code": code, "encoder": _encoder(stored)}
+    if stored["format"] < 3 and _may_have_read_arrays(stored):
+        # It read an .npy as a table, which --no-counts still does: at chance, and by column names.
+        upgraded["counts"] = bool(upgraded["counts"])
+    return upgraded
+
+
+def _may_have_read_arrays(stored: dict[str, Any]) -> bool:
+    """On a named data set, from .npy files or a folder."""
+    suffixes = {Path(path).suffix.lower() for path in stored.get("labels") or ()}
+    is_named = stored.get("dataset") in ("digits", *_TAKEN_AS_EVEN)
+    return is_named and bool(suffixes) and suffixes <= {".npy", ""}
 
 
 def _encoder(stored: dict[str, Any]) -> dict[str, str] | None:
@@ -127,3 +143,37 @@ def seeded_folds(items: int, seed: int) -> tuple[Tensor, Tensor]:
     folds = 3
     fold = torch.randperm(items, generator=torch.Generator().manual_seed(seed)) % folds
     return torch.arange(items), fold == torch.arange(folds)[:, None]
+
+
+def estimator(stored: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a fitted estimator's pickle. The earliest have no `sample_`."""
+    state = stored["_state"]
+    labels = stored["labels_"]
+    if "format" not in state and "sample_" in stored:
+        labels = labels_in_order(labels, stored["sample_"], stored["settings_"]["seed"])
+    how = preprocessing(state["preprocessing"])
+    return stored | {"labels_": labels, "_state": state | {"format": FORMAT, "preprocessing": how}}
+
+
+def labels_in_order(labels: pd.DataFrame, sample: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """An estimator's `labels_` from before format 3, in the order of x if that can be found.
+
+    They were sorted by confidence, and x is gone. But the `sample` was a seeded shuffle of its
+    rows, which shows whether x was sorted by its index, as row numbers and most ids are.
+    """
+    names = [str(name) for name in labels.index]
+    drawn = [str(name) for name in sample.index]
+    if len(set(names)) < len(names) or len(drawn) < _FEWEST_TO_SHOW_AN_ORDER:
+        return labels
+    shuffle = torch.randperm(len(names), generator=torch.Generator().manual_seed(seed + 2))
+    for keys in (list(map(_with_padded_numbers, names)), names):
+        rows = pd.Index(keys).argsort()
+        shuffled = pd.Index(names)[rows[shuffle.numpy()]]
+        if shuffled[shuffled.isin(drawn)].tolist() == drawn:
+            return labels.iloc[rows]
+    return labels
+
+
+def _with_padded_numbers(name: str) -> str:
+    """So that f9 sorts before f10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(_MOST_DIGITS), name)

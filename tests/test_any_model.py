@@ -64,6 +64,8 @@ def test_it_is_a_runs_own_audit(monkeypatch):
     for name in ("labels", "answers"):
         ours = getattr(found, name).drop(columns="annotator", errors="ignore")
         written = pd.read_csv(f"run/{name}.csv")[ours.columns]
+        if name == "labels":
+            written = written.sort_values("item")
         assert ours.to_numpy().tolist() == written.to_numpy().tolist()
 
 
@@ -100,12 +102,12 @@ def test_long_answers_and_counts_need_no_probs():
 @pytest.mark.parametrize("name", ["trusted", "spot_check"])
 def test_a_list_of_labels_goes_by_row_numbers_or_is_refused(name):
     shuffled = LONG.sample(frac=1, random_state=0)
-    checked = [*TRUTH[:100], *[None] * 500]
+    checked = [None if row % 6 else label for row, label in enumerate(TRUTH)]
     with pytest.raises(ValueError, match=f"{name} goes by position"):
         retina.audit_labels(shuffled, **{name: checked})
     numbered = shuffled.assign(task=shuffled["task"].str[1:].astype(int))
     labels = retina.audit_labels(numbered, **{name: checked}).labels
-    assert labels[labels["trusted"]]["label"].to_dict() == dict(enumerate(checked[:100]))
+    assert labels[labels["trusted"]]["label"].to_dict() == dict(list(enumerate(checked))[::6])
 
 
 def test_a_class_that_nobody_chose():
@@ -153,7 +155,7 @@ def test_an_honest_model_is_never_refused_however_weak(seed, items, signal):
 
 
 def test_trusted_labels_and_a_spot_check():
-    before = retina.audit_labels(ANSWERS).labels
+    before = retina.audit_labels(ANSWERS).labels.sort_values("confidence")
     trusted = TRUTH[before.index[:20]]
     sample = TRUTH.drop(trusted.index).sample(100, random_state=0)
     unchecked = retina.audit_labels(ANSWERS, trusted=trusted).labels

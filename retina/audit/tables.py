@@ -1,4 +1,4 @@
-"""An audit as three CSV tables, each with its most doubtful row first.
+"""An audit as three tables. In the CSV files, the most doubtful row comes first.
 
 There may be a million answers. So whole columns are sorted as tensors and then turned into lists,
 and no tensor is indexed row by row.
@@ -8,7 +8,6 @@ import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from retina.answers.spreadsheets import KEY, key_of
@@ -35,9 +34,10 @@ _OUR_HEADINGS = (
 Columns = dict[str, list]  # a table, by its columns' names
 
 
-def tables(dataset: Dataset, result: Audit) -> dict[str, Columns]:
+def tables(dataset: Dataset, result: Audit, order: Tensor) -> dict[str, Columns]:
+    """The table of labels has its items in this `order` (N,)."""
     return {
-        "labels": label_table(dataset, result),
+        "labels": label_table(dataset, result, order),
         "answers": answer_table(dataset, result),
         "annotators": annotator_table(dataset, result),
     }
@@ -47,7 +47,7 @@ def write_tables(
     folder: Path, dataset: Dataset, result: Audit, unedited: Collection[str], say: Say
 ) -> None:
     """A table that is there already is set aside, unless its file's name is among `unedited`."""
-    for name, columns in tables(dataset, result).items():
+    for name, columns in tables(dataset, result, _for_review(dataset, result)).items():
         path = folder / f"{name}.csv"
         if name == "labels":
             columns = with_keys(columns)
@@ -66,13 +66,17 @@ def as_csv(columns: Columns) -> bytes:
     return csv_bytes(list(columns), zip(*columns.values(), strict=True))
 
 
-def label_table(dataset: Dataset, result: Audit) -> Columns:
-    """A row per item, with its corrected label and its probabilities. Trusted ones come last."""
-    confidence, suggested = result.posterior.max(1)  # (N,) each
-    is_trusted = torch.zeros(len(confidence), dtype=torch.bool)
+def _for_review(dataset: Dataset, result: Audit) -> Tensor:
+    """The items' numbers, the least confident first and the trusted ones last."""
+    confidence = result.posterior.amax(1)
     if dataset.trusted is not None:
-        is_trusted = dataset.trusted >= 0
-    order = (confidence + is_trusted).argsort(stable=True)
+        confidence = confidence + (dataset.trusted >= 0)
+    return confidence.argsort(stable=True)
+
+
+def label_table(dataset: Dataset, result: Audit, order: Tensor) -> Columns:
+    """A row per item, with its corrected label and its probabilities."""
+    confidence, suggested = result.posterior.max(1)  # (N,) each
     columns: Columns = {
         "item": look_up(dataset.train.ids, order),
         "label": look_up(dataset.classes, suggested[order]),
@@ -81,7 +85,7 @@ def label_table(dataset: Dataset, result: Audit) -> Columns:
         "vote": look_up([*dataset.classes, None], plain_vote(dataset, result)[order]),
     }
     if dataset.trusted is not None:
-        columns["trusted"] = is_trusted[order].tolist()
+        columns["trusted"] = (dataset.trusted[order] >= 0).tolist()
     by_class = zip(dataset.classes, result.posterior[order].T, strict=True)
     probabilities = {f"p_{name}": rounded(column) for name, column in by_class}
     return columns | texts(dataset, order) | probabilities
@@ -98,6 +102,12 @@ def changed_labels(dataset: Dataset, result: Audit) -> int:
     """How many corrected labels differ from the vote."""
     vote = plain_vote(dataset, result)
     return int(((vote >= 0) & (vote != result.posterior.argmax(1))).sum())
+
+
+def wrong_answers(dataset: Dataset, result: Audit) -> int:
+    """How many answers differ from their item's corrected label."""
+    item, _, label = dataset.answers.unbind(1)
+    return int((label != result.posterior.argmax(1)[item]).sum())
 
 
 def texts(dataset: Dataset, rows: Tensor) -> Columns:
@@ -127,9 +137,12 @@ def answer_table(dataset: Dataset, result: Audit) -> Columns:
 
 
 def annotator_table(dataset: Dataset, result: Audit) -> Columns:
-    """A row per named annotator, with their estimated accuracy and commonest mistake."""
+    """A row per named annotator, with their commonest mistake.
+
+    No truth is known, so `accuracy` estimates their agreement with the corrected labels.
+    """
     _, annotator, _ = dataset.answers.unbind(1)
-    low, high = accuracy_interval(dataset, result)
+    low, high = agreement_interval(dataset, result)
     order = by_evidence_against(dataset, result)
     if dataset.is_anonymous:
         order = order[:0]
@@ -143,10 +156,10 @@ def annotator_table(dataset: Dataset, result: Audit) -> Columns:
     }
 
 
-def accuracy_interval(dataset: Dataset, result: Audit) -> tuple[Tensor, Tensor]:
-    """(M,) each: Wilson's 95% interval for so many answers, widened for shared mistakes.
+def agreement_interval(dataset: Dataset, result: Audit) -> tuple[Tensor, Tensor]:
+    """(M,) each: Wilson's 95% interval for agreement with the corrected labels, but wider.
 
-    Those hide from the audit, so that it may misjudge anyone, however many answers they gave.
+    The more people share mistakes, the less sure those labels are, however many answers one gave.
     """
     low, high = crossfit.interval(result.accuracy, dataset.answers[:, 1].bincount())
     margin = _MARGIN_PER_ROOT_SHARED * math.sqrt(result.shared)
@@ -154,7 +167,11 @@ def accuracy_interval(dataset: Dataset, result: Audit) -> tuple[Tensor, Tensor]:
 
 
 def by_evidence_against(dataset: Dataset, result: Audit) -> Tensor:
-    """The annotators' numbers, by how many standard errors they lie below the crowd's accuracy."""
+    """The annotators' numbers, by how many standard errors they lie below the crowd's agreement.
+
+    It is the one order of the table, the console and the picture. By agreement alone, the worst
+    would be whoever gave three unlucky answers.
+    """
     count = dataset.answers[:, 1].bincount()
     crowd = (count * result.accuracy).sum() / count.sum()
     return ((result.accuracy - crowd) * count.sqrt()).argsort(stable=True)

@@ -1,6 +1,5 @@
 """What a run says when it has finished."""
 
-import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from retina.console import escaped
 from retina.items import Dataset
 
 LOWEST_RECALLS = 3  # that are printed
-_FEWEST_TO_BLAME = 10  # answers
 
 
 def print_accuracy(summary: dict[str, Any]) -> None:
@@ -39,17 +37,14 @@ def print_accuracy(summary: dict[str, Any]) -> None:
 def print_audit(dataset: Dataset, result: Audit) -> None:
     changed = f"{tables.changed_labels(dataset, result):,} of {len(dataset.answered()):,}"
     print(f"labels      {changed} differ from the vote, which labels.csv has beside them")
-    wrong = int((result.p_correct < 0.5).sum())
-    low, high = tables.accuracy_interval(dataset, result)
-    count = dataset.answers[:, 1].bincount()
-    has_enough = count >= min(_FEWEST_TO_BLAME, int(count.max()))
-    worst = int(high.where(has_enough, math.inf).argmin())
-    suspect = f"{wrong:,} of {len(dataset.answers):,} answers look wrong"
+    wrong = f"{tables.wrong_answers(dataset, result):,} of {len(dataset.answers):,}"
+    print(f"audit       {wrong} answers look wrong: they differ from the corrected label")
     if dataset.is_anonymous:
-        print(f"audit       {suspect}")
         return
-    culprit = f"{escaped(dataset.annotators[worst])} ({low[worst]:.0%} to {high[worst]:.0%})"
-    print(f"audit       {suspect}; least accurate: {culprit}")
+    worst = int(tables.by_evidence_against(dataset, result)[0])
+    name = escaped(dataset.annotators[worst])
+    agreement = f"about {result.accuracy[worst]:.0%} agreement with the corrected labels"
+    print(f"            most suspect annotator: {name}, with {agreement}")
 
 
 def print_confidence(summary: dict[str, Any], folder: Path) -> None:
@@ -59,7 +54,7 @@ def print_confidence(summary: dict[str, Any], folder: Path) -> None:
     elif sample.exists():
         flags = shlex.join(["--out", str(folder), "--resume", "--spot-check", str(sample)])
         print("confidence  assumes a crowd that is right on average. To measure it, fill in")
-        print("            sample.csv from the top, skipping no hard item, and give the flags")
+        print("            sample.csv from the top, skipping no item, and give the flags")
         print(f"            {flags}")
 
 
@@ -77,7 +72,8 @@ def print_spot_check(figures: dict[str, Any]) -> None:
         print(f"            {some}, where the corrected labels were {vote['labels']:.0f}% right")
     print("            This holds only if no hard item was skipped. Confidence is now recalibrated")
     for keep in figures["keep"]:
-        cut = f"the {keep['labels']:,} labels of confidence {keep['confidence']:g} or more"
+        least = f"confidence {keep['confidence']:g} or more"
+        cut = f"the {keep['unchecked']:,} unchecked labels of {least}"
         if not keep["unchecked"]:
             cut = "only the labels that you have checked"
         print(f"keep        for {keep['accuracy']}% expected accuracy, {cut}")
