@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retina.console import listing
+from retina.console import escaped, listing
 from retina.crowd.agreement import agreement, percent
 from retina.crowd.rows import without
 from retina.methods import crossfit
@@ -115,8 +115,9 @@ def _warn_of_no_gain(votes: Tensor, predicted: Tensor, names: list[str]) -> str 
     matched = votes.gather(1, predicted[:, None])[:, 0]  # (N,)
     if is_clearly_ahead((matched - votes[:, commonest]).float()):
         return None
+    name = escaped(names[commonest])
     return (
-        f"the classifier is not clearly better than always guessing {names[commonest]}, the "
+        f"the classifier is not clearly better than always guessing {name}, the "
         "commonest class; rely on neither it nor the confidence before a spot check"
     )
 
