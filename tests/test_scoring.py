@@ -111,7 +111,7 @@ def test_images_are_scored_by_their_class_folders(stand_in_dino, capsys):
 
 def test_test_labels_of_unknown_items_name_the_remedy(capsys):
     write_crowd()
-    write_rows("test.csv", "item,label", trees(6, start=60)[["id", "kind"]].to_numpy())
+    write_rows("test.csv", "item,label", trees(6, start=90)[["id", "kind"]].to_numpy())
     assert "predict.py with --truth" in refusal(capsys, f"{TABLE} --test-labels test.csv")
     write_rows("test.csv", "item,label", [("t0", "ash"), ("t1", "yew")])
     assert "--truth" not in refusal(capsys, f"{TABLE} --test-labels test.csv")

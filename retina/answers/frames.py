@@ -20,7 +20,7 @@ from retina.answers.alignment import columns_like, is_unnamed, names_its_items
 from retina.answers.reading import read_answers
 from retina.items import Dataset, Items
 from retina.paper.data import NO_LABEL, InputError
-from retina.tables.cells import ROWS_TO_JUDGE, fold, in_class_order
+from retina.tables.cells import ROWS_TO_JUDGE, fold, in_class_order, named
 from retina.tables.errors import DoubtfulClass, MayBeCounts, Question, UnknownItem
 from retina.tables.in_memory import (
     as_cells,
@@ -30,7 +30,16 @@ from retina.tables.in_memory import (
     originals,
     to_numpy,
 )
-from retina.tables.names import ANNOTATOR, ANY_ID, COUNTER, LABEL, matching, named_like_labels
+from retina.tables.names import (
+    ANNOTATOR,
+    ANY_ID,
+    COUNTER,
+    ITEM,
+    LABEL,
+    matching,
+    named_like_labels,
+    without,
+)
 
 MISSING_AS_TEXT = {"nan", "<NA>"}  # what a missing value becomes in an array of strings
 AGREED_GAPS = 0.2  # a correlation between the annotators' -1s that gaps would hardly have
@@ -109,21 +118,27 @@ def _read(
 ) -> Crowd:
     has_items = names_its_items(y)
     frame = y if has_items else _a_row_per_item(y, len(items), "the answers")
-    is_one_each = frame.shape[1] == 1
-    counts = False if is_one_each else counts
-    labels = frame[_label_columns(frame)]
+    own_names = list(frame.columns)
+    is_one_each = len(own_names) == 1
+    if is_one_each:
+        frame = frame.set_axis(["label"], axis=1)
+        counts = False
+    table = as_table(frame, "answers")
+
+    places = _label_columns(list(table.rows.columns))
+    labels = frame.iloc[:, places]
     values = distinct_values(labels)
     if minus_one_is_gap is None:
         minus_one_is_gap = not (has_items or counts) and _are_minus_ones_gaps(labels, values)
-    if minus_one_is_gap and not counts:
-        values = [value for value in values if value != -1]
+    if minus_one_is_gap and -1 in values:
+        values.remove(-1)
+        table.rows.iloc[:, places] = table.rows.iloc[:, places].replace("-1", "")
+    if -1 in values:  # the number is a class then. The text "-1" stays as doubtful as in a file
+        table = table._replace(minus_one_is_gap=False)
     is_categorical = any(isinstance(dtype, pd.CategoricalDtype) for dtype in labels.dtypes)
     are_classes = (is_categorical or is_one_each) and not counts  # as in scikit-learn
     classes = [as_text(name) for name in sort_classes(values)] if are_classes else []
 
-    table = as_table(frame.set_axis(["label"], axis=1) if is_one_each else frame, "answers")
-    if "-1" not in values:  # as text, it is as doubtful as in a file
-        table = table._replace(minus_one_is_gap=minus_one_is_gap)
     ids = _ids(items, "the answers") if has_items else _row_numbers(items)
     columns: list[str] = []
     if not has_items:
@@ -133,10 +148,10 @@ def _read(
         found = read_answers([table], ids, classes, columns, counts=counts)
         notes += found.notes
 
-    own_classes = originals(found.classes, [*frame.columns, *values])
+    own_classes = originals(found.classes, [*values, *own_names] if counts else values)
     check_labels(own_classes)
-    people = distinct_values(frame[columns_like(ANNOTATOR, frame)]) or list(frame.columns)
-    annotators = list(frame.columns) if is_one_each else originals(found.annotators, people)
+    people = distinct_values(frame[columns_like(ANNOTATOR, frame)]) or own_names
+    annotators = own_names if is_one_each else originals(found.annotators, people)
     return Crowd(found.answers, items, annotators, own_classes, found.is_anonymous)
 
 
@@ -198,12 +213,11 @@ def _ids(items: pd.Index, named_by: str) -> list[str]:
 # ---- Labels with types
 
 
-def _label_columns(frame: pd.DataFrame) -> list[Any]:
-    """Those that may hold the labels, by their names. The reader has the last word."""
-    own = {as_text(name): name for name in frame.columns}
-    people = columns_like(ANNOTATOR, frame)
-    names = named_like_labels(own) or matching("*", [name for name in own if name not in people])
-    return [own[name] for name in names or own]
+def _label_columns(names: list[str]) -> list[int]:
+    """Where the labels may be, by the columns' names. The reader has the last word."""
+    others = without(names, named(f"{ITEM}|{ANNOTATOR}", names))
+    chosen = set(named_like_labels(names) or matching("*", others) or names)
+    return [place for place, name in enumerate(names) if name in chosen]
 
 
 def _are_minus_ones_gaps(table: pd.DataFrame, values: list[Any]) -> bool:

@@ -42,8 +42,8 @@ def print_audit(dataset: Dataset, result: Audit) -> None:
     if dataset.is_anonymous:
         return
     worst = int(tables.by_evidence_against(dataset, result)[0])
-    agreement = f"about {result.accuracy[worst]:.0%} agreement with the corrected labels"
     name = escaped(dataset.annotators[worst])
+    agreement = f"about {result.accuracy[worst]:.0%} agreement with the corrected labels"
     print(f"            most suspect annotator: {name}, with {agreement}")
 
 

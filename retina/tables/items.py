@@ -41,9 +41,10 @@ def item_finder(ids: Sequence[str]) -> Finder:
     def find(value: str) -> int:
         if not value:
             return NO_ITEM
-        for exact in (value, value.removeprefix("'")):  # which marks text in a spreadsheet
-            if exact in by_exact_name:
-                return by_exact_name[exact]
+        if value in by_exact_name:
+            return by_exact_name[value]
+        if value.removeprefix("'") in by_exact_name:  # which marks text in a spreadsheet
+            return by_exact_name[value[1:]]
         is_foreign = FOREIGN_START.match(value) is not None
         candidates = spellings(from_text(value), is_foreign)
 
@@ -125,12 +126,12 @@ def read_items(cells: pd.Series, find: Finder, twins: Twins, path: Path) -> pd.S
     forbid_rewritten(cells, twins, path)
 
     # /a/1.jpg and /b/1.jpg both match a local 1.jpg, but are likely to be two pictures.
-    is_path = cells.str.contains("/", regex=False).to_numpy(bool)
-    folders = each(cells[is_path], folder_of)
-    has_folder = folders != ""
-    first_of_item = folders.where(has_folder).groupby(items.values[is_path]).transform("first")
-    problem = "and another URL or path lead to one local file; mirror their folders"
-    forbid(cells[is_path], has_folder & (folders != first_of_item), problem, path)
+    if cells.nunique() > items.nunique():
+        folders = each(cells, folder_of)
+        has_folder = folders != ""
+        first_of_item = folders.where(has_folder).groupby(items.values).transform("first")
+        problem = "and another URL or path lead to one local file; mirror their folders"
+        forbid(cells, has_folder & (folders != first_of_item), problem, path)
     return items
 
 

@@ -16,6 +16,7 @@ from retina.tables.cells import forbid, named
 KEY = "item_key"
 _KEY_DIGITS = 16
 _NUMBER = re.compile(r"\+?0*(\d+)(?:([.,]\d*?)0*)?")
+_MAY_CHANGE = re.compile(r"\+|0\d|\d+[.,]")  # the start of a number with another spelling
 _LEFT_ALONE = re.compile(r"[1-9]\d{0,10}|0|[^\W\d].*|.*\.[A-Za-z]{3,4}")
 
 Twins = dict[str, list[str]]  # a number as a spreadsheet saves it -> the names that are that number
@@ -44,6 +45,8 @@ def with_true_ids(rows: pd.DataFrame, ids: Sequence[str], path: Path) -> pd.Data
 
 
 def twins_among(ids: Sequence[str]) -> Twins:
+    if not any(map(_MAY_CHANGE.match, ids)):
+        return {}
     by_number: Twins = {}
     for item in ids:
         if number := _NUMBER.fullmatch(item):

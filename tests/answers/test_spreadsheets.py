@@ -99,7 +99,7 @@ def test_so_are_checked_labels_in_a_frame():
     labels = pd.Series(["1.1", "1.1", "1.2"])
     with pytest.raises(ValueError, match=r"'1\.10'.*apostrophe"):
         frames.read_trusted(labels, crowd)
-    assert frames.read_trusted("'" + labels, crowd).tolist() == [0, 0, 2]
+    assert frames.read_trusted(labels.replace("1.1", "'1.1"), crowd).tolist() == [0, 0, 2]
     assert frames.read_trusted(SECTIONS, crowd).tolist() == [0, 1, 2]
 
 
