@@ -134,6 +134,7 @@ def fit(
     `group_copies`.
     """
     group = group_copies(x) if group is None else group
+    group = part_small_classes(group, count_votes(answers.cpu(), len(x), classes))
     is_blind = deal(group, answers, classes, deals)
     nets = [network().to(x.device) for _ in is_blind]
     optimizers = [torch.optim.AdamW(net.parameters(), LR, fused=True) for net in nets]
@@ -168,6 +169,7 @@ def fit(
 
 _MOST_TURNS = 10  # or many items with few distinct inputs would leave an epoch too few steps
 _COMMON_SHARE = 0.1  # of the items
+_MOST_COPIES_BY_ACCIDENT = 5  # so few that their being most of a class says nothing
 _UNSEEN_ODDS = 0.99  # of a class that a network never saw, against its first choice
 
 
@@ -185,6 +187,22 @@ def group_copies(x: Tensor) -> Tensor:
     most_copies = min(len(x) / FOLDS, max(_MOST_TURNS, _COMMON_SHARE * len(x)))
     is_common = first.bincount()[first] > most_copies
     _, group = torch.where(is_common, torch.arange(len(x)), first).unique(return_inverse=True)
+    return group
+
+
+def part_small_classes(group: Tensor, votes: Tensor) -> Tensor:
+    """The `group` numbers (N,), with any group parted that holds much of a class.
+
+    A small class may have one value of a category, or lie close together. Its items then look like
+    copies, but the network that is blind to them all would erase the class.
+    """
+    wins = (votes > 0) & (votes == votes.amax(1, keepdim=True))  # (N, C)
+    wins = F.normalize(wins.float(), p=1, dim=1)  # tied classes share an item
+    by_group = torch.zeros(int(group.max()) + 1, wins.shape[1]).index_add_(0, group, wins)
+    holds_a_class = (by_group > wins.sum(0) / FOLDS).any(1)
+    is_parted = holds_a_class & (group.bincount() > _MOST_COPIES_BY_ACCIDENT)
+    own_numbers = len(group) + torch.arange(len(group))
+    _, group = torch.where(is_parted[group], own_numbers, group).unique(return_inverse=True)
     return group
 
 

@@ -40,7 +40,8 @@ class Setup:
     @cached_property
     def group(self) -> Tensor:
         """A number for each item (N,), which its copies share."""
-        return group_near_copies(self.inputs.x)
+        votes = crossfit.count_votes(self.dataset.answers, len(self.inputs), self.classes)
+        return crossfit.part_small_classes(group_near_copies(self.inputs.x), votes)
 
     @cached_property
     def start(self) -> crossfit.Start:

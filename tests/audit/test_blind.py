@@ -1,6 +1,7 @@
 """Predictions that are really blind to their item, whatever its copies and its class's size."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -48,6 +49,18 @@ def test_copies_of_an_image_get_the_very_same_features(monkeypatch):
     x = encode(items, how, CPU, Cache(), verbose=False)
     assert x[:, 0].unique(return_counts=True)[1].sort().values.tolist() == [1, 2, 2]
     assert torch.equal(x[0], x[2]) and torch.equal(x[1], x[4])
+
+
+@pytest.mark.parametrize("column", ["price", pytest.param("shop", marks=pytest.mark.slow)])
+def test_a_small_class_that_lies_close_together_is_not_erased(column):
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.repeat([0, 1, 2], [200, 100, 18]))
+    price = 10.0 ** (y + 1) * np.exp(0.1 * rng.standard_normal(len(y)))
+    x = pd.DataFrame({"price": price, "shop": np.array(["A", "B", "C"])[y]})[[column]]
+    answers = np.where(rng.random(len(y)) < 0.1, rng.integers(3, size=len(y)), y)
+    model = retina.RetinaClassifier().fit(x, answers)
+    assert (model.labels_["label"][y == 2] == 2).mean() > 0.9
+    assert (model.predict(x[y == 2]) == 2).mean() > 0.9
 
 
 def on_meaningless_inputs(flags, copies):
