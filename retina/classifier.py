@@ -1,5 +1,6 @@
-"""A checkpoint's networks and preprocessing as one torch module, for use in other programs."""
+"""A checkpoint's networks, applied to new items as they were to the training items."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -8,23 +9,34 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from retina import hardware
 from retina.audit.calibration import recalibrated
 from retina.datasets import encoders, item_frames
 from retina.datasets.cache import Cache
-from retina.datasets.encode import takes_images
-from retina.datasets.features import Features
+from retina.datasets.encode import encode, takes_images
 from retina.datasets.npz import is_channels_first
-from retina.inference import networks
 from retina.isolation import CPU, as_a_command
+from retina.items import Items
 from retina.paper import data, models
+from retina.paper import train as paper
+from retina.paper.augment import Inputs
+from retina.paper.data import InputError
 from retina.runs.checkpoint import load_checkpoint
 from retina.settings import HUB_PREFIX
+from retina.tables.cells import BLANKS
 
 
 def load(run: str | os.PathLike) -> "Classifier":
     """The classifier of a run folder, or of a checkpoint of the six files. It is on the CPU."""
+    checkpoint = load_checkpoint(Path(run))
+    how = checkpoint["preprocessing"]
     with as_a_command(CPU):  # a network draws weights before it is given its own
-        return Classifier(load_checkpoint(Path(run)))
+        encoder = None
+        if how["backbone"] == "dinov2":
+            encoder = encoders.quietly(models.DinoV2, models.DINOV2, verbose=False)
+        if how["backbone"].startswith(HUB_PREFIX):
+            encoder = encoders.load(how, CPU)
+        return Classifier(checkpoint, encoder)
 
 
 class Classifier(nn.Module):
@@ -37,26 +49,40 @@ class Classifier(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, checkpoint: dict[str, Any]) -> None:
+    def __init__(self, checkpoint: dict[str, Any], encoder: Any = None) -> None:
+        """`forward` needs the `encoder` of a frozen backbone. `of_items` loads it if need be."""
         super().__init__()
-        preprocessing = checkpoint["preprocessing"]
+        how = checkpoint["preprocessing"]
         self.classes: list[str] = checkpoint["classes"]
-        self._how = preprocessing
-        self._columns = preprocessing["columns"]
-        self.takes_images = takes_images(preprocessing["backbone"]) and not self._columns
-        self.size = preprocessing["size"]
-        self.crop = preprocessing["crop"]
-        self.calibration = preprocessing.get("calibration")
-        self.encoder: Any = nn.Identity()
-        if preprocessing["backbone"] == "dinov2":
-            self.encoder = encoders.quietly(models.DinoV2, models.DINOV2, verbose=False)
-        if preprocessing["backbone"].startswith(HUB_PREFIX):
-            self.encoder = encoders.load(preprocessing, CPU)
-        self.register_buffer("mean", preprocessing["mean"])
-        self.register_buffer("deviation", preprocessing["deviation"])
-        self.nets = nn.ModuleList(networks(checkpoint))
+        self._how = how
+        self._columns = how["columns"]
+        self.takes_images = takes_images(how["backbone"]) and not self._columns
+        self.size = how["size"]
+        self.crop = how["crop"]
+        self.calibration = how["calibration"]
+        self.encoder = nn.Identity() if encoder is None else encoder
+        self.register_buffer("mean", how["mean"])
+        self.register_buffer("deviation", how["deviation"])
+        self.nets: Any = nn.ModuleList(_networks(checkpoint))
         self.requires_grad_(False)
         self.eval()
+
+    def of_items(self, items: Items, device: torch.device, cache: Cache, verbose: bool) -> Tensor:
+        """The probabilities of any number of items, in batches. An item without inputs gets NaN."""
+        how = self._how
+        _check_same_kind(items, how)
+        if how["encoder"] and not hardware.has_bfloat16(device):  # emulating it would be slow
+            how = how | {"encoder": how["encoder"] | {"precision": "float32"}}
+        x = encode(items, how, device, cache, verbose)
+        nets = [models.place(net, device) for net in copy.deepcopy(self.nets)]  # ours stay put
+        probs = paper.predict(nets, Inputs(x, self.mean, self.deviation, device))
+
+        is_finite = probs.isfinite().all(1)
+        if not is_finite.all():
+            name = items.ids[int((~is_finite).nonzero()[0])]
+            raise InputError(f"the prediction for item {name} is not finite; check its values")
+        probs[_rows_without_inputs(items)] = torch.nan
+        return recalibrated(probs, self.calibration)
 
     def forward(self, x: Any) -> Tensor:
         if self._columns:
@@ -72,8 +98,7 @@ class Classifier(nn.Module):
 
         x = (x.to(self.mean.dtype) - self.mean) / self.deviation
         # Not net(x): torch 2.6 cannot load an export of its autocast block, even one that is off.
-        nets: Any = self.nets
-        probs = [net.head(net.backbone(x)).softmax(1) for net in nets]
+        probs = [net.head(net.backbone(x)).softmax(1) for net in self.nets]
         return recalibrated(torch.stack(probs).mean(0), self.calibration)
 
     def _table_features(self, table: Any) -> Tensor:
@@ -81,7 +106,7 @@ class Classifier(nn.Module):
         device = self.mean.device
         how = self._how | {"encoder": {"precision": "float32"}}
         cache = Cache(models={encoders.identity(how, device): self.encoder})
-        return Features(how, device, cache).of_table(items)
+        return encode(items, how, device, cache, verbose=False)
 
     def _square(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.dtype != torch.uint8 or 3 not in images.shape[1::2]:
@@ -92,3 +117,46 @@ class Classifier(nn.Module):
         if self.size is None:  # the encoder has its own preprocessing
             return images
         return data.to_square(images.contiguous(), self.size, self.crop)
+
+
+def _networks(checkpoint: dict[str, Any]) -> list[models.Network]:
+    backbone = checkpoint["preprocessing"]["backbone"]
+    if not (backbone in models.BACKBONES or encoders.is_frozen(backbone)):
+        raise InputError(f"the run has the backbone {backbone}; add it to models.BACKBONES again")
+    input_size = checkpoint["preprocessing"]["mean"].shape[1]
+
+    nets = []
+    for number in checkpoint["classifier"]:
+        net = paper.new_network(backbone, len(checkpoint["classes"]), input_size)
+        net.load_state_dict(checkpoint["learners"][number]["net"])
+        nets.append(net)
+    return nets
+
+
+def _rows_without_inputs(items: Items) -> list[int]:
+    """The rows of a table whose inputs are all gaps."""
+    rows = list(range(len(items))) if items.columns else []
+    for _, kind, cells in items.columns:
+        if isinstance(cells, np.ndarray):
+            rows = [row for row in rows if np.isnan(cells[row])]
+        else:
+            gaps = {"", *BLANKS} if kind == "number" else {""}
+            rows = [row for row in rows if cells[row].lower() in gaps]
+    return rows
+
+
+def _check_same_kind(items: Items, preprocessing: dict[str, Any]) -> None:
+    """Refuse another kind of input than the run's, or features of another width."""
+    given = "images" if items.is_image else f"{items.x.shape[1]} features"
+    if items.columns:
+        given = "a table or texts"
+    if preprocessing["columns"]:
+        expected = "a table or texts"
+    elif takes_images(preprocessing["backbone"]):
+        expected = "images"
+    else:
+        expected = f"{preprocessing['mean'].shape[1]} features"
+    if given != expected:
+        raise InputError(
+            f"the run was trained on {expected}, but the input holds {given}; give it the same kind"
+        )

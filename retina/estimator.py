@@ -1,6 +1,5 @@
 """RETINA and the other methods as a scikit-learn classifier. docs/python.md is the manual."""
 
-import copy
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from retina import console, flags, hardware, inference, presets, upgrade
+from retina import console, flags, hardware, presets, upgrade
 from retina.answers import frames
 from retina.answers.alignment import aligned, forbid_ids_among_features
 from retina.audit import spot_check as spot_checks
@@ -21,6 +20,7 @@ from retina.audit.calibration import Calibration
 from retina.audit.frames import as_frames, names_of, sample_frame, with_checks
 from retina.audit.result import audit, spot_checked, with_warning
 from retina.audit.sampling import Incomplete
+from retina.classifier import Classifier
 from retina.console import keep_quiet
 from retina.datasets import item_frames
 from retina.datasets.cache import Cache
@@ -122,7 +122,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             classes = len(dataset.classes)
             whose = rules(settings, measured.left_out, classes, is_edited, trusted is not None)
             if self.verbose:
-                overview.describe(dataset, rates=[])
+                overview.describe(dataset, settings)
                 header.header(settings, measured, dataset, whose)
             earlier = getattr(self, "_cache", Cache())
             known = ChainMap({}, earlier.vectors)  # whose first map gets those that this fit uses
@@ -159,24 +159,24 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             "classes": classes,
             "preprocessing": trained.preprocessing | {"calibration": calibration},
             "learners": [{"net": net} for net in weights],
+            "classifier": list(range(len(weights))),
         }
-        self._make_networks()
+        self._make_classifier()
 
-    def _make_networks(self) -> None:
+    def _make_classifier(self) -> None:
         """Once, so that predicting draws no random numbers, and need not wait for others' fits."""
         with as_a_command(CPU):
-            self._nets = inference.networks(self._state)
+            self._classifier = Classifier(self._state)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {name: value for name, value in state.items() if name not in ("_nets", "_cache")}
+        return {name: state[name] for name in state if name not in ("_classifier", "_cache")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        is_fitted = "_state" in state
-        super().__setstate__(upgrade.estimator(state) if is_fitted else state)
-        if is_fitted:
+        super().__setstate__(upgrade.estimator(state))
+        if "_state" in state:  # it is fitted
             self._cache = Cache()
-            self._make_networks()
+            self._make_classifier()
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(N, C), with the columns in the order of `classes_`. A row of only gaps gets NaN."""
@@ -188,10 +188,8 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         apart = as_a_command if is_frozen(how["backbone"]) else plain_modes  # it may load one
         cache = replace(self._cache, vectors={})  # the model is kept, and these features are not
         with apart(device):
-            nets = copy.deepcopy(self._nets)  # ours stay on the CPU
-            probs = inference.probabilities(nets, how, items, device, cache, self.verbose)
+            probs = self._classifier.of_items(items, device, cache, self.verbose)
         by_class = probs.numpy()[:, self._columns]
-        by_class[inference.rows_without_inputs(items)] = np.nan
         if isinstance(X, pd.DataFrame):  # whose gaps were filled, if the model learnt an array
             by_class[X.isna().all(axis=1).to_numpy()] = np.nan
         return by_class

@@ -1,14 +1,18 @@
 """Apply a trained run to new items: python predict.py RUN INPUT writes item,label,confidence."""
 
+import argparse
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
-from retina import console, files, flags, hardware, inference, scoring
+from retina import console, files, flags, hardware, scoring
+from retina.classifier import Classifier
 from retina.datasets import item_table
 from retina.datasets.cache import Cache
 from retina.datasets.folders import list_images
@@ -43,24 +47,19 @@ def read_items(path: Path, split: str | None) -> Items:
     return replace(numbered(x), ids=to_names(arrays["ids"], f"{path}: ids", len(x)))
 
 
-def _read_table(path: Path, run: Path) -> Items:
-    columns = load_checkpoint(run)["preprocessing"]["columns"]
-    if not columns:
-        raise InputError(f"{run} was not trained on a table; give it images or an .npz file")
-    return item_table.read_new_items(path, columns, console.warn)
-
-
-def _read_truth(path: Path, run: Path, items: Items, column: str) -> tuple[np.ndarray, list[str]]:
-    """Each item's true class number, and the run's classes."""
-    checkpoint = load_checkpoint(run)
-    if bool(column) != bool(items.columns):
+def _read(args: argparse.Namespace, checkpoint: dict[str, Any]) -> tuple[Items, pd.Series | None]:
+    """The items, and with --truth the names of their true classes."""
+    is_table = item_table.is_table(args.input) and not args.more
+    if args.truth is not None and bool(args.truth) != is_table:
         raise InputError("give --truth COLUMN for a table, or --truth alone for class folders")
-    if column:
-        cells = item_table.read_truth(path, checkpoint["preprocessing"]["columns"], column)
-    else:
-        cells = scoring.class_folders(items)
-    classes = checkpoint["classes"]
-    return scoring.true_classes(cells, classes, path, console.warn), classes
+    if not is_table:
+        paths = [args.input, *args.more]
+        items = image_files(paths) if args.more else read_items(args.input, args.split)
+        return items, None if args.truth is None else scoring.class_folders(items)
+    columns = checkpoint["preprocessing"]["columns"]
+    if not columns:
+        raise InputError(f"{args.run} was not trained on a table; give it images or an .npz file")
+    return item_table.read_new_items(args.input, columns, console.warn, args.truth)
 
 
 def is_image_file(path: Path) -> bool:
@@ -86,18 +85,13 @@ def has_own_ids(arrays: dict[str, np.ndarray], split: str) -> bool:
 
 
 def prediction_table(
-    run: Path, items: Items, device: torch.device, every_class: bool
+    checkpoint: dict[str, Any], items: Items, device: torch.device, every_class: bool
 ) -> tuple[list[str], list[tuple]]:
     """A header, and a row for each item."""
-    checkpoint = load_checkpoint(run)
+    probs = Classifier(checkpoint).of_items(items, device, Cache(on_disk=True), verbose=True)
     done = len(checkpoint["history"])
-    planned = checkpoint["epochs"]
-    cache = Cache(on_disk=True)
-    nets = inference.networks(checkpoint)
-    how = checkpoint["preprocessing"]
-    probs = inference.probabilities(nets, how, items, device, cache, verbose=True)  # (N, C)
-    if done < planned:
-        print(f"note: the run stopped after epoch {done} of {planned}", file=sys.stderr)
+    if done < checkpoint["epochs"]:
+        console.warn(f"note: the run stopped after epoch {done} of {checkpoint['epochs']}")
 
     classes = checkpoint["classes"]
     labels = [classes[number] for number in probs.argmax(1).tolist()]
@@ -107,19 +101,16 @@ def prediction_table(
         figures = torch.cat([figures, probs], dim=1)
         header = [*HEADER, *(f"p_{name}" for name in classes)]
     rounded = figures.double().round(decimals=DECIMALS).tolist()
-    for row in _without_inputs(items):
+
+    empty = probs.isnan().any(1).nonzero()[:, 0].tolist()
+    if empty:
+        names = console.listing([items.ids[row] for row in empty])
+        console.warn(f"note: {len(empty):,} items have no inputs, and so get no label: {names}")
+    for row in empty:
         labels[row] = ""
         rounded[row] = [None] * figures.shape[1]
     rows = zip(items.ids, labels, rounded, strict=True)
     return header, [(item, label, *values) for item, label, values in rows]
-
-
-def _without_inputs(items: Items) -> list[int]:
-    rows = inference.rows_without_inputs(items)
-    if rows:
-        names = console.listing([items.ids[row] for row in rows])
-        console.warn(f"note: {len(rows):,} items have no inputs, and so get no label: {names}")
-    return rows
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -145,18 +136,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     with console.command("stopped", InputError):
         if args.out and (args.out.exists() or not args.out.parent.is_dir()):
             raise InputError(f"--out {args.out} already exists or has no folder; choose another")
-        if args.more:
-            items = image_files([args.input, *args.more])
-        elif item_table.is_table(args.input):
-            items = _read_table(args.input, args.run)
-        else:
-            items = read_items(args.input, args.split)
+        checkpoint = load_checkpoint(args.run)
+        classes = checkpoint["classes"]
+        items, true_names = _read(args, checkpoint)
         truth = None
-        if args.truth is not None:
-            truth, classes = _read_truth(args.input, args.run, items, args.truth)
+        if true_names is not None:
+            truth = scoring.true_classes(true_names, classes, args.input, console.warn)
         device = hardware.choose_device(args.device, console.warn)
         try:
-            header, rows = prediction_table(args.run, items, device, args.probabilities)
+            header, rows = prediction_table(checkpoint, items, device, args.probabilities)
         except torch.OutOfMemoryError:
             sys.exit("error: the GPU ran out of memory; free some, or give --device cpu")
         if args.out:

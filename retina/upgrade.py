@@ -5,6 +5,8 @@ rules, and the code in datasets/ that looks at `rules` still follows an older ru
 """
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,14 @@ from torch import Tensor
 
 from retina.crowd.shares import agree_on_even_classes
 from retina.images import ALL_16_BITS
-from retina.settings import Measured
+from retina.settings import Measured, Settings
 from retina.tables.cells import BLANKS, fold
 
 FORMAT = 3
 
 _FEWEST_TO_SHOW_AN_ORDER = 10  # sampled items
 _MOST_DIGITS = 20
+_JOINTS = set("\n|;,#")  # which now make a label look like several choices
 _UNKNOWN_CODE = {"fingerprint": "unknown", "commit": None}
 _FLOAT32 = {"precision": "float32"}
 # Runs without `even_classes` were given a uniform prior on these, whatever their answers.
@@ -55,7 +58,8 @@ def config(stored: dict[str, Any]) -> dict[str, Any]:
         "final_epochs": 0,
     }
     code = [{"edited": []} | version for version in stored.get("code", [_UNKNOWN_CODE])]
-    upgraded = implied | stored | {"code": code, "encoder": _encoder(stored)}
+    defaults = vars(Settings())  # for any other flag that is newer than the run
+    upgraded = defaults | implied | stored | {"code": code, "encoder": _encoder(stored)}
     if stored["format"] < 3 and _may_have_read_arrays(stored):
         # It read an .npy as a table, which --no-counts still does: at chance, and by column names.
         upgraded["counts"] = bool(upgraded["counts"])
@@ -83,9 +87,29 @@ def _even_classes(config: dict[str, Any]) -> bool | None:
     return True if "left_out" in config and not is_imposed else None
 
 
-def classes_to_name(classes: list[str]) -> list[str] | None:
-    """--classes for a run from before the third input rules, which took NA as a class unasked."""
-    return classes if BLANKS.intersection(map(fold, classes)) else None
+def reading(
+    settings: Settings, config: dict[str, Any], its_classes: Callable[[], list[str]]
+) -> Settings:
+    """With the flags under which the run with this `config` reads its label tables as it did.
+
+    Before format 3, * in --columns took every column, as ** does. And NA, or a name such as
+    "oak, elm", could be a class that --classes did not list.
+    """
+    if config["format"] >= 3 or not settings.labels:
+        return settings
+    if settings.columns:
+        labels = [re.sub(r"\*+", "**", name) for name in settings.columns[2:]]
+        settings = replace(settings, columns=[*settings.columns[:2], *labels])
+    classes = settings.classes or its_classes()
+    if any(fold(name) in BLANKS or _JOINTS.intersection(name) for name in classes):
+        settings = replace(settings, classes=classes)
+    return settings
+
+
+def summary(stored: dict[str, Any]) -> dict[str, Any]:
+    """A summary.json. The earliest have no verdict, and no fingerprints of their tables."""
+    tables = dict.fromkeys(["labels.csv", "answers.csv", "annotators.csv"])
+    return {"tables": tables, "verdict": {"warnings": []}} | stored
 
 
 def measured(config: dict[str, Any], answers: Tensor, classes: int) -> Measured:
@@ -98,7 +122,7 @@ def measured(config: dict[str, Any], answers: Tensor, classes: int) -> Measured:
 
 def preprocessing(stored: dict[str, Any]) -> dict[str, Any]:
     """That of a checkpoint, or of a pickled estimator."""
-    implied = {"crop": False, "rules": 1, "levels": ALL_16_BITS}
+    implied = {"crop": False, "rules": 1, "levels": ALL_16_BITS, "calibration": None}
     of_a_column = {"marks_gaps": True, "rare": [], "clips_tails": True}
     columns = [of_a_column | one for one in stored.get("columns", [])]
     return implied | stored | {"encoder": _encoder(stored), "columns": columns}
@@ -122,7 +146,12 @@ def checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
         histogram = histogram | no_counts | {"score": "the teacher's loss"}
     how = preprocessing(stored["preprocessing"])
     parts = {"learners": learners, "histogram": histogram, "preprocessing": how}
-    return stored | parts | {"format": FORMAT}
+    return _all_predict(stored) | parts | {"format": FORMAT}
+
+
+def _all_predict(stored: dict[str, Any]) -> dict[str, Any]:
+    """Before there was a last network, the classifier was every learner."""
+    return {"classifier": list(range(len(stored["learners"])))} | stored
 
 
 def _with_a_blind_test(learner: dict[str, Any], classes: int) -> dict[str, Any]:
@@ -146,8 +175,10 @@ def seeded_folds(items: int, seed: int) -> tuple[Tensor, Tensor]:
 
 
 def estimator(stored: dict[str, Any]) -> dict[str, Any]:
-    """The attributes of a fitted estimator's pickle. The earliest have no `sample_`."""
-    state = stored["_state"]
+    """The attributes in an estimator's pickle. The earliest have no `sample_`."""
+    if "_state" not in stored:  # it is not fitted
+        return stored
+    state = _all_predict(stored["_state"])
     labels = stored["labels_"]
     if "format" not in state and "sample_" in stored:
         labels = labels_in_order(labels, stored["sample_"], stored["settings_"]["seed"])

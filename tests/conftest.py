@@ -158,22 +158,16 @@ def run(command, out="run"):
 
 def trained(command, out="run"):
     """Only a run's training, which is a small part of its time. Returns the last epoch's record."""
-    with train.prepared(flags.typed([*command.split(), "--out", str(out)])) as job:
-        fit(
-            job.settings,
-            job.measured,
-            job.dataset,
-            job.run,
-            verbose=True,
-            cache=Cache(on_disk=True),
-        )
-        return job.run.history[-1]
+    with train.prepared(flags.typed([*command.split(), "--out", str(out)])) as begun:
+        settings, measured, dataset, *_ = begun.plan
+        fit(settings, measured, dataset, begun, verbose=True, cache=Cache(on_disk=True))
+        return begun.history[-1]
 
 
 def resolved(command):
     """The settings with which a run would train, and what it measures. It makes no folder."""
-    with train.prepared(flags.typed(command.split())) as job:
-        return job.settings, job.measured
+    with train.prepared(flags.typed(command.split())) as begun:
+        return begun.plan.settings, begun.plan.measured
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from PIL import Image
 
 import retina
 from retina.paper import models
-from tests.conftest import SMALL, blobs, photos, run
+from tests.conftest import SMALL, blobs, checkpoint, photos, run, trained
 from tests.estimators import quick
 from tests.runs.reading import run_probabilities
 
@@ -64,3 +64,13 @@ def test_dinov2_is_part_of_the_module_and_the_estimator_keeps_no_cache(monkeypat
     run("--dataset images.npz --backbone dinov2 --image-size 28 --method crossfit --epochs 4")
     assert np.allclose(retina.load("run")(images), run_probabilities("images.npz"), atol=1e-4)
     assert np.allclose(model.predict_proba(images), run_probabilities("images.npz"), atol=1e-4)
+
+
+def test_a_run_whose_backbone_is_gone_says_so():
+    blobs()
+    trained("--dataset blobs.npz --method majority --epochs 1")
+    saved = checkpoint()
+    saved["preprocessing"]["backbone"] = "mine"
+    torch.save(saved, "run/checkpoint.pt")
+    with pytest.raises(ValueError, match=r"backbone mine; add it to models\.BACKBONES"):
+        retina.load("run")

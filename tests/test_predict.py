@@ -8,11 +8,10 @@ import torch
 from PIL import Image
 
 import retina
-from retina import inference, predict
-from retina.datasets.cache import Cache
+from retina import predict
 from retina.items import numbered
-from retina.runs.checkpoint import load_checkpoint
 from tests.conftest import SMALL, blobs, checkpoint, photos, refusal, run, table, trained
+from tests.runs import reading
 
 QUICK = "--dataset blobs.npz --method majority --epochs 1"
 
@@ -76,10 +75,7 @@ def test_a_column_that_was_constant_has_no_effect():
     later = np.column_stack([x[:, :-1], np.full(240, 20250101)])
 
     def from_folder(x):
-        kept = load_checkpoint(Path("run"))
-        nets, how = inference.networks(kept), kept["preprocessing"]
-        items = numbered(torch.tensor(x).float())
-        return inference.probabilities(nets, how, items, torch.device("cpu"), Cache(), False)
+        return reading.probabilities(numbered(torch.tensor(x).float()))
 
     for probabilities in (model.predict_proba, retina.load("run"), from_folder):
         assert np.array_equal(probabilities(later), probabilities(x))

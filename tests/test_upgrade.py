@@ -52,7 +52,7 @@ def unpack(name):
 
 def predicted_labels(folder, source):
     items = predict.read_items(Path(source), "train")
-    _, rows = predict.prediction_table(Path(folder), items, CPU, every_class=False)
+    _, rows = predict.prediction_table(load_checkpoint(Path(folder)), items, CPU, every_class=False)
     return [label for _, label, _ in rows]
 
 

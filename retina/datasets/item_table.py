@@ -71,10 +71,13 @@ def read_items(
     return items
 
 
-def read_new_items(path: Path, learnt: Sequence[inputs.Learnt], say: Say) -> Items:
-    """The columns that a run has `learnt` from. Each row is an item, whatever names it."""
-    table, kinds = _read_new(path, learnt)
+def read_new_items(
+    path: Path, learnt: Sequence[inputs.Learnt], say: Say, truth: str | None = None
+) -> tuple[Items, pd.Series | None]:
+    """The columns that a run has `learnt` from, and any of the `truth`. Each row is an item."""
+    table = _read(path, unprefixed(learnt[0]["name"]))
     rows = table.rows
+    kinds = {item_columns.required(rows, one["name"], path): one["kind"] for one in learnt}
     key = item_columns.id_column(rows, list(rows.columns), list(kinds))
     if key is None and table.skipped:
         problem = f"row {table.skipped[0]} is empty or repeats the header, and has no id"
@@ -85,13 +88,12 @@ def read_new_items(path: Path, learnt: Sequence[inputs.Learnt], say: Say) -> Ite
     ids = [str(number) for number in range(len(rows))] if key is None else rows[key].tolist()
     items = from_columns(_columns(table, kinds), ids)
     _describe(rows, kinds, key, say)
-    return items
+    return items, _truth(table, kinds, truth) if truth else None
 
 
-def read_truth(path: Path, learnt: Sequence[inputs.Learnt], name: str) -> pd.Series:
+def _truth(table: Table, kinds: dict[str, str], name: str) -> pd.Series:
     """The cells of the column `name`, by row. A row that repeats an earlier item has None."""
-    table, kinds = _read_new(path, learnt)
-    rows = table.rows
+    path, rows, *_ = table
     name = item_columns.required(rows, name, path)
     if name in kinds:
         raise InputError(f"{path}: the column {name!r} is an input of the run, and not the truth")
@@ -101,13 +103,6 @@ def read_truth(path: Path, learnt: Sequence[inputs.Learnt], name: str) -> pd.Ser
     problem = f"in {key!r} has another {name!r} in an earlier row; make them equal"
     forbid(rows[key], item_columns.contradicts(rows, key, [name]), problem, path)
     return rows[name].mask(rows.duplicated(key), None)
-
-
-def _read_new(path: Path, learnt: Sequence[inputs.Learnt]) -> tuple[Table, dict[str, str]]:
-    """With its inputs' kinds, by its own names for them."""
-    table = _read(path, unprefixed(learnt[0]["name"]))
-    names = [item_columns.required(table.rows, one["name"], path) for one in learnt]
-    return table, {name: one["kind"] for name, one in zip(names, learnt, strict=True)}
 
 
 def _read(path: Path, lone: str) -> Table:

@@ -144,7 +144,6 @@ def on_labels(find: Callable[[Setup], Tensor], objective: type[Plain], setup: Se
 
 
 def ensemble(setup: Setup) -> Built:
-    setup.network()  # passed over, or a seed would give other weights than it has in any release
     members = range(setup.labels(0).shape[1])
     learners = [setup.learner(setup.network(), Member(setup.labels, m)) for m in members]
     return learners, partial(train, learners)

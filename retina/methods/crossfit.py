@@ -1,4 +1,7 @@
-"""Cross-fitted teaching, and the statistics of its audit. Ours, not the paper's. Works alone.
+"""Cross-fitted teaching, and the statistics of every audit. Ours, not the paper's. Works alone.
+
+The method and the audit weigh answers in the same way. So `retina/audit/` takes its statistics
+from here, whichever method has trained, and they stay in this file so that it can be copied.
 
 RETINA's teacher has never seen the student's answers. Here the teacher has never seen the item:
 there are three folds, and network k learns all but fold k. Its prediction for an item of that fold

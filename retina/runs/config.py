@@ -6,7 +6,7 @@ from typing import Any
 
 from retina import upgrade
 from retina.paper.data import InputError
-from retina.settings import FIELDS, Measured, Settings, type_of
+from retina.settings import FIELDS, Measured, type_of
 
 Config = dict[str, Any]  # its settings, what was measured, and where it comes from
 
@@ -36,12 +36,12 @@ def read_summary(folder: Path) -> dict[str, Any]:
     except (FileNotFoundError, ValueError):
         return {}
     is_whole = isinstance(summary, dict) and {"test_accuracy", "seconds"} <= set(summary)
-    return summary if is_whole else {}
+    return upgrade.summary(summary) if is_whole else {}
 
 
 def settings_in(config: Config) -> dict[str, Any]:
     """Its values of `Settings`. JSON has turned paths into text."""
-    values = {name: config[name] for name in FIELDS if name in config}
+    values = {name: config[name] for name in FIELDS}
     for name, value in values.items():
         if value is not None and type_of(name) == list[Path]:
             values[name] = [Path(path) for path in value]
@@ -62,7 +62,6 @@ def changed_data(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """What keeps the run with the `old` config from going on with the `new` one, in words."""
-    old = vars(Settings()) | old  # a flag that is newer than the run had its default then
     changes = []
     if "data" in new:
         changes = [f"the {part} differ" for part in changed_data(old, new)]

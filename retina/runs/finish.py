@@ -7,25 +7,37 @@ from torch import Tensor
 
 from retina.audit import sampling, spot_check, tables, verdict
 from retina.audit.posterior import Audit
-from retina.audit.result import Result
+from retina.audit.result import Result, spot_checked, with_warning
 from retina.console import listing, stopping_afterwards
 from retina.crowd.agreement import agreement, percent
 from retina.files import replace_file, write_csv
 from retina.items import Dataset
+from retina.paper.data import InputError
 from retina.runs import figures, report
-from retina.runs.config import read_config
 from retina.runs.folder import Run
 from retina.runs.overview import true_noise
 from retina.training.fit import Trained
 
 
-def write(
-    run: Run, dataset: Dataset, trained: Trained, result: Result, rules: str, checked: Tensor | None
-) -> dict[str, Any]:
-    """Complete the folder, and print the result. Returns the summary.
+def complete(run: Run, trained: Trained, result: Result, checked: Tensor | None) -> dict[str, Any]:
+    """Apply any `checked` labels, complete the folder and print the result. Returns the summary."""
+    dataset = run.plan.dataset
+    try:
+        result = spot_checked(result, dataset, checked, dataset.train.ids)
+    except sampling.Incomplete as gaps:  # no mistake, if items have been added since
+        problem = f"{gaps}; this run's sample.csv has them"
+        if run.is_whole():
+            raise InputError(problem) from gaps
+        result = with_warning(result, problem)
+    except InputError:  # only now can it be judged, and the run should not be lost with it
+        if not run.is_whole():
+            _write(run, trained, result, checked=None)
+        raise
+    return _write(run, trained, result, checked)
 
-    A new sample.csv shows the labels that are `checked` already, even if they measure nothing yet.
-    """
+
+def _write(run: Run, trained: Trained, result: Result, checked: Tensor | None) -> dict[str, Any]:
+    dataset = run.plan.dataset
     shown = spot_check.as_verified(dataset, result.checked)
     earlier = run.summary()  # if a spot check has come to a finished run
     written = earlier.get("tables", {})
@@ -33,12 +45,12 @@ def write(
     unedited = [name for name in present if present[name] == written.get(name)]
     run.start_finishing(result.calibration, has_spot_check=result.spot_check is not None)
     tables.write_tables(run.folder, shown, result.audit, unedited, print)
-    _offer_sample(run, dataset, checked)
-    _draw(run, shown, result.audit, rules)
+    _offer_sample(run, checked)
+    _draw(run, shown, result.audit)
 
     summary = {
         "test_accuracy": run.history[-1]["test_accuracy"],
-        "rules": rules,
+        "rules": run.plan.rules,
         "items": len(dataset.train),
         "answers": len(dataset.answers),
         "annotators": None if dataset.is_anonymous else len(dataset.annotators),
@@ -70,8 +82,9 @@ def write(
 
 
 @stopping_afterwards()
-def _draw(run: Run, dataset: Dataset, found: Audit, rules: str) -> None:
-    figures.curves(run.folder / "curves.png", run.history, run.histogram, f"Rules: {rules}")
+def _draw(run: Run, dataset: Dataset, found: Audit) -> None:
+    title = f"Rules: {run.plan.rules}"
+    figures.curves(run.folder / "curves.png", run.history, run.histogram, title)
     if not dataset.is_anonymous:
         figures.confusions(run.folder / "confusions.png", dataset, found)
     if dataset.train.is_image:
@@ -82,22 +95,25 @@ def _draw(run: Run, dataset: Dataset, found: Audit, rules: str) -> None:
         print(f"note: the pictures number some names, as picture_key.csv lists: {examples}")
 
 
-def _offer_sample(run: Run, dataset: Dataset, checked: Tensor | None) -> None:
-    """On real answers, write sample.csv. One that is there may be half filled, and stays."""
-    config = read_config(run.folder)
+def _offer_sample(run: Run, checked: Tensor | None) -> None:
+    """On real answers, write sample.csv, with the labels that are `checked` already.
+
+    One that is there may be half filled, and stays.
+    """
+    dataset = run.plan.dataset
     path = run.folder / "sample.csv"
-    if not config["noise"] and not path.exists():
+    if not run.plan.settings.noise and not path.exists():
         sample = sampling.sample_table(dataset, dataset.train.ids, checked)
         replace_file(path, tables.as_csv(tables.with_keys(sample)))
 
 
-def print_again(run: Run, dataset: Dataset) -> dict[str, Any]:
+def print_again(run: Run) -> dict[str, Any]:
     """Print a finished run's result again. Replace nothing: its tables may have been edited."""
     with contextlib.suppress(OSError):  # the folder may be an archive
-        _offer_sample(run, dataset, checked=None)
+        _offer_sample(run, checked=None)
     summary = run.summary()
     report.print_accuracy(summary)
-    for warning in summary.get("verdict", {}).get("warnings", []):
+    for warning in summary["verdict"]["warnings"]:
         print(f"warning: {warning}")
     report.print_confidence(summary, run.folder)
     report.print_end(summary, run.folder)

@@ -1,7 +1,6 @@
 """Saying what was read, before any training, so that a misread file can be seen."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -10,6 +9,8 @@ from retina.console import escaped, listing
 from retina.crowd.agreement import agreement
 from retina.items import Dataset
 from retina.methods import crossfit
+from retina.paper import data
+from retina.settings import Settings
 
 MOST_TRUSTED = 0.9  # of the items; more suggests that labels.csv has come back uncut
 SHOWN_ITEMS = 3
@@ -37,8 +38,8 @@ def true_noise(dataset: Dataset) -> dict[str, float]:
     return errors
 
 
-def describe(dataset: Dataset, rates: Sequence[float]) -> None:
-    """Print what was read. `rates` are those asked of synthetic annotators, if any."""
+def describe(dataset: Dataset, settings: Settings) -> None:
+    """Print what was read, or what synthetic annotators have answered."""
     mutual = agreement(dataset.answers)
     if mutual is None:
         overlap = "no item has two"
@@ -51,7 +52,7 @@ def describe(dataset: Dataset, rates: Sequence[float]) -> None:
     else:
         print(f"annotators  {len(dataset.annotators):,}: {listing(dataset.annotators)}")
     print(f"answers     {len(dataset.answers):,}; {overlap}")
-    if not rates:
+    if not settings.noise:
         print("read as    ", "\n            ".join(examples(dataset)))
     if dataset.trusted is not None:
         describe_trusted(dataset, dataset.trusted)
@@ -59,15 +60,16 @@ def describe(dataset: Dataset, rates: Sequence[float]) -> None:
     errors = true_noise(dataset)
     if errors:
         noise = listing([f"{percent:.1f}%" for percent in errors.values()])
-        if rates:
-            requested = listing([f"{rate:.0%}" for rate in rates])
+        if settings.noise:
+            noises = data.read_noise(settings.noise, settings.annotators)
+            requested = listing([f"{rate:.0%}" for _, rate in noises])
             noise += f" (requested {requested})"
         print(f"true noise  {noise}")
 
     unanswered = len(dataset.train) - len(dataset.answered())
     if unanswered:
         print(f"note: {unanswered:,} items have no answer; RETINA trains on them as unlabelled")
-    if not rates and not dataset.is_anonymous:
+    if not settings.noise and not dataset.is_anonymous:
         for name in never_outvoted(dataset):
             remedy = "if it was worked out from the others, remove it"
             print(f"note: the annotator {name!r} is never outvoted, unlike the rest; {remedy}")

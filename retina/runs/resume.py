@@ -1,10 +1,13 @@
-"""A resumed run keeps what its folder holds: its settings, its measurements and its answers."""
+"""Whether a command begins a run or continues one.
 
-import contextlib
+A resumed run keeps what its folder holds: its settings, its measurements and its answers.
+"""
+
 import shlex
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +29,7 @@ from retina.runs.config import (
 )
 from retina.runs.naming import check_free, namesakes
 from retina.runs.origin import fingerprints, with_this_code
+from retina.runs.rules import rules_of
 from retina.settings import Measured, Settings
 
 NOT_INHERITED = ("device", "out", "resume")
@@ -33,59 +37,26 @@ NOT_INHERITED = ("device", "out", "resume")
 NOTED_IF_INHERITED = ("published", "selection", "variant", "holdout", "limit")
 
 
-def with_folder(typed: dict[str, Any], say: Say) -> Settings:
+# ---- Before the data is read
+
+
+def asked_for(typed: dict[str, Any], say: Say) -> Settings:
     """The `typed` settings, with the rest from any run in --out."""
     settings = presets.from_given(typed)
-    if not settings.out:
+    folder = settings.out
+    if not folder:
         return settings
-    check_free(settings.out, settings.resume)
+    check_free(folder, settings.resume)
+    config = read_config(folder)
+    if not config:
+        return settings
     implied = {"method": "retina"} if presets.asks_for_retina(typed) else {}
-    check_unchanged(settings.out, implied | typed)
-    config = read_config(settings.out)
-    if config and config["input_rules"] < 3 and config["labels"] and not config.get("classes"):
-        with contextlib.suppress(InputError):  # a lost checkpoint is dealt with later
-            config["classes"] = upgrade.classes_to_name(load_checkpoint(settings.out)["classes"])
-    return inherited(settings, config, set(typed), say)
+    check_unchanged(folder, implied | typed)
+    settings = _inherited(settings, config, set(typed), say)
+    return upgrade.reading(settings, config, partial(_classes_in, folder))
 
 
-def with_twin(settings: Settings, everything: Dataset, say: Say) -> Settings:
-    """Without --out, --resume means the run under results/ that this very command began."""
-    folders = [] if settings.out else namesakes(vars(settings))
-    if not folders:
-        return settings
-    _, dataset = set_aside(settings, everything, keep_quiet)
-    complete, measured = presets.resolved(settings, dataset)
-    config = vars(complete) | {"data": fingerprints(everything), "encoder": measured.encoder}
-    changes = {folder: _changes(read_config(folder), config) for folder in folders}
-    twins = [folder for folder in folders if not changes[folder]]
-    if settings.resume and twins:
-        return replace(complete, out=twins[0])
-
-    if settings.resume:
-        nearest = min(folders, key=lambda folder: len(changes[folder]))
-        say(f"note: this is a new run, as {nearest} differs: {'; '.join(changes[nearest])}")
-        twins = [nearest]
-    for folder in [folder for folder in twins if not read_summary(folder)][:1]:
-        flags = shlex.join(["--out", str(folder), "--resume"])
-        say(f"note: {folder} is unfinished; to continue that one, give {flags}")
-    return settings
-
-
-def _changes(old: Config, new: Config) -> list[str]:
-    """What makes the run with the `old` config another experiment than the `new` one."""
-    if old["noise"] and new["noise"]:  # the settings make the answers: see `with_its_answers`
-        new = new | {"data": new["data"] | {"answers": old["data"]["answers"]}}
-    changes = differences(old, new)
-    if old["precision"] != new["precision"]:
-        changes.append(f"precision was {old['precision']}, now {new['precision']}")
-    if (old["encoder"] or {}).get("revision") != (new["encoder"] or {}).get("revision"):
-        changes.append("the encoder has changed")
-    if with_this_code(old["code"][-1:]) != old["code"][-1:]:
-        changes.append("the training code has changed")
-    return changes
-
-
-def inherited(settings: Settings, config: Config, given: set[str], say: Say) -> Settings:
+def _inherited(settings: Settings, config: Config, given: set[str], say: Say) -> Settings:
     """With every setting that is not `given` from a run's `config`, as defaults may have moved."""
     kept = given | set(NOT_INHERITED)
     if "labels" in given:  # real answers and synthetic ones exclude each other
@@ -94,8 +65,7 @@ def inherited(settings: Settings, config: Config, given: set[str], say: Say) -> 
         kept |= {"labels", "columns"}
 
     values = {name: value for name, value in settings_in(config).items() if name not in kept}
-    dataset = config.get("dataset", settings.dataset)  # a new folder has no config
-    expected = vars(settings) | {"published": named.is_named(dataset)}
+    expected = vars(settings) | {"published": named.is_named(config["dataset"])}
     unexpected = []
     for name in NOTED_IF_INHERITED:
         if name in values and values[name] != expected[name]:
@@ -105,35 +75,98 @@ def inherited(settings: Settings, config: Config, given: set[str], say: Say) -> 
     return replace(settings, **values)
 
 
-def resolved(
-    settings: Settings, dataset: Dataset, marks: dict[str, str]
-) -> tuple[Settings, Measured]:
-    """As `presets.resolved`, but a run that has begun has every value, and needs its own data."""
-    config = read_config(settings.out) if settings.out else {}
-    if not (settings.out and config):
-        return presets.resolved(settings, dataset)
-    check_unchanged(settings.out, {"data": marks})
-    return settings, upgrade.measured(config, dataset.answers, len(dataset.classes))
-
-
-def code_that_trains(folder: Path | None) -> list[dict[str, Any]]:
-    """The versions of the code that have trained this run, and this one unless it has finished."""
-    earlier = read_config(folder).get("code", []) if folder else []
-    return earlier if folder and read_summary(folder) else with_this_code(earlier)
-
-
-def with_its_answers(settings: Settings, dataset: Dataset) -> Dataset:
-    """With the synthetic answers that a resumed run has kept. The fingerprints then check them.
-
-    They come from a float32 product, which another processor may round differently.
-    """
-    if not (settings.noise and settings.resume and settings.out):
-        return dataset
+def _classes_in(folder: Path) -> list[str]:
     try:
-        kept = torch.from_numpy(np.load(settings.out / "synthetic.npy", allow_pickle=False))
+        return load_checkpoint(folder)["classes"]
+    except InputError:  # a lost checkpoint is dealt with when the folder is opened
+        return []
+
+
+# ---- After it is read
+
+
+class Plan(NamedTuple):
+    """A run that is ready to train."""
+
+    settings: Settings  # each with its value
+    measured: Measured
+    dataset: Dataset  # with any held-out items
+    marks: dict[str, str]  # its fingerprints
+    code: list[dict[str, Any]]  # the versions that train the run
+
+    @property
+    def config(self) -> Config:
+        origin = {"data": self.marks, "code": self.code}
+        return vars(self.settings) | self.measured._asdict() | origin
+
+    @property
+    def rules(self) -> str:
+        return rules_of(self.config, len(self.dataset.classes))
+
+
+def planned(settings: Settings, everything: Dataset, say: Say) -> Plan:
+    """The run in --out, or the one under results/ that this very command began, or a new one."""
+    if settings.out and read_config(settings.out):
+        return _continued(settings.out, settings, everything)
+    _, to_train_on = set_aside(settings, everything, keep_quiet)
+    resolved, measured = presets.resolved(settings, to_train_on)
+    new = Plan(resolved, measured, everything, fingerprints(everything), with_this_code([]))
+    twin = None if settings.out else _twin_to_resume(new.config, say)
+    return _continued(twin, resolved, everything) if twin else new
+
+
+def _continued(folder: Path, settings: Settings, everything: Dataset) -> Plan:
+    """A run that has begun has every value, and needs its own data."""
+    if settings.noise:
+        everything = _with_kept_answers(everything, folder)
+    marks = fingerprints(everything)
+    check_unchanged(folder, {"data": marks})
+
+    config = read_config(folder)
+    _, to_train_on = set_aside(settings, everything, keep_quiet)
+    measured = upgrade.measured(config, to_train_on.answers, len(to_train_on.classes))
+    code = config["code"] if read_summary(folder) else with_this_code(config["code"])
+    return Plan(replace(settings, out=folder), measured, everything, marks, code)
+
+
+def _with_kept_answers(dataset: Dataset, folder: Path) -> Dataset:
+    """Synthetic ones come from a float32 product, which another processor may round otherwise."""
+    try:
+        kept = torch.from_numpy(np.load(folder / "synthetic.npy", allow_pickle=False))
     except (OSError, ValueError, EOFError):
         return dataset
     kept = kept[kept >= 0]  # item by item, as the answers run
     if kept.shape != dataset.answers[:, 2].shape:
         return dataset
     return replace(dataset, answers=torch.column_stack([dataset.answers[:, :2], kept.long()]))
+
+
+def _twin_to_resume(config: Config, say: Say) -> Path | None:
+    """With --resume, the run that has this `config`. Any that may have been meant gets a note."""
+    changes = {folder: _changes(read_config(folder), config) for folder in namesakes(config)}
+    twins = [folder for folder in changes if not changes[folder]]
+    if config["resume"] and twins:
+        return twins[0]
+
+    if config["resume"] and changes:
+        nearest = min(changes, key=lambda folder: len(changes[folder]))
+        say(f"note: this is a new run, as {nearest} differs: {'; '.join(changes[nearest])}")
+        twins = [nearest]
+    for folder in [folder for folder in twins if not read_summary(folder)][:1]:
+        flags = shlex.join(["--out", str(folder), "--resume"])
+        say(f"note: {folder} is unfinished; to continue that one, give {flags}")
+    return None
+
+
+def _changes(old: Config, new: Config) -> list[str]:
+    """What makes the run with the `old` config another experiment than the `new` one."""
+    if old["noise"] and new["noise"]:  # the settings make the answers: see `_with_kept_answers`
+        new = new | {"data": new["data"] | {"answers": old["data"]["answers"]}}
+    changes = differences(old, new)
+    if old["precision"] != new["precision"]:
+        changes.append(f"precision was {old['precision']}, now {new['precision']}")
+    if (old["encoder"] or {}).get("revision") != (new["encoder"] or {}).get("revision"):
+        changes.append("the encoder has changed")
+    if old["code"][-1]["fingerprint"] != new["code"][-1]["fingerprint"]:
+        changes.append("the training code has changed")
+    return changes

@@ -73,7 +73,7 @@ def fit(
     test = Inputs(encoded(dataset.test), mean, deviation, device) if len(dataset.test) else None
 
     # The learners, as the log left them.
-    log.begin(everything.answers, len(everything.train))
+    log.begin()
     hardware.seed(settings.seed, device)
     method = method_of(settings)
     torch.backends.cudnn.benchmark = method.steady_batches
@@ -93,7 +93,7 @@ def fit(
                 nets = [learners[number].net for number in predicting]
                 accuracy = percent(paper.predict(nets, test).argmax(1) == dataset.test.y)
             log.log(lessons, accuracy, dataset.train.y.to(device))
-            log.save(learners, predicting, dataset.classes, preprocessing)
+            log.save(learners, predicting, preprocessing)
             progress.end_epoch(epoch_figures(log.history[-1]))
 
     if settings.holdout:

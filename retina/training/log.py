@@ -108,19 +108,13 @@ class Log:
             }
         )
 
-    def begin(self, answers: Tensor, items: int) -> None:
+    def begin(self) -> None:
         pass
 
     def restore(self, learners: Sequence[Learner]) -> None:
         pass
 
-    def save(
-        self,
-        learners: Sequence[Learner],
-        classifier: list[int],
-        classes: list[str],
-        preprocessing: dict[str, Any],
-    ) -> None:
+    def save(self, learners: Sequence[Learner], classifier: list[int], how: dict[str, Any]) -> None:
         pass
 
     def saving_on_exit(self) -> contextlib.AbstractContextManager[None]:

@@ -85,7 +85,7 @@ def test_an_earlier_run_that_took_na_as_a_class_resumes():
     with stop_after(1):
         trained("--dataset blobs.npz --labels export.csv --classes EU NA --epochs 2")
     config = Path("run/config.json")
-    as_released = {"classes": None, "input_rules": 2}
+    as_released = {"classes": None, "format": 2}
     config.write_text(json.dumps(json.loads(config.read_text()) | as_released))
     trained("--resume")
     assert len(metrics()) == 2

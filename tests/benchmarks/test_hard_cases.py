@@ -18,10 +18,9 @@ import retina
 from benchmarks import hard_cases
 from benchmarks.hard_cases import CASES
 from benchmarks.tables import method_flags
-from retina import inference
-from retina.datasets.cache import Cache
 from retina.runs import figures
 from tests.conftest import checkpoint, trained
+from tests.runs.reading import probabilities
 
 RARE = ["rare", "rare, no errors"]
 DRAWS = (1, 2, 3)
@@ -171,10 +170,7 @@ FOR_EVERY_METHOD += ["one expert", "one annotator"]
 
 def finds_the_rare_class(folder, test):
     """The AUROC of a run's probabilities. A constant predictor gets 95% right here, but 0.5."""
-    saved = checkpoint(folder)
-    nets = inference.networks(saved)
-    how = saved["preprocessing"]
-    probs = inference.probabilities(nets, how, test, torch.device("cpu"), Cache(), verbose=False)
+    probs = probabilities(test, folder)
     return roc_auc_score(test.y, probs[:, 1])
 
 

@@ -42,7 +42,7 @@ def new_items(content, name="new.csv"):
     """As predict.py reads them, for a run on one text."""
     Path(name).write_text(content)
     learnt = [{"name": "Input.text", "kind": "text"}]
-    return item_table.read_new_items(Path(name), learnt, keep_quiet)
+    return item_table.read_new_items(Path(name), learnt, keep_quiet)[0]
 
 
 def kinds(dataset):

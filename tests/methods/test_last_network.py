@@ -83,7 +83,7 @@ def test_the_estimator_keeps_only_the_last_network():
     saved = blobs()
     model = retina.RetinaClassifier(epochs=10, options={"final_epochs": 4})
     model = pickle.loads(pickle.dumps(model.fit(saved["x_train"], saved["labels"])))
-    assert len(model._nets) == 1 and model.score(saved["x_test"], saved["y_test"]) > 0.9
+    assert len(model._classifier.nets) == 1 and model.score(saved["x_test"], saved["y_test"]) > 0.9
 
 
 @pytest.mark.slow

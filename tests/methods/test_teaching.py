@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from retina import predict
 from retina.paper import selection
 from tests.conftest import blobs, checkpoint, metrics, run, trained
 from tests.methods.building import built
+from tests.runs.reading import run_probabilities
 
 each_base = pytest.mark.parametrize("base", ["dividemix", "promix", "anne"])
 
@@ -94,9 +94,7 @@ def test_a_useless_annotator_is_ranked_last(answers):
 def test_a_rare_class_is_still_predicted(base):
     y = blobs(n=400, classes=2, noise=(0.2, 0.2, 0.2), shares=[0.9, 0.1])["y_test"]
     trained(f"--dataset blobs.npz --base {base} --epochs 20")
-    items = predict.read_items(Path("blobs.npz"), None)
-    _, rows = predict.prediction_table(Path("run"), items, torch.device("cpu"), every_class=False)
-    predicted = np.array([int(label) for _, label, _ in rows])
+    predicted = run_probabilities("blobs.npz").argmax(1)
     assert (predicted[y == 1] == 1).mean() > 0.8 and (predicted[y == 0] == 0).mean() > 0.9
 
 

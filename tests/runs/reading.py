@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from retina import inference, predict
+from retina import predict
+from retina.classifier import Classifier
 from retina.datasets.cache import Cache
 from retina.isolation import CPU
 from retina.runs.checkpoint import load_checkpoint
@@ -19,7 +20,5 @@ def run_probabilities(source, folder="run"):
 
 
 def probabilities(items, folder="run"):
-    saved = load_checkpoint(Path(folder))
-    nets = inference.networks(saved)
-    how = saved["preprocessing"]
-    return inference.probabilities(nets, how, items, CPU, Cache(on_disk=True), verbose=False)
+    classifier = Classifier(load_checkpoint(Path(folder)))
+    return classifier.of_items(items, CPU, Cache(on_disk=True), verbose=False)

@@ -45,10 +45,11 @@ def test_resume_finds_its_own_folder_and_leaves_a_finished_one_alone(capsys):
 
 def begin(command):
     """Train in the folder that the command chooses. Returns its number, and the epochs it had."""
-    with train.prepared(flags.typed(command.split())) as job:
-        done = len(checkpoint(job.settings.out)["history"]) if job.settings.out else 0
-        fit(job.settings, job.measured, job.dataset, job.run)
-        return job.run.folder.name.partition("seed0")[2], done
+    with train.prepared(flags.typed(command.split())) as run:
+        settings, measured, dataset, *_ = run.plan
+        done = len(checkpoint(settings.out)["history"]) if settings.out else 0
+        fit(settings, measured, dataset, run)
+        return run.folder.name.partition("seed0")[2], done
 
 
 @pytest.mark.parametrize(

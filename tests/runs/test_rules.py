@@ -11,8 +11,8 @@ from tests.conftest import SMALL, blobs, photos, run
 
 
 def rules(command):
-    with train.prepared(flags.typed(f"--dataset blobs.npz {command}".split())) as job:
-        return job.rules
+    with train.prepared(flags.typed(f"--dataset blobs.npz {command}".split())) as begun:
+        return begun.plan.rules
 
 
 @pytest.mark.parametrize("base", ["dividemix", "promix", "anne"])
