@@ -1,13 +1,16 @@
 """predict.py --truth: a run's score on new items whose classes are known."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import precision_recall_fscore_support
 
 from retina import predict
+from retina.datasets import item_table
 from tests.conftest import COLOURS, photos, picture, refusal, table, trained, write_rows
 
 TABLE = "--dataset items.csv --labels export.csv"
@@ -77,6 +80,15 @@ def test_a_table_is_scored_by_class_and_its_predictions_are_written(new, capsys)
     assert printed.startswith("accuracy 100.00% on 27 items") and "3 items have no true" in notes
 
 
+def test_scoring_reads_the_checkpoint_and_the_table_once(new, capsys):
+    with (
+        mock.patch.object(torch, "load", wraps=torch.load) as load,
+        mock.patch.object(item_table, "read_table", wraps=item_table.read_table) as read,
+    ):
+        scored(capsys, "run new.csv --truth kind")
+    assert (load.call_count, read.call_count) == (1, 1)
+
+
 def test_a_faulty_truth_is_refused(new, capsys):
     for rows, words, problem in [
         (new, "", "give --truth COLUMN"),
@@ -111,7 +123,7 @@ def test_images_are_scored_by_their_class_folders(stand_in_dino, capsys):
 
 def test_test_labels_of_unknown_items_name_the_remedy(capsys):
     write_crowd()
-    write_rows("test.csv", "item,label", trees(6, start=60)[["id", "kind"]].to_numpy())
+    write_rows("test.csv", "item,label", trees(6, start=90)[["id", "kind"]].to_numpy())
     assert "predict.py with --truth" in refusal(capsys, f"{TABLE} --test-labels test.csv")
     write_rows("test.csv", "item,label", [("t0", "ash"), ("t1", "yew")])
     assert "--truth" not in refusal(capsys, f"{TABLE} --test-labels test.csv")

@@ -24,12 +24,15 @@ from tests.audit.crowds import fill
 from tests.conftest import (
     ROOT,
     SMALL,
+    blobs,
     checkpoint,
     dopanim,
     metrics,
     photos,
+    refusal,
     run,
     same_weights,
+    stop_after,
     table,
     trained,
 )
@@ -352,3 +355,50 @@ def test_a_checkpoint_of_the_six_files_resumes_under_its_new_name(capsys):
     paper.main(command)
     accuracies = re.findall(r"test +([\d.]+)%", capsys.readouterr().out)
     assert len(accuracies) == 2 and float(accuracies[-1]) > 90
+
+
+# ---- Label tables that were read otherwise before format 3
+
+ON_A_TABLE = "--dataset blobs.npz --labels export.csv --method majority --epochs 2"
+
+
+def stopped_run(columns, flags):
+    blobs(n=30, edit=lambda saved: [saved.pop(name) for name in [*saved] if name != "x_train"])
+    pd.DataFrame(columns).to_csv("export.csv", index_label="item")
+    with stop_after(1):
+        train.main([*ON_A_TABLE.split(), "--out", "run", *flags])
+
+
+def edit_config(**values):
+    Path("run/config.json").write_text(json.dumps(config() | values))
+
+
+@pytest.mark.parametrize("repeated", ["", "--columns item,,*"])
+def test_an_earlier_runs_star_takes_every_column(repeated, capsys):
+    stopped_run(dict.fromkeys(["kim", "lee", "gold"], ["oak", "elm"] * 15), ["--columns=item,,**"])
+    edit_config(columns=["item", "", "*"])
+    assert "the answers differ" in refusal(capsys, "--out run --resume")
+    edit_config(format=2)
+    for _ in range(2):  # the second time, its config.json has been written again
+        assert run(f"--resume {repeated}")["annotators"] == 3
+
+
+@pytest.mark.parametrize("joint", "\n|;,#")
+def test_an_earlier_run_keeps_a_class_that_looks_like_several_choices(joint, capsys):
+    classes = ["elm", "oak", f"oak{joint}elm"]
+    stopped_run(dict.fromkeys(["kim", "lee"], classes * 10), ["--classes", *classes])
+    edit_config(classes=None)
+    assert "several choices" in refusal(capsys, "--out run --resume")
+    edit_config(format=2)
+    trained("--resume")
+    assert len(metrics()) == 2 and checkpoint()["classes"] == classes
+
+
+def test_the_earliest_summaries_are_printed_again(capsys):
+    copy_here("table")
+    summary = json.loads(Path("run/summary.json").read_text())
+    del summary["tables"], summary["verdict"]
+    Path("run/summary.json").write_text(json.dumps(summary))
+    before = contents("run")
+    run("--resume --device cpu")
+    assert contents("run") == before and "finished" in capsys.readouterr().out

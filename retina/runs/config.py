@@ -41,7 +41,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 def settings_in(config: Config) -> dict[str, Any]:
     """Its values of `Settings`. JSON has turned paths into text."""
-    values = {name: config[name] for name in FIELDS}
+    values = {name: config[name] for name in FIELDS if name in config}
     for name, value in values.items():
         if value is not None and type_of(name) == list[Path]:
             values[name] = [Path(path) for path in value]

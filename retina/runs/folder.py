@@ -196,10 +196,9 @@ class Run(Log):
     def kept_blind(self, compute: Callable[[], Blind]) -> Blind:
         """The audit's blind predictions, which a later spot check needs. Computed only once."""
         path = self.folder / "blind.npz"
+        was_trained = len(self.saved.get("history", [])) == self._settings.epochs
         with contextlib.suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-            if (
-                len(self.saved.get("history", [])) == self._settings.epochs
-            ):  # or it is not of this run
+            if was_trained:  # or the file is not of this run
                 with np.load(path, allow_pickle=False) as kept:
                     probs, guesses, trust = (torch.from_numpy(kept[name]) for name in Blind._fields)
                 return Blind(probs, guesses, float(trust))

@@ -31,9 +31,9 @@ def test_the_path_changes_nothing_in_place_and_prints_nothing(method, capfd):
 
 
 def test_fit_takes_a_run_that_is_open_already():
-    with train.prepared(flags.typed(["--limit=40", "--epochs=2", "--out=run"])) as job:
-        job.run.begin(job.dataset.answers, len(job.dataset.train))
-        fit(job.settings, job.measured, job.dataset, job.run)
+    with train.prepared(flags.typed(["--limit=40", "--epochs=2", "--out=run"])) as run:
+        run.begin()
+        fit(run.plan.settings, run.plan.measured, run.plan.dataset, run)
     assert len(checkpoint()["history"]) == 2
 
 
