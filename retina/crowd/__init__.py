@@ -1,4 +1,4 @@
-"""What the answers alone can tell: votes, agreement and the classes' shares.
+"""What the answers alone can tell: votes, agreement and class proportions.
 
 `answers` (K, 3) has a row (item, annotator, class) for each answer that anyone gave.
 """

@@ -94,7 +94,7 @@ def count_confusions(answers: Tensor, labels: Tensor, classes: int) -> Tensor:
 
 
 def crowdlab_consensus(answers: Tensor, probs: Tensor) -> Tensor:
-    """CROWDLAB (Goh et al. 2022): a weighted mean, N x C, of held-out `probs` and the answers.
+    """CROWDLAB (Goh et al. 2022): a weighted mean, N x C, of out-of-fold `probs` and answers.
 
         consensus = (w_0 probs + sum_m w_m s_m) / (w_0 + sum_m w_m)
 

@@ -24,8 +24,8 @@ SKILL_ROUNDS = 30
 def kappas(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     """Cohen's kappa of each pair of columns of `labels` (N, M), and its standard error. (M, M)
 
-    Kappa is 1 for two who always agree. It is 0 if they agree as often as they would by guessing,
-    each by their own class shares.
+    Kappa is 1 for two who always agree. It is 0 if they agree as often as they would by answering
+    at random, each with their own class proportions.
     """
     annotators = labels.shape[1]
     kappa = torch.zeros(annotators, annotators)
@@ -83,7 +83,7 @@ def estimate_noise(answers: Tensor, classes: int, *, each: bool = False) -> Tens
 def _skill_of_each(answers: Tensor, chance: float, start: Tensor) -> Tensor:
     """The skills (M,) whose products best fit the agreement of each pair, by least squares.
 
-    With the others' held still, the best for i is sum_j(above_chance s_j) / sum_j(common s_j^2).
+    With the others' skills s_j fixed, i's best is sum_j(above_chance s_j) / sum_j(common s_j^2).
     """
     labels = data.columns(answers, int(answers[:, 0].max()) + 1).cpu()  # (N, M)
     first = labels[:, :, None]

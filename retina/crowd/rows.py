@@ -11,7 +11,7 @@ def without(answers: Tensor, annotators: list[int]) -> Tensor:
 
 
 def renumber(answers: Tensor) -> Tensor:
-    """The same answers, with no gap in their annotators' numbers."""
+    """The same answers, with their annotators numbered consecutively from 0."""
     item, annotator, label = answers.unbind(1)
     _, renumbered = annotator.unique(return_inverse=True)
     return torch.stack([item, renumbered, label], 1)
@@ -20,8 +20,8 @@ def renumber(answers: Tensor) -> Tensor:
 def with_trusted(answers: Tensor, trusted: Tensor, own_networks: bool) -> Tensor:
     """The answers, with a `trusted` label (N,; -1 for none) in place of those about its item.
 
-    Annotators with their own networks all give that label. In a crowd one more annotator gives
-    it, and `data.deal` takes it to every network.
+    If annotators have their own networks, each of them gives that label. Otherwise one extra
+    annotator gives it. It is then the item's only answer, so `data.deal` gives it to every network.
     """
     annotators = int(answers[:, 1].max()) + 1
     givers = torch.arange(annotators) if own_networks else torch.tensor([annotators])

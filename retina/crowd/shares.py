@@ -1,26 +1,26 @@
-"""How common each of the C classes is, going by the answers."""
+"""The proportions ("shares") of the C classes, estimated from the answers."""
 
 import torch
 from torch import Tensor
 
 from retina.crowd.agreement import estimate_noise, pairs_per_class
 
-LEAST_RIGHT = 0.1  # of the answers that name a class, so that no class is written off
-MOST_MOVED_PAIRS = 0.2
-FAVOURITISM_ALLOWANCE = 2.5  # pairs show only a part of it, since people share their mistakes
+LEAST_RIGHT = 0.1  # the least fraction of a class's answers that is taken to be right
+MOST_MOVED_PAIRS = 0.2  # the most `_unevenness` that agreeing answers of balanced classes may have
+FAVOURITISM_ALLOWANCE = 2.5  # agreement shows only a part of the bias, as people share mistakes
 
 
 def class_shares(answers: Tensor, classes: int) -> Tensor:
-    """Each class's share of the answers, (C,), with one added to every count."""
+    """Each class's proportion of the answers, (C,), with one added to every count."""
     counts = answers[:, 2].bincount(minlength=classes) + 1
     return counts / counts.sum()
 
 
 def shares_without_errors(shares: Tensor, accuracy: float) -> Tensor:
-    """The classes' shares (C,) among the right answers, given those among all answers.
+    """The class proportions (C,) among the right answers, given those among all answers.
 
-    Errors that fall evenly on the wrong classes swell a rare one: 5% of two classes gets 14% of
-    the answers, if a tenth are wrong.
+    Errors that fall evenly on the wrong classes inflate a rare class. With two classes and a tenth
+    of the answers wrong, a class that has 5% of the items gets 14% of the answers.
     """
     p_each_wrong = (1 - accuracy) / (len(shares) - 1)
     right = torch.maximum(shares - p_each_wrong, LEAST_RIGHT * shares)
@@ -28,12 +28,14 @@ def shares_without_errors(shares: Tensor, accuracy: float) -> Tensor:
 
 
 def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
-    """Whether uneven class shares can be put down to errors that pile up on favourite classes.
+    """Whether the classes may be balanced, and only errors make the answers imbalanced.
 
-    If errors had no favourites, a class's share of the answers would fix how often two answers
-    agree on it. The gap from that rule measures the favouritism, which must be large enough to
-    explain the shares. Two classes leave no such gap, and neither does one answer per item. The
-    answers then cannot show that the classes are even, and we do not assume it.
+    Errors often pile up on favourite classes. If they did not, a class's proportion of the answers
+    would determine how often two answers agree on it. How far the agreement departs from that
+    measures the favouritism, which must be large enough to explain the imbalance.
+
+    With two classes, or one answer per item, favouritism cannot be measured. The answers then
+    cannot show that the classes are balanced, and we do not assume it.
     """
     estimate = estimate_noise(answers, classes)
     if estimate is None or classes == 2:
@@ -49,7 +51,7 @@ def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
     favouritism = _unevenness(shares - agreed / (p_right + p_each_wrong))
     is_explained = _unevenness(shares) < min(noise, FAVOURITISM_ALLOWANCE * favouritism)
 
-    # Whatever the errors, no class may be rare, and the agreeing answers must be nearly even.
+    # Whatever the errors, no class may be rare, and the agreeing answers must be nearly balanced.
     right_answers_of_even_class = (1 - noise) / classes
     none_is_rare = shares.min() > right_answers_of_even_class / 2
     pairs_are_even = _unevenness(agreed / agreed.sum()) < MOST_MOVED_PAIRS
@@ -63,5 +65,5 @@ def agree_on_even_classes(answers: Tensor, classes: int) -> bool:
 
 
 def _unevenness(shares: Tensor) -> float:
-    """How much must move between the classes (C,) to make them all equal."""
+    """The total that must move between the classes' `shares` (C,) to make them all equal."""
     return float((shares - shares.mean()).abs().sum() / 2)

@@ -1,6 +1,6 @@
-"""Items whose inputs are the same or nearly so, such as one photo at two sizes. Ours.
+"""Duplicates and near-duplicates, such as one photo at two sizes. Ours, not the paper's.
 
-One would give the other's answers away, so they must share a fold. There are N items.
+They must share a fold, or a network would train on an item that it must predict. There are N items.
 """
 
 import math
@@ -15,21 +15,24 @@ from torch import Tensor
 from retina.methods import crossfit
 from retina.paper import augment
 
-NEAR = 0.15  # of the usual distance between two items, in the inputs in which these two differ
-GAP = 2  # times as far lies any other item. In a table of few numbers, items are near by chance.
+# Near-duplicates are closer than this fraction of the usual distance between two items. Only the
+# features in which the two differ count towards that usual distance.
+NEAR = 0.15
+# Every other item must be this many times as far away: with few features, items are near by chance.
+GAP = 2
 MOST_NEAR_COPIES = 20  # more are a dense region or a tight class, which every network must see
-_TABLES = 8  # of hashes. Two near items differ in a twentieth of their bits at most.
+_TABLES = 8  # hash tables. Two near items' hashes differ in a twentieth of their bits at most.
 _BITS = 16
-_ROUGHNESS = 2  # so many projections hardly ever overstate a distance by this factor
+_ROUGHNESS = 2  # one table's projections hardly ever overstate a distance by this factor
 _THUMBNAIL = 8  # pixels a side
 _IMAGES_AT_ONCE = 256
 
 
 def group_near_copies(x: Tensor) -> Tensor:
-    """As `crossfit.group_copies`, for features or images. The cost grows as N log N."""
+    """As `crossfit.group_copies`, but near-duplicates share a group too. It takes O(N log N)."""
     exact = crossfit.group_copies(x)
     _, first = np.unique(exact.numpy(), return_index=True)
-    points = _standardised(x.cpu())[first]  # one for each group of exact copies
+    points = _standardised(x.cpu())[first]  # one for each group of exact duplicates
     pairs, distance = _neighbours(points)
     near = _components(pairs[:, distance < NEAR], len(points))[exact]  # (N,)
     around = _components(pairs[:, distance < GAP * NEAR], len(points))[exact]
@@ -37,7 +40,7 @@ def group_near_copies(x: Tensor) -> Tensor:
     size = near.bincount()[near]
     stands_apart = size == around.bincount()[around]
     is_few = size <= min(MOST_NEAR_COPIES, len(x) / crossfit.FOLDS)
-    # A group of near copies takes the lowest of its members' numbers, and the others keep theirs.
+    # Near-duplicates take the lowest of their group numbers, and the other items keep theirs.
     leader = torch.full((len(points),), len(points)).scatter_reduce(0, near, exact, "amin")
     _, group = torch.where(stands_apart & is_few, leader[near], exact).unique(return_inverse=True)
     return group
@@ -53,9 +56,10 @@ def _standardised(x: Tensor) -> Tensor:
 
 
 def _neighbours(points: Tensor) -> tuple[Tensor, Tensor]:
-    """Pairs (2, P) among which the near ones are likely to be, and their distances (P,).
+    """Candidate pairs (2, P) of near points, and their distances (P,) relative to the usual one.
 
-    Sorted by the signs of random projections, near points tend to follow each other.
+    A point's hash is the signs of its random projections. When the points are sorted by their
+    hashes, near ones tend to follow each other.
     """
     generator = torch.Generator().manual_seed(0)
     place_values = 2 ** torch.arange(_BITS)
@@ -66,7 +70,7 @@ def _neighbours(points: Tensor) -> tuple[Tensor, Tensor]:
         order = projections[:, -1].argsort()  # which orders the points that share a hash
         hashes = ((projections[order, :-1] > 0) * place_values).sum(1)
         order = order[hashes.argsort(stable=True)]
-        # A projection's step is as long as the true one on average, and far cheaper.
+        # The projections give a cheap estimate of the distance from each point to the next.
         rough = projections[order].diff(dim=0).square().mean(1).sqrt()
         may_be_near = rough < _ROUGHNESS * GAP * NEAR * math.sqrt(2 * points.shape[1])
         first = order[:-1][may_be_near]
@@ -79,7 +83,7 @@ def _neighbours(points: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _components(pairs: Tensor, points: int) -> Tensor:
-    """A number for each point, which those that `pairs` link, directly or not, share."""
+    """Each point's connected component, in the graph whose edges are the `pairs`."""
     links = coo_array((np.ones(pairs.shape[1]), tuple(pairs.numpy())), shape=(points, points))
     _, component = connected_components(links, directed=False)
     return torch.from_numpy(component).long()

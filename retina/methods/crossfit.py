@@ -4,15 +4,17 @@ The method and the audit weigh answers in the same way. So `retina/audit/` takes
 from here, whichever method has trained, and they stay in this file so that it can be copied.
 
 RETINA's teacher has never seen the student's answers. Here the teacher has never seen the item:
-there are three folds, and network k learns all but fold k. Its prediction for an item of that fold
-is called blind, and `weigh` multiplies it with all of the item's answers. The product is the next
-epoch's target, and at the end the corrected label.
+there are three folds, and network k trains on all but fold k. Its prediction for an item of that
+fold is out-of-fold, which the names in this file call "blind". `weigh` multiplies that prediction
+by the likelihood of the item's answers. The product is the next epoch's target, and at the end it
+gives the corrected label.
 
     nets, blind, test = fit(make_network, x, answers, classes)
     labels = weigh(blind, answers, most_trust=float(test.trust)).argmax(1)
 
-Those targets let a network hear of its own fold's answers, through the other networks. So the
-warm-up learns from the answers alone, and the `BlindTest` is taken before any such echo.
+Through those targets, a fold's answers leak back to its own network by way of the other networks.
+So the warm-up trains on the answers alone, and the out-of-fold test (`BlindTest`) is taken at its
+end, before any leakage. The test limits "trust", the weight that the predictions get.
 
 There are N items, C classes and M annotators. `answers` (K, 3) has a row (item, annotator, class)
 for each answer. `trusted` (N,) holds the labels that someone has verified, and -1 for the other
@@ -50,7 +52,7 @@ def teach(
     epochs: range,
     warmup: int,
 ) -> Iterator[list[Record]]:
-    """The loop, for any networks and inputs. Yields after each epoch what `learn` returned.
+    """The training loop, for any networks and inputs. Each epoch yields what `learn` returned.
 
     `learn(k, targets, is_seen, epoch)` trains network k for an epoch, on the items `is_seen` (N,).
     `is_blind` comes from `deal`, `group` from `group_copies`, and `start` from `from_answers`.
@@ -61,15 +63,15 @@ def teach(
         else:
             test.take_once(predict, is_blind, answers, start, group)
             blind = blind_probabilities(predict, is_blind, answers, len(start.shares))
-            most_trust = min(1, float(test.trust))  # more would amplify the echo in every epoch
+            most_trust = min(1, float(test.trust))  # more would amplify leakage in every epoch
             targets = weigh(blind, answers, start, most_trust=most_trust)
         targets = stress_trusted(targets, start.trusted)
         is_seen = ~is_blind & _has_its_turn(group, epoch)  # (networks, N)
         yield [learn(k, targets, is_seen[k], epoch) for k in range(len(is_seen))]
 
 
-WARMUP_SHARE = 1 / 3  # of the epochs, so that the networks have something to show in the test
-MOST_WARMUP_ON_FEATURES = 7  # epochs, after which a small network is learning the wrong answers
+WARMUP_SHARE = 1 / 3  # of the epochs, so that the networks have learnt enough to be tested
+MOST_WARMUP_ON_FEATURES = 7  # epochs, after which a small network memorises the wrong answers
 
 
 def warmup_for(epochs: int, on_features: bool = True) -> int:
@@ -78,13 +80,14 @@ def warmup_for(epochs: int, on_features: bool = True) -> int:
 
 
 class BlindTest(nn.Module):
-    """What the networks' predictions are worth, measured while they are wholly blind.
+    """The out-of-fold test: how good the predictions are, measured before any leakage.
 
-    It errs low, as the networks are young. It is a module so that a checkpoint can hold it.
+    It understates the finished networks, since it is taken at the end of the warm-up. It is a
+    module so that a checkpoint can hold it.
     """
 
     guesses: Tensor  # (N,): each item's likeliest class, or -1 until the test is taken
-    trust: Tensor  # the most that any later prediction may be given
+    trust: Tensor  # the largest weight that any later prediction may get
 
     def __init__(self, items: int) -> None:
         super().__init__()
@@ -105,7 +108,7 @@ class BlindTest(nn.Module):
 def earned_trust(
     blind: Tensor, answers: Tensor, start: "Start", group: Tensor | None = None
 ) -> float:
-    """None, unless the `blind` probabilities (N, C) beat chance. Then `weigh`'s own best trust."""
+    """The weight that `weigh` fits to the predictions (N, C), or 0 if they do not beat chance."""
     favoured = log_ratio(blind).argmax(1)  # a rare class is seldom the likeliest, but may be this
     if not has_signal(favoured, count_votes(answers, *blind.shape), group):
         return 0
@@ -132,9 +135,12 @@ def fit(
 ) -> tuple[list[nn.Module], Tensor, BlindTest]:
     """`teach` a `network()` per fold, on standardised feature vectors x (N, D).
 
-    Returns the networks, whose mean probabilities predict new items, the blind probabilities (N, C)
-    and the test. The networks are timid until `sharpening` is applied. `group` takes the place of
-    `group_copies`.
+    Returns the networks, the out-of-fold probabilities (N, C) and the out-of-fold test. Predict a
+    new item with the networks' mean probabilities, which are under-confident until `sharpening`
+    calibrates them.
+
+    `even` says that the classes are balanced, and `deals` is how often the cross-validation is
+    repeated. Items with the same number in `group` (N,) share a fold; by default, duplicates do.
     """
     group = group_copies(x) if group is None else group
     is_blind = deal(group, answers, classes, deals)
@@ -169,15 +175,16 @@ def fit(
 
 # ---- Folds
 
-_MOST_TURNS = 10  # or many items with few distinct inputs would leave an epoch too few steps
+_MOST_TURNS = 10  # epochs that duplicates take turns over. More could leave an epoch too few steps.
 _COMMON_SHARE = 0.1  # of the items
-_UNSEEN_ODDS = 0.99  # of a class that a network never saw, against its first choice
+_UNSEEN_ODDS = 0.99  # given to a class that a network never saw, relative to its first choice
 
 
 def group_copies(x: Tensor) -> Tensor:
-    """A number for each item (N,), from 0 up, which those with identical inputs share.
+    """A group number for each item (N,), from 0 up. Items with identical inputs share a group.
 
-    Inputs that many items have are a common value, which every network must see. They stay apart.
+    An input that very many items have is a common value, which every network must train on. Those
+    items each get a group of their own.
     """
     rows = x.detach().cpu()
     if rows.is_floating_point():
@@ -192,17 +199,18 @@ def group_copies(x: Tensor) -> Tensor:
 
 
 def _has_its_turn(group: Tensor, epoch: int) -> Tensor:
-    """Copies take turns, (N,). Learnt several times an epoch, they would be learnt by heart."""
+    """Which items (N,) train in this epoch. Duplicates take turns, or they would be memorised."""
     size = group.bincount()[group]
-    place = group.argsort(stable=True).argsort()  # copies have consecutive places
+    place = group.argsort(stable=True).argsort()  # duplicates have consecutive places
     return (place + epoch) % size.clamp_max(_MOST_TURNS) == 0
 
 
 def deal(group: Tensor, answers: Tensor, classes: int, deals: int = 1) -> Tensor:
-    """Which items each network is blind to: (FOLDS x deals, N), on the CPU.
+    """Split the items into folds, `deals` times over.
 
-    A `group` of copies goes together, or one would give the other away. Each class of the vote
-    goes round the folds, so that every network sees even a small one.
+    Returns a mask (FOLDS x deals, N) on the CPU, of the items that each network leaves out. A
+    `group` of duplicates shares a fold, or a network would train on an item that it must predict.
+    The folds are stratified by the majority vote, so that every network sees even a small class.
     """
     groups = int(group.max()) + 1
     votes = count_votes(answers.cpu(), len(group), classes)
@@ -221,9 +229,10 @@ def deal(group: Tensor, answers: Tensor, classes: int, deals: int = 1) -> Tensor
 def blind_probabilities(
     predict: Predict, is_blind: Tensor, answers: Tensor, classes: int
 ) -> Tensor:
-    """Each item's probabilities (N, C): the mean of the networks that have never seen it.
+    """Out-of-fold probabilities (N, C): for each item, the mean of the networks that left it out.
 
-    A network has no say against an item's vote for a class that it never saw win one.
+    An item's majority vote may be a class that wins no vote among a network's training items. The
+    network cannot judge that class, so the class gets nearly as much as its first choice.
     """
     votes = count_votes(answers, is_blind.shape[1], classes)
     wins = (votes > 0) & (votes == votes.amax(1, keepdim=True))  # (N, C)
@@ -241,7 +250,7 @@ def blind_probabilities(
 
 # ---- Learning
 
-MOST_MIXED = 0.5  # the partner's largest share of a row
+MOST_MIXED = 0.5  # the largest weight that mixup gives to an item's partner
 MANY_STEPS = 100  # filling up the last of so many batches adds under 1% to an epoch
 TRUSTED_WEIGHT = 5  # how many other items a trusted one counts for
 
@@ -254,7 +263,7 @@ def count_votes(answers: Tensor, items: int, classes: int) -> Tensor:
 
 
 def stress_trusted(targets: Tensor, trusted: Tensor | None) -> Tensor:
-    """The targets (N, C), with each trusted item's own label in its row, at a greater weight."""
+    """The targets (N, C), where a trusted item's row is its one-hot label times TRUSTED_WEIGHT."""
     if trusted is None:
         return targets
     is_trusted = trusted[:, None] >= 0  # (N, 1)
@@ -275,7 +284,7 @@ def serve(
     if len(shuffled) == 1:  # BatchNorm needs two rows
         shuffled = shuffled.repeat(2)
     count = min(math.ceil(len(shuffled) / batch_size), len(shuffled) // 2)
-    if count >= MANY_STEPS:  # go round until all are full, as a GPU is fastest at one size
+    if count >= MANY_STEPS:  # repeat items to fill every batch, as a GPU is fastest at one size
         spare = max(0, count * batch_size - len(shuffled))
         shuffled = torch.cat([shuffled, shuffled[:spare]])
     rows = [_by_class(index, targets) for index in shuffled.tensor_split(count)]
@@ -310,22 +319,22 @@ def _logits(net: Net, x: Tensor) -> Tensor:
 
 ANCHORED_ROUNDS = 30  # at most
 SETTLED = 1e-3  # the mean change in an item's posterior that ends them early
-ANCHOR_PULL = 0.5  # how far a round moves someone's accuracy in a class to their overall one
+ANCHOR_PULL = 0.5  # how far a round moves an annotator's accuracy in a class to their overall one
 LOGIT_PER_VOTE = 2  # the evidence of an answer, until confusions are known
-EVEN_DEVIATIONS = 1  # standard deviations, by which the size of an even class may vary by chance
+EVEN_DEVIATIONS = 1  # standard deviations by which a balanced class's size may vary by chance
 SHARES_ROUNDS = 6
 SKILL_ROUNDS = 30
 LEAST_SKILL = 1e-2
 CREDITED_PAIRS = 4  # imagined pairs of answers that agree as the crowd's do, for each annotator
-SUREST = 0.99  # accuracy, though agreement may be perfect
+SUREST = 0.99  # the highest accuracy that is estimated, even if agreement is perfect
 
 
 class Start(NamedTuple):
     """What is known before any network has trained."""
 
-    shares: Tensor  # (C,): how common each class is
+    shares: Tensor  # (C,): the class proportions
     evidence: Tensor  # (N, C): what each item's answers add to the classes' logits
-    targets: Tensor  # (N, C): the posterior, and nothing for an item without answers
+    targets: Tensor  # (N, C): the first posterior, and zeros for an item without answers
     even: bool  # whether the classes are equally common
     trusted: Tensor | None
 
@@ -333,14 +342,16 @@ class Start(NamedTuple):
 def from_answers(
     answers: Tensor, items: int, classes: int, even: bool = False, trusted: Tensor | None = None
 ) -> Start:
-    """Dawid and Skene's EM, anchored: a person is taken to be about as accurate in every class.
+    """The first posterior, from the answers alone, by Dawid and Skene's EM with one assumption.
 
-    With two annotators, many pairs of confusion matrices explain the answers equally well. Their
-    agreement tells how accurate they are, and that picks one pair. If the accuracy came from the
-    posterior, it would drift along with it.
+    With two annotators, many pairs of confusion matrices explain the answers equally well. So we
+    assume that an annotator is about equally accurate in every class, which picks one pair. That
+    accuracy, the anchor, comes from the annotators' agreement. If it came from the posterior, it
+    would drift along with the posterior.
 
-    Unless answers clearly agree more than by chance, nothing tells how accurate anyone is, and
-    they stand as they are. So it is where no item has two, or only a few doubtful items have.
+    If the answers do not agree clearly more often than chance, nothing shows how accurate anyone
+    is, and the posterior is each item's vote proportions. That happens when no item has two
+    answers, or only a few doubtful items do.
     """
     votes = count_votes(_credible(answers, trusted), items, classes)
     is_known = votes.any(1) if trusted is None else votes.any(1) | (trusted >= 0)
@@ -356,7 +367,7 @@ def from_answers(
     if not even:
         shares = _shares(posterior, answers, is_known, trusted)
     for _ in range(ANCHORED_ROUNDS):
-        # Sizes that were free to follow the posterior would let it drift, as the accuracies would.
+        # The class sizes are held in place too. If they followed the posterior, it would drift.
         sizes = _nearly_even(posterior[is_known].sum(0)) if even else shares
         evidence = rule_out(log_likelihood(posterior, answers, anchor), trusted)
         before = posterior
@@ -379,7 +390,7 @@ def _agree_beyond_chance(votes: Tensor) -> bool:
 
 
 def _shares(posterior: Tensor, answers: Tensor, is_known: Tensor, trusted: Tensor | None) -> Tensor:
-    """How common each class is (C,): Dawid and Skene's own estimate, from a first `posterior`."""
+    """The class proportions (C,), by Dawid and Skene's plain EM from a first `posterior`."""
     for _ in range(SHARES_ROUNDS):
         log_shares = posterior[is_known].mean(0).clamp_min(TINY).log()
         posterior = rule_out(log_shares + log_likelihood(posterior, answers), trusted).softmax(1)
@@ -387,7 +398,7 @@ def _shares(posterior: Tensor, answers: Tensor, is_known: Tensor, trusted: Tenso
 
 
 def _nearly_even(sizes: Tensor) -> Tensor:
-    """The classes' `sizes` (C,), each brought as near to their mean as chance would leave it."""
+    """The class `sizes` (C,), clamped to the range that balanced classes would have by chance."""
     usual = sizes.mean()
     leeway = EVEN_DEVIATIONS * (usual * (1 - 1 / len(sizes))).sqrt()
     return sizes.clamp(usual - leeway, usual + leeway)
@@ -429,16 +440,16 @@ def accuracy_by_agreement(answers: Tensor, classes: int) -> Tensor:
     return (chance + (1 - chance) * skill).clamp_max(SUREST)
 
 
-# ---- Weighing a blind prediction against the answers
+# ---- Weighing an out-of-fold prediction against the answers
 
 ROUNDS = 2  # with more, the confusions drift towards mistakes that people share
 INDEPENDENT_ROUNDS = 6  # with fewer, a good annotator among bad ones is underrated
 PRIOR = 0.5  # imagined answers in each row of a confusion matrix, per class
 CREDITED_ANSWERS = 4  # imagined answers of the crowd's accuracy, for each annotator
-TRUSTS = [0.25 * step for step in range(9)]  # the exponents that are tried: 0 to 2
-POWERS = [0.1 * step for step in range(1, 61)]  # and those for `sharpening`
-TRUST_COST = 1  # in log-likelihood for each unit of it, so that chance earns none
-TRUST_SAMPLE = 2000  # answered items, which are plenty for one number
+TRUSTS = [0.25 * step for step in range(9)]  # the weights tried for the predictions: 0 to 2
+POWERS = [0.1 * step for step in range(1, 61)]  # the powers that `sharpening` tries
+TRUST_COST = 1  # log-likelihood that each unit of weight costs, so that luck earns no weight
+TRUST_SAMPLE = 2000  # answered items, which are enough to fit the weight
 SIGNAL_ERRORS = 3  # standard errors by which predictions, or agreement, must beat chance
 LEAST_VARIANCE = 1e-6  # so that rounding is no signal where every prediction is the same
 EVENING_ROUNDS = 10
@@ -453,18 +464,18 @@ def weigh(
     most_trust: float = 1,
     independent: bool = False,
 ) -> Tensor:
-    """The posterior (N, C) of each item's class, from its `blind` probabilities p and n answers.
+    """Each item's posterior (N, C), from its out-of-fold probabilities p and its n answers.
 
         log posterior = t log(p / mean p) + w log(shares) + E / sqrt(n) + a constant
 
-    The networks give only a ratio, and the shares come from the answers alone, in the `start`. If
-    networks that learn the posterior had a say in those, a class that is hard to see would shrink.
+    The class proportions, `start.shares`, come from the answers alone. If they came from networks
+    that train on this posterior, a class that is hard to recognise would shrink with every epoch.
 
     E is the log-likelihood of the answers. People share their mistakes, so n answers count as
-    sqrt(n), unless they are declared `independent`. The trust t is the one up to `most_trust` that
-    best predicts the answers. w is 1 at full trust, and less without it.
+    sqrt(n), unless they are declared `independent`. The weight of the predictions, t, is the value
+    up to `most_trust` that best predicts the answers. w is 1 once t reaches 1, and smaller below.
 
-    A trusted label rules out the other classes, so the confusions are counted against it.
+    A trusted label rules out its item's other classes, so it also informs the confusion matrices.
     """
     start = start or from_answers(answers, *blind.shape)
     return weigh_and_trust(blind, answers, start, most_trust, independent)[0]
@@ -473,21 +484,22 @@ def weigh(
 def weigh_and_trust(
     blind: Tensor, answers: Tensor, start: Start, most_trust: float, independent: bool = False
 ) -> tuple[Tensor, float]:
-    """`weigh`'s posterior, and its t.
+    """`weigh`'s posterior, and the weight t that it gives to the predictions.
 
-    `most_trust` is the blind test's, and in training at most 1. A t over 1 is for lone answers.
+    `most_trust` comes from the out-of-fold test, and is at most 1 while the folds train. A weight
+    over 1 applies only to items with at most one answer.
     """
     log_shares = start.shares.clamp_min(TINY).log()  # (C,)
     ratio = log_ratio(blind)  # (N, C)
     n = answers[:, 0].bincount(minlength=len(blind))[:, None].float()  # (N, 1)
     discount = torch.ones_like(n) if independent else n.clamp_min(1).sqrt()
-    # Shares that no inputs bear out are discounted as the answers are, and never overrule a lone
-    # one: they would only turn rare classes into common ones.
+    # This is w where the predictions have no weight. The class proportions are then discounted as
+    # the answers are, and never overrule a single answer: that would only erase rare classes.
     unaided = torch.where(n == 1, 0, 1 / discount)
     sample = _some_answered(answers)
     trusts = [t for t in TRUSTS if t <= most_trust]
-    # Mixup and dropout make a network timid, so t may pass 1. But the network has learnt the
-    # crowd's shared mistakes too, and beside several answers it gets no more than 1.
+    # Mixup and dropout make a network under-confident, so t may exceed 1. But the network has also
+    # learnt the crowd's shared mistakes, so against several answers its weight is at most 1.
     ceiling = torch.where(n > 1, min(1, most_trust), most_trust)  # (N, 1)
 
     posterior = (ceiling * ratio + log_shares + start.evidence).softmax(1)
@@ -502,16 +514,16 @@ def weigh_and_trust(
 
 
 def has_signal(guesses: Tensor, votes: Tensor, group: Tensor | None = None) -> bool:
-    """Whether the `guesses` (N,) match their item's answers clearly more than any other item's.
+    """Whether the predicted classes (N,) match the answers clearly better than if shuffled.
 
-    The copies in a `group` (N,) count once.
+    The duplicates in a `group` (N,) count as one item.
     """
     is_answered = votes.sum(1) > 0
     shares = votes[is_answered] / votes[is_answered].sum(1, keepdim=True)  # (A, C)
     surplus = shares - shares.mean(0)
     above_chance = surplus.gather(1, guesses[is_answered, None]).mean()
 
-    # How far that would stray, if the guesses were shuffled among the items.
+    # The standard error of that figure, if the predictions were shuffled among the items.
     guessed = guesses[is_answered].bincount(minlength=votes.shape[1]) / len(shares)  # (C,)
     variance = (surplus**2 @ guessed - (surplus @ guessed) ** 2).mean()
     distinct = len(shares) if group is None else len(group[is_answered].unique())
@@ -531,16 +543,17 @@ def _some_answered(answers: Tensor) -> Tensor:
 
 
 def sharpening(blind: Tensor, answers: Tensor, start: Start) -> tuple[float, Tensor]:
-    """A power and a shift (C,), such that softmax(power * logits + shift) is as sure as is due.
+    """Calibration: a power and a shift (C,), to be applied as softmax(power * logits + shift).
 
-    That is shares * (p / mean p)^power, at the power under which `blind` best predicts the answers.
+    That is proportional to shares * (p / mean p)^power. The power is the one under which the
+    out-of-fold probabilities p best predict the answers.
     """
     log_shares = start.shares.clamp_min(TINY).log()
     posterior = weigh(blind, answers, start, most_trust=max(TRUSTS))
     evidence = rule_out(log_likelihood(posterior, answers), start.trusted)
     sample = _some_answered(answers)
     power = best_exponent(POWERS, log_ratio(blind)[sample], log_shares, evidence[sample])
-    if power < 1:  # a mean of networks is less rash than the single ones that this was fitted to
+    if power < 1:  # it was fitted to single networks, and their mean is less over-confident
         power = min(1, 2 * power)
     return power, log_shares - power * blind.mean(0).clamp_min(TINY).log()
 
@@ -556,7 +569,7 @@ def rule_out(logits: Tensor, trusted: Tensor | None) -> Tensor:
 
 
 def annotator_accuracy(posterior: Tensor, answers: Tensor) -> Tensor:
-    """Each annotator's expected share of right answers (M,). A few answers make nobody perfect."""
+    """Each annotator's expected accuracy (M,), shrunk to the crowd's if they gave few answers."""
     item, annotator, label = answers.unbind(1)
     p_correct = posterior[item, label]  # (K,)
     right = annotator.bincount(weights=p_correct) + CREDITED_ANSWERS * p_correct.mean()
@@ -633,7 +646,7 @@ def best_exponent(
 
 
 def even_out(posterior: Tensor) -> Tensor:
-    """Rescale the columns towards `_nearly_even` sums, keeping the rows' sums at 1 (Sinkhorn)."""
+    """Balance the classes: scale columns to `_nearly_even` sums, and rows to 1 (Sinkhorn)."""
     for _ in range(EVENING_ROUNDS):
         sizes = posterior.sum(0).clamp_min(TINY)
         posterior = posterior * (_nearly_even(sizes) / sizes)
@@ -656,10 +669,12 @@ def interval(share: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def vouched_and_refuted(answers: Tensor, trusted: Tensor) -> tuple[Tensor, Tensor]:
-    """Who surely gets most trusted labels right, and who is no use beside them. (M,) each.
+    """Two masks (M,): the annotators whom the trusted labels show to be good, and to be useless.
 
-    People often check the hardest items, on which a fair annotator looks bad. So to be refuted, one
-    must also agree with the vouched ones hardly more than by chance, over all items.
+    A vouched annotator clearly gets most trusted labels right. A refuted one gets most of them
+    wrong, and does clearly worse than a vouched one. But people often check the hardest items, on
+    which a fair annotator looks bad. So a refuted one must also agree with the vouched ones hardly
+    more often than chance, over all items.
     """
     item, annotator, label = answers.unbind(1)
     is_checked = trusted[item] >= 0  # (K,)

@@ -1,7 +1,7 @@
-"""crossfit.py's method on train.py's learners, for a run. Ours, not the paper's.
+"""Crossfit as a --method: crossfit.py's loop, run on train.py's learners. Ours, not the paper's.
 
-With `final_epochs` a run has a second stage, in which one new network learns the folds' labels.
-There are N items and C classes.
+With `final_epochs` a run has a second stage, in which one new network trains on the labels that the
+first stage found. In names, "blind" means out-of-fold. There are N items and C classes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,11 +21,12 @@ from retina.paper import train as paper
 from retina.paper.train import Learner, Lesson
 from retina.settings import Settings
 
-# On few items one deal of crossfit's folds is a lottery, and networks on features are cheap.
+# With few items, the result depends heavily on how they are split into folds. Networks on features
+# are cheap, so the cross-validation is repeated. Each repeat is called a deal.
 _ITEMS_TIMES_DEALS = 1000
 MOST_DEALS = 4
-_MOST_NARROW = 8  # inputs, as in a small table: one of them alone may decide the class
-LARGE_BATCH = 512  # rows of features, which a CPU spends its time multiplying
+_MOST_NARROW = 8  # features, as in a small table, where one of them alone may decide the class
+LARGE_BATCH = 512  # rows of features: enough that a CPU's time goes to multiplying matrices
 FINAL_LR_FACTOR = 2.5  # from the ResNets' 0.02 to 0.05, as the last network's labels are good
 
 
@@ -34,10 +35,10 @@ def deals_for(items: int) -> int:
 
 
 class Fold(nn.Module):
-    """In a learner's objective's place: what a resumed run and the audit need to know of it."""
+    """A fold's state. It takes the place of a learner's objective, so that checkpoints hold it."""
 
-    is_blind: Tensor  # (N,): the items that it never learns
-    power: Tensor  # this and the shift (C,) are what `_sharpen` has put into its head
+    is_blind: Tensor  # (N,): the items that its network never trains on
+    power: Tensor  # with the shift (C,), the calibration that `_sharpen` has put into the head
     shift: Tensor
 
     def __init__(self, is_blind: Tensor, classes: int, test: crossfit.BlindTest) -> None:
@@ -62,11 +63,11 @@ def build(setup: Setup) -> Built:
         is_blind = crossfit.deal(group, setup.dataset.answers, setup.classes, setup.measured.deals)
     test = crossfit.BlindTest(len(setup.inputs))
     settings = replace(settings, precision=precision(settings, setup.inputs.device))
-    first_stage = replace(settings, epochs=fold_epochs(settings))  # each has its own cosine
+    first_stage = replace(settings, epochs=fold_epochs(settings))  # with its own cosine schedule
     learners = []
     for mask in is_blind:
         net = setup.network()
-        net.dropout = _ByteDropout(net.dropout.p)  # torch's own draws take an eighth of a CPU's run
+        net.dropout = _ByteDropout(net.dropout.p)  # torch's own takes an eighth of a CPU run's time
         if _is_narrow(setup.inputs.x):
             _spread_hinges(net)
         learners.append(Learner(net, Fold(mask, setup.classes, test), setup.inputs, first_stage))
@@ -79,7 +80,7 @@ def build(setup: Setup) -> Built:
 
 
 def precision(settings: Settings, device: torch.device) -> str:
-    """Here "auto" is bfloat16 on a CPU too, where it has that in hardware and it pays."""
+    """For large batches of features, "auto" means bfloat16 also on a CPU that has it built in."""
     pays = paper.learns_from_features(settings.backbone) and settings.batch_size >= LARGE_BATCH
     if settings.precision == "auto" and pays and hardware.has_bfloat16(device):
         return "bfloat16"
@@ -91,7 +92,7 @@ def fold_epochs(settings: Settings) -> int:
 
 
 def classifier(settings: Settings, learners: int, epochs_done: int) -> list[int]:
-    """Which of so many learners predict: all but a last network, until that has begun to learn."""
+    """The indices of the learners that predict: the folds, or the last network once it trains."""
     if epochs_done > fold_epochs(settings):
         return [learners - 1]
     return list(range(learners - 1 if settings.final_epochs else learners))
@@ -102,7 +103,11 @@ def _is_narrow(x: Tensor) -> bool:
 
 
 def _spread_hinges(net: nn.Module) -> None:
-    """After BatchNorm every ReLU bends at the inputs' mean, and is slow to reach an outer band."""
+    """Give the hidden units random biases, so that their ReLUs bend at different input values.
+
+    After BatchNorm they would all bend at the mean, and be slow to learn a class that is a range of
+    one feature's values far from that mean.
+    """
     for layer in net.modules():
         if isinstance(layer, nn.BatchNorm1d):
             nn.init.normal_(layer.bias)
@@ -130,9 +135,9 @@ def _teach(
 ) -> Iterator[list[Lesson]]:
     """`crossfit.teach`, which weighs the answers against any trusted labels itself."""
     inputs = setup.inputs
-    # Strong views would make a small network underfit images, as mixup would.
+    # Strong augmentation would make a small network underfit images, as mixup would.
     view = inputs.weak if inputs.x.ndim == 4 else inputs.strong
-    if _is_narrow(inputs.x):  # no other input stands in for one that is dropped
+    if _is_narrow(inputs.x):  # no dropout, since no other feature could replace a dropped one
         view = inputs.plain
 
     def learn(k: int, targets: Tensor, is_seen: Tensor, epoch: int) -> Lesson:
@@ -158,12 +163,12 @@ def _teach(
 def _learn_the_labels(
     setup: Setup, learners: Sequence[Learner], epochs: range
 ) -> Iterator[list[Lesson]]:
-    """A fold sees two thirds of the items in weak views. This network sees all, in strong ones."""
+    """The second stage: the last network trains on all the items, with strong augmentation."""
     found = blind(setup, learners)
     posterior = crossfit.weigh(
         found.probs, setup.dataset.answers, setup.start, most_trust=found.trust
     )
-    targets = posterior.clone()  # for an item without answers, whose label is only a guess
+    targets = posterior.clone()  # which stay soft only for the items without answers
     answered = setup.dataset.answered()
     targets[answered] = F.one_hot(posterior[answered].argmax(1), setup.classes).float()
     targets = crossfit.stress_trusted(targets, setup.dataset.trusted)
@@ -176,7 +181,7 @@ def _learn_the_labels(
 
 @torch.no_grad()
 def _sharpen(setup: Setup, folds: Sequence[Learner]) -> None:
-    """Put `crossfit.sharpening` into the heads, so that every use of the networks has it."""
+    """Put the calibration into the heads' weights, so that every later prediction has it."""
     probs = blind(setup, folds).probs
     power, shift = crossfit.sharpening(probs, setup.dataset.answers, setup.start)
     for learner in folds:
@@ -191,11 +196,11 @@ def _sharpen(setup: Setup, folds: Sequence[Learner]) -> None:
 
 
 class Blind(NamedTuple):
-    """Predictions from networks that never saw the item."""
+    """Out-of-fold predictions, and the result of their test."""
 
-    probs: Tensor  # (N, C): the last ones, as they were before any sharpening
-    guesses: Tensor  # (N,): the classes of the `crossfit.BlindTest`
-    trust: float  # and its trust
+    probs: Tensor  # (N, C): from the last epoch, before calibration
+    guesses: Tensor  # (N,): the classes that were predicted in the out-of-fold test
+    trust: float  # the largest weight that the test allows the predictions
 
 
 def blind(setup: Setup, learners: Sequence[Learner]) -> Blind:
@@ -210,13 +215,13 @@ def blind(setup: Setup, learners: Sequence[Learner]) -> Blind:
 
 
 def on_new_items(learners: Sequence[Learner], inputs: augment.Inputs) -> Tensor:
-    """The mean of the folds' probabilities for these items, before any sharpening."""
+    """The mean of the folds' probabilities for these items, before calibration."""
     probs = [_unsharpened(learner, inputs) for learner in _folds(learners)]
     return torch.stack(probs).mean(0).cpu()
 
 
 def sharpened(learners: Sequence[Learner], probs: Tensor) -> Tensor:
-    """Such probabilities (N, C), made as sure as the folds' own heads make theirs."""
+    """Apply the folds' calibration to probabilities (N, C) that do not have it yet."""
     state = _state(learners[0])
     logits = float(state.power) * probs.clamp_min(crossfit.TINY).log() + state.shift.cpu()
     return logits.softmax(1)
@@ -228,7 +233,7 @@ def _predict(folds: Sequence[Learner], k: int, rows: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _unsharpened(learner: Learner, inputs: augment.Inputs, rows: Tensor | None = None) -> Tensor:
-    """`crossfit.weigh` fits a power of its own, which must not come on top of the head's."""
+    """Probabilities with the calibration undone, since `crossfit.weigh` fits its own exponent."""
     state = _state(learner)
     logits = torch.cat([learner.net(x)[1] for x in inputs.in_order(rows)])
     return ((logits - state.shift) / state.power).softmax(1)

@@ -1,5 +1,6 @@
-"""Annotators who only guess, and so should teach no network. Ours, not the paper's.
+"""Spammers: annotators who answer without regard to the item. Ours, not the paper's.
 
+No network should train on their answers. The names here call them guessers, as --guessers does.
 There are N items, C classes and M annotators.
 """
 
@@ -12,7 +13,7 @@ from retina.paper import data, losses
 
 
 def guessers_in(dataset: Dataset) -> list[int]:
-    """Trusted labels have the first word and the last, and the other annotators the rest."""
+    """The spammers' numbers. Trusted labels decide where they can, and agreement does otherwise."""
     labels = data.columns(dataset.answers, len(dataset.train))  # (N, M)
     trusted = dataset.trusted
     if trusted is None:
@@ -25,10 +26,10 @@ def guessers_in(dataset: Dataset) -> list[int]:
 
 
 def find_guessers(labels: Tensor, classes: int) -> list[int]:
-    """The columns of `labels` (N, M) that do no better than guessing by their own class shares.
+    """The columns of `labels` (N, M) that agree with the others no more often than chance.
 
-    One who always gives the same class is such a guesser. For anyone else it takes the word of a
-    majority: with as many on each side, one cannot tell who is wrong.
+    An annotator who always gives the same class is a spammer. Anyone else is one only if a majority
+    of the annotators remains: with as many on each side, nothing shows who is wrong.
     """
     everyone = range(labels.shape[1])
     varied = [m for m in everyone if len(labels[labels[:, m] >= 0, m].unique()) > 1]
@@ -49,10 +50,10 @@ def find_guessers(labels: Tensor, classes: int) -> list[int]:
 
 
 def is_guesser(m: int, others: list[int], kappa: Tensor, error: Tensor, classes: int) -> bool:
-    """Whether m agrees with the `others` only by chance or less, and they can be believed."""
+    """Whether m agrees with the `others` at most by chance, while two of those agree well."""
     own = kappa[m, others].mean()
     margin = STANDARD_ERRORS * error[m, others].norm() / len(others)
-    best_pair = (kappa - STANDARD_ERRORS * error)[others][:, others].max()  # at least this
+    best_pair = (kappa - STANDARD_ERRORS * error)[others][:, others].max()  # a lower bound
 
     # People who are mostly wrong can agree in their mistakes, and make a fair annotator look bad.
     # A pair's kappa is the square of their skill: see `estimate_noise`.
