@@ -1,13 +1,16 @@
 """predict.py --truth: a run's score on new items whose classes are known."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import precision_recall_fscore_support
 
 from retina import predict
+from retina.datasets import item_table
 from tests.conftest import COLOURS, photos, picture, refusal, table, trained, write_rows
 
 TABLE = "--dataset items.csv --labels export.csv"
@@ -75,6 +78,15 @@ def test_a_table_is_scored_by_class_and_its_predictions_are_written(new, capsys)
     new.to_csv("gaps.csv", index=False)
     printed, notes = scored(capsys, "run gaps.csv --truth kind")
     assert printed.startswith("accuracy 100.00% on 27 items") and "3 items have no true" in notes
+
+
+def test_scoring_reads_the_checkpoint_and_the_table_once(new, capsys):
+    with (
+        mock.patch.object(torch, "load", wraps=torch.load) as load,
+        mock.patch.object(item_table, "read_table", wraps=item_table.read_table) as read,
+    ):
+        scored(capsys, "run new.csv --truth kind")
+    assert (load.call_count, read.call_count) == (1, 1)
 
 
 def test_a_faulty_truth_is_refused(new, capsys):
