@@ -124,7 +124,7 @@ Y = [["a", "b"], ["a", "a"], ["b", "b"], ["b", None]]
         ({"y": [0, 1, 0, 1], "trusted": np.ones(4, bool)}, "is a mask"),
         ({"trusted": {9: "a"}}, "'9' names no item"),
         ({"trusted": ["c", None, None, None]}, "row 0: 'c' is not a class"),
-        ({"X": X.assign(price=["1", "2", "3", "$4"])}, "'price' of x is no plain"),
+        ({"X": X.assign(price=["1", "2", "3", "$4"])}, "'price' is no plain"),
         ({"X": np.zeros((4, 8, 8, 3))}, "uint8 images"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

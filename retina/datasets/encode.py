@@ -13,9 +13,9 @@ from torch import Tensor
 
 from retina import console, images
 from retina.datasets.cache import Cache
+from retina.datasets.columns import learn
 from retina.datasets.encoders import Encoder, is_frozen
 from retina.datasets.features import Features
-from retina.datasets.inputs import learn
 from retina.items import Items
 from retina.paper import models
 from retina.paper.data import InputError

@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from retina import console, images
-from retina.datasets import encoders, inputs
+from retina.datasets import columns, encoders
 from retina.datasets.cache import Cache
 from retina.datasets.hub_models import Batches
 from retina.items import Column, Items
@@ -39,7 +39,7 @@ class Features:
             if column.kind == "text":
                 blocks.append(self._of_texts(column))
             else:
-                blocks.append(inputs.features(column, learnt, self._say))
+                blocks.append(columns.features(column, learnt, self._say))
         return torch.cat(blocks, dim=1)
 
     def _of_texts(self, column: Column) -> Tensor:

@@ -14,7 +14,7 @@ from retina.answers.platforms import is_export
 from retina.console import listing
 from retina.datasets import inputs
 from retina.paper.data import InputError
-from retina.tables.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, forbid, is_numeric, named, parsed
+from retina.tables.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, forbid, is_numeric, named
 from retina.tables.names import (
     ANNOTATOR,
     ANY_ID,
@@ -32,8 +32,7 @@ from retina.tables.question import Ask
 # Column names, as in names.py. Those of the id have the likeliest first.
 _IDS = ["(input_)?item", rf"(?=\w*id$)({ITEM})", "(input_)?id|key", ITEM, rf"{ANY_ID}|id_\w+"]
 SURELY_ID = "item|id"
-NEVER_INPUTS = rf"{TRUTH}|label|id|item|idx"  # even by name
-_SURELY_NO_INPUTS = rf"{NEVER_INPUTS}|{COUNTER}|target|split|fold|subset|lead_time"
+_SURELY_NO_INPUTS = rf"{inputs.NEVER_INPUTS}|{COUNTER}|target|split|fold|subset|lead_time"
 _BOOKKEEPING = "|".join([*_IDS, *repeats.TIMES, COUNTER, "split|fold|subset|lead_time"])
 _ANSWERS = rf"({ANNOTATOR}|{LABEL}|vote)s?(_?\d+)?|(annotator|rater|label|answer)_\w+|\w+_labels?"
 _LEFT_OUT = rf"{_BOOKKEEPING}|{_ANSWERS}|{TRUTH}|target"
@@ -67,18 +66,12 @@ def _is_prose(cells: pd.Series) -> bool:
         return False
     sample = _sample(cells).drop_duplicates()
     has_words = sample.str.contains(r"[^\W\d]\W*\s|\s\W*[^\W\d]|[^\0-\u0dff]").mean() > 1 / 2
-    return has_words and inputs.kind_of(sample) == "text" and not _is_nested(cells)
+    return has_words and inputs.kind_of(sample) == "text" and not inputs.are_nested(cells)
 
 
 def is_text(cells: pd.Series) -> bool:
     """Prose, or by its name, for single words."""
     return (_is_prose(cells) or bool(named(TEXT, [cells.name]))) and not are_codes(cells)
-
-
-def _is_nested(cells: pd.Series) -> bool:
-    sample = [cell for cell in cells.to_numpy()[:SAMPLE_ROWS] if cell]
-    lists = [cell for cell in sample if cell[0] in "[{" and not isinstance(parsed(cell), str)]
-    return len(lists) > len(sample) / 2
 
 
 def _uploaded(rows: pd.DataFrame) -> list[str]:
@@ -180,28 +173,20 @@ def required(rows: pd.DataFrame, name: str, path: Path) -> str:
 
 
 def named_inputs(rows: pd.DataFrame, wanted: Sequence[str], path: Path) -> dict[str, str]:
-    """The kind of each column in --inputs. An entry may have a * in it, and may end in :KIND."""
+    """Each column in --inputs, with its kind if its entry ends in :KIND. A name may have a *."""
     kinds = {}
     for entry in wanted:
         pattern, kind = (entry, "") if entry in rows else name_and_kind(entry)
         names = []
         if "*" in pattern and pattern not in rows:
             names = fnmatch.filter(without(rows.columns, like(_LEFT_OUT, rows.columns)), pattern)
-        for name in names or [required(rows, pattern, path)]:
-            kinds[name] = kind or _kind(rows[name], path)
+        kinds |= dict.fromkeys(names or [required(rows, pattern, path)], kind)
     return kinds
 
 
 def name_and_kind(entry: str) -> tuple[str, str]:
     name, _, kind = entry.rpartition(":")
     return (name, kind) if name and kind in inputs.KINDS else (entry, "")
-
-
-def _kind(cells: pd.Series, path: Path) -> str:
-    if _is_nested(cells):
-        remedy = f"give each value a column, or give {cells.name}:text in --inputs"
-        raise InputError(f"{path}: the column {cells.name!r} holds lists or objects; {remedy}")
-    return inputs.kind_of(cells)
 
 
 def evident_text(rows: pd.DataFrame, names: list[str], key: str | None) -> dict[str, str]:
@@ -237,7 +222,7 @@ def likely_inputs(
 ) -> dict[str, str]:
     """In a table of items alone: its one text, or else all numbers and categories."""
     varied = [name for name in names if _varies(rows[name])]
-    doubtful = like(_LEFT_OUT, varied) + [name for name in varied if _is_nested(rows[name])]
+    doubtful = like(_LEFT_OUT, varied) + [name for name in varied if inputs.are_nested(rows[name])]
     prose = [name for name in like(_ANSWERS, doubtful) if _is_prose(rows[name])]  # as a response is
     usable = without(varied, without(doubtful, prose))
     if key is not None and is_text(rows[key]):

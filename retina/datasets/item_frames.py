@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Number
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from retina.tables.cells import QUOTED_CHARACTERS, named
 from retina.tables.names import SURELY_TEXT
 
 _UNNAMED_TEXTS = "text"
+_AS_CATEGORIES = ".astype('category')"
 
 
 def is_table(x: Any) -> bool:
@@ -29,27 +31,26 @@ def read_table(x: Any, learnt: Sequence[inputs.Learnt] = ()) -> Items:
     if not isinstance(x, pd.DataFrame):
         kinds = kinds or {_UNNAMED_TEXTS: "text"}
         x = _with_names(x, kinds)
-    is_one_column = x.shape[1] == 1 and not columns_like(item_columns.NEVER_INPUTS, x)
+    is_one_column = x.shape[1] == 1 and not columns_like(inputs.NEVER_INPUTS, x)
     if list(kinds) == [_UNNAMED_TEXTS] and is_one_column:
         x = x.set_axis([_UNNAMED_TEXTS], axis=1)
-    table = x.rename(columns=str).infer_objects()
+    table = x.rename(columns=str).reset_index(drop=True).infer_objects()
     if table.empty or not table.columns.is_unique:
         raise InputError("x is empty, or has two columns of one name")
 
     columns = []
+    numeric = []
     for name in kinds or table.columns:
         if name not in table:
             raise InputError(f"x has no column {name!r}; it has {list(table.columns)}")
-        if not kinds and named(item_columns.NEVER_INPUTS, [name]):
-            remedy = "drop it, make it the index, or rename it if it is an input"
-            raise InputError(f"the column {name!r} of x seems to hold ids or labels; {remedy}")
-        columns.append(_as_column(name, table[name], kinds.get(name)))
-
-    # Numbers in strings are judged together, as a file's cells are.
-    written = [one for one in columns if one.kind == "number" and isinstance(one.cells, list)]
-    strings = [pd.Series(cells, name=name) for name, _, cells in written]
-    for cell, name, _ in inputs.bad_numbers(strings, has_points=False):
-        raise InputError(f"{cell!r} in the column {name!r} of x {inputs.NUMBER_REMEDY}")
+        values = table[name]
+        kind = kinds.get(name) or _kind(values)
+        cells = _cells(values, kind)
+        kept = cells.to_numpy() if cells.dtype == float else cells.tolist()
+        columns.append(Column(name, kind, kept))
+        if kind == "number":
+            numeric.append(cells)
+    inputs.check_numbers(numeric, has_points=False, path=Path("x"), remedy=_AS_CATEGORIES)
     return from_columns(columns, [str(row) for row in range(len(table))])
 
 
@@ -64,35 +65,41 @@ def _with_names(x: Any, kinds: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame(x if is_matrix else list(x)).set_axis(list(kinds), axis=1)
 
 
-def _as_column(name: str, values: pd.Series, kind: str | None) -> Column:
-    is_numeric = values.dtype.kind in ("iufb" if kind else "iuf")  # True may stand for a learnt 1
-    if is_numeric and kind in (None, "number"):
-        numbers = values.to_numpy(float, na_value=np.nan)
-        if np.isinf(numbers).any():
-            raise InputError(f"the column {name!r} of x holds infinity; use NaN for a gap")
-        return Column(name, "number", numbers)
+def _kind(values: pd.Series) -> str:
+    """A dtype may state it, as :KIND does in --inputs."""
+    name = values.name
+    if doubt := inputs.doubt_about_name(name):
+        remedy = "drop it, make it the index, or rename it if it is an input"
+        raise InputError(f"x: the column {name!r} {doubt}; {remedy}")
+    if values.dtype.kind in "iuf":
+        return "number"
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return "category"
 
-    cells = values.astype(str).where(values.notna(), "").str.strip()
-    remedy = "give strings for texts, plain numbers for numbers, and else .astype('category')"
-    if kind is None and not isinstance(values.dtype, pd.CategoricalDtype):
-        kind = inputs.kind_of(cells)
-        if kind != "number" and inputs.are_measures(cells):
-            raise InputError(f"the column {name!r} of x {inputs.MEASURES}; {remedy}")
-        if kind == "text":
-            _forbid_codes(name, cells)
-    kind = kind or "category"
+    cells = _as_text(values)
+    kind = inputs.kind_of(cells)
+    if doubt := inputs.doubt_about_cells(cells, kind):
+        raise InputError(f"x: the column {name!r} {doubt}; drop it, or give it {_AS_CATEGORIES}")
+    # Nobody has chosen these columns, and many codes or single words may be categories or ids.
+    if kind == "text" and not (named(SURELY_TEXT, [name]) or item_columns.is_text(cells)):
+        problem = f"x: the column {name!r} has {cells.nunique():,} codes or words, and no prose"
+        remedy = f"give it {_AS_CATEGORIES}, drop it, or call it '{name}_text' if it is a text"
+        raise InputError(f"{problem}; {remedy}")
+    return kind
 
+
+def _cells(values: pd.Series, kind: str) -> pd.Series:
+    """Text, as in a file. But numbers stay floats, which is far quicker."""
+    if kind == "number" and values.dtype.kind in "iufb":  # True may stand for a learnt 1
+        return pd.Series(values.to_numpy(float, na_value=np.nan), name=values.name)
     allowed = str if kind == "text" else str | Number | np.bool_ | pd.Interval  # as from pd.cut
-    for value in values.dropna():
+    for value in values.dropna().tolist():
         if not isinstance(value, allowed):
             cell = str(value)[:QUOTED_CHARACTERS]
-            raise InputError(f"{cell!r} in the column {name!r} of x is no {kind}; {remedy}")
-    return Column(name, kind, cells.tolist())
+            remedy = f"give strings for texts, plain numbers for numbers, and else {_AS_CATEGORIES}"
+            raise InputError(f"x: {cell!r} in the column {values.name!r} is no {kind}; {remedy}")
+    return _as_text(values)
 
 
-def _forbid_codes(name: str, cells: pd.Series) -> None:
-    """Many codes or single words may be categories, ids or texts. The command asks about them."""
-    if not (named(SURELY_TEXT, [name]) or item_columns.is_text(cells.rename(name))):
-        problem = f"the column {name!r} of x has {cells.nunique():,} codes or words, and no prose"
-        remedy = f"give it .astype('category'), drop it, or call it '{name}_text' if it is a text"
-        raise InputError(f"{problem}; {remedy}")
+def _as_text(values: pd.Series) -> pd.Series:
+    return values.astype(str).where(values.notna(), "").str.strip()

@@ -41,7 +41,8 @@ def read_items(
     of_answers = [name for name in layout[1:] if name and has_answers]
     answers = [look_up(rows.columns, name, short_name) for name in of_answers]
     names = without(rows.columns, answers)
-    kinds = item_columns.named_inputs(rows, wanted, path)
+    stated = item_columns.named_inputs(rows, wanted, path)
+    kinds = {name: kind or inputs.kind_of(rows[name]) for name, kind in stated.items()}
     key = look_up(rows.columns, layout[0]) if layout else None
 
     if has_answers and not kinds:
@@ -53,12 +54,16 @@ def read_items(
     if key is None:
         key = item_columns.id_column(rows, names, list(kinds), has_answers)
         if key is not None and fold(key) != "item" and not has_answers:
-            item_columns.forbid_rival_ids(rows, key, names, ask)
+            item_columns.forbid_rival_ids(rows, key, without(names, kinds), ask)
     if not kinds:
         ids = [] if key is None else rows[key].unique().tolist()
         for_inputs = partial(ask, flags="--inputs", ids=ids)
         kinds = item_columns.likely_inputs(rows, without(names, [key]), key, path, for_inputs)
-    _check_inputs(table, kinds, key, answers, wanted)
+    for name, kind in kinds.items():
+        if name in answers or (name == key and kind != "text"):
+            raise InputError(f"{path}: {name!r} is in --columns too; leave it out of --inputs")
+        if not stated.get(name):
+            _check_input(rows[name], kind, path)
 
     key = _lone_text(kinds) if key is None else key
     if key is None:
@@ -128,26 +133,12 @@ def _lone_text(kinds: dict[str, str]) -> str | None:
     return next(iter(kinds)) if list(kinds.values()) == ["text"] else None
 
 
-def _check_inputs(
-    table: Table,
-    kinds: dict[str, str],
-    key: str | None,
-    answers: list[str | None],
-    wanted: Sequence[str],
-) -> None:
-    path, rows, *_ = table
-    stated = [item_columns.name_and_kind(entry) for entry in wanted]
-    stated_names = [look_up(rows.columns, name) for name, kind in stated if kind]
-    for name, kind in kinds.items():
-        is_telling = name == key or named(item_columns.NEVER_INPUTS, [name])
-        if name in answers or (is_telling and kind != "text"):
-            problem = f"the column {name!r} seems to hold ids, answers or true labels"
-            raise InputError(f"{path}: {problem}; leave it out of --inputs, or else rename it")
-        if not any(rows[name].to_numpy()):
-            raise InputError(f"{path}: the column {name!r} is empty; leave it out of --inputs")
-        if kind != "number" and name not in stated_names and inputs.are_measures(rows[name]):
-            remedy = f"write plain numbers, or give --inputs without it or with {name}:category"
-            raise InputError(f"{path}: the column {name!r} {inputs.MEASURES}; {remedy}")
+def _check_input(cells: pd.Series, kind: str, path: Path) -> None:
+    name = cells.name
+    doubt = None if kind == "text" else inputs.doubt_about_name(name)
+    if doubt := doubt or inputs.doubt_about_cells(cells, kind):
+        remedy = f"give --inputs without it; or if you mean it, with a kind such as {name}:category"
+        raise InputError(f"{path}: the column {name!r} {doubt}; {remedy}")
 
 
 def _check_ids(table: Table, kinds: dict[str, str], key: str, ask: Ask) -> None:
@@ -171,9 +162,8 @@ def _columns(table: Table, kinds: dict[str, str]) -> list[Column]:
             raise InputError(f"{path}: {problem}; {remedy}")
 
     numeric = [rows[name] for name, kind in kinds.items() if kind == "number"]
-    for cell, name, row in inputs.bad_numbers(numeric, has_points=table.separator in ("", ",")):
-        remedy = f"{inputs.NUMBER_REMEDY}, or train with {name}:category in --inputs"
-        raise InputError(f"{path}, row {row}: {cell!r} in {name!r} {remedy}")
+    has_points = table.separator in ("", ",")
+    inputs.check_numbers(numeric, has_points, path, "{}:category in --inputs")
     # Label Studio's JSON has no prefix of its own before a task's data.
     is_prefixed = "completed_by" in rows
     return [

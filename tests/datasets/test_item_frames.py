@@ -6,19 +6,22 @@ import pytest
 
 import retina
 from retina.datasets import inputs, item_frames
-from tests.datasets.item_tables import AGES, COLOURS, ROWS, TRUTH, N, frame
+from tests.datasets.item_tables import AGES, COLOURS, ROWS, TEXTS, TRUTH, N, frame
 
 
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (["a text", 1.5] * 12, "'1.5' in the column 'text' of x is no text"),
-        (pd.DataFrame({"age": AGES, "tags": [{"a": 1}] * N}), "'tags' of x is no category"),
+        (["a text", 1.5] * 12, "'1.5' in the column 'text' is no text"),
+        (pd.DataFrame({"age": AGES, "tags": [{"a": 1}] * N}), "'tags' holds lists or objects"),
         (
             pd.DataFrame({"age": AGES, "day": pd.date_range("2020", periods=N)}),
-            "'day' of x holds dates",
+            "'day' holds dates",
         ),
-        (frame(colour=COLOURS), "'id' of x seems to hold ids"),
+        (pd.DataFrame({"age": AGES, "tag": b"a"}), "'tag' is no category"),
+        (pd.DataFrame({"age": [*AGES[1:], np.inf]}), "row 23: 'inf' in 'age'"),
+        (frame(colour=COLOURS), "'id' seems to hold ids"),
+        (pd.DataFrame({"age": AGES, "label": TEXTS}), "'label' seems to hold ids"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -49,7 +52,7 @@ def test_a_gap_may_first_come_in_prediction(fitted_without_gaps, gap):
 @pytest.mark.parametrize("order", [["age", "pay"], ["pay", "age"]])
 def test_a_point_beside_decimal_commas_may_mark_thousands(order):
     x = pd.DataFrame({"age": ["31,98"] * N, "pay": "1.521"})[order]
-    message = r"'1\.521' in the column 'pay' of x is no plain number, or may mark thousands"
+    message = r"'1\.521' in 'pay' is no plain number, or may mark thousands"
     with pytest.raises(ValueError, match=message):
         retina.RetinaClassifier().fit(x, TRUTH)
     learnt = [{"name": name, "kind": "number"} for name in order]

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from sklearn.metrics import recall_score
 
 import retina
-from retina.datasets import inputs
+from retina.datasets import columns
 from retina.items import Column
 from retina.settings import INPUT_RULES
 
 
 def features(kind, known, new=None, say=print, rules=INPUT_RULES):
     """Of the `new` cells, by what is learnt from the `known` ones."""
-    (learnt,) = inputs.learn([Column("it", kind, list(map(str, known)))], rules)
-    return inputs.features(Column("it", kind, list(map(str, new or known))), learnt, say)
+    (learnt,) = columns.learn([Column("it", kind, list(map(str, known)))], rules)
+    return columns.features(Column("it", kind, list(map(str, new or known))), learnt, say)
 
 
 def test_true_is_one():
