@@ -174,7 +174,7 @@ def required(rows: pd.DataFrame, name: str, path: Path) -> str:
 
 def named_inputs(rows: pd.DataFrame, wanted: Sequence[str], path: Path) -> dict[str, str]:
     """Each column in --inputs, with its kind if its entry ends in :KIND. A name may have a *."""
-    kinds = {}
+    kinds: dict[str, str] = {}
     for entry in wanted:
         pattern, kind = (entry, "") if entry in rows else name_and_kind(entry)
         names = []

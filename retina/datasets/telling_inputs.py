@@ -102,19 +102,9 @@ def _is_telling(column: Column, classes: list[str], votes: Tensor) -> bool:
         return False  # a measurement
 
     places, values = pd.factorize(each(pd.Series(column.cells), fold))
-    holds_class_names = len(class_words & set(values)) > max(1, len(values) / 2)
-    if holds_class_names:
-        return True
     if len(values) == len(places) >= ROWS_TO_JUDGE and numbers(values):
-        return _counts_the_rows(values)
+        return np.ptp(values.astype(float)) < 2 * len(values)  # as a counter fills its range
     return _stands_for_classes(torch.tensor(places), values, votes)
-
-
-def _counts_the_rows(values: pd.Index) -> bool:
-    """Whether distinct whole numbers rise, or fill most of their range."""
-    counter = pd.Series([float(value) for value in values])
-    span = counter.max() - counter.min()
-    return counter.is_monotonic_increasing or span < 2 * len(counter)
 
 
 def _stands_for_classes(value: Tensor, values: pd.Index, votes: Tensor) -> bool:

@@ -92,6 +92,7 @@ def test_which_columns_are_inputs(items, words, expected):
         (frame(age=AGES, is_oak=ROWS % 3 // 2, y=AGES / 3), "", "is_oak, y may hold"),
         (frame(age=AGES, patient=ROWS + 700), "", "patient may hold ids"),
         (frame(age=AGES, comment=[*TEXTS[:5], *[""] * (N - 5)]), "", "learn from comment"),
+        (frame(age=AGES, review=[*TEXTS[:11], *[""] * (N - 11)]), "", "learn from review"),
         (frame(age=AGES, comment=TEXTS), "", "learn from comment"),
         (frame(age=AGES, confidence=ROWS / 7 % 1), "", "confidence may hold"),
         (frame(text=TEXTS, item_id=ROWS), "", r"\['item_id', 'id'\] could name the"),
@@ -207,6 +208,12 @@ def test_one_file_holds_items_and_answers(both, words, expected):
 def test_annotators_columns_are_not_taken_for_features():
     with pytest.raises(InputError, match="with --columns and --inputs"):
         read(WIDE.assign(age=AGES), labels=None)
+
+
+def test_a_text_that_few_items_have_is_no_evident_input():
+    both = WIDE.assign(feedback=[*TEXTS[:11], *[""] * (N - 11)])
+    with pytest.raises(InputError, match="no one text is evidently the input"):
+        read(both, labels=None)
 
 
 def test_a_true_label_beside_annotators_is_asked_about():

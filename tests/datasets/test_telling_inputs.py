@@ -58,6 +58,13 @@ def test_a_figure_worked_out_from_the_answers_is_asked_about(summary):
         read(items.to_csv(index_label="item"), labels=labels)
 
 
+def test_the_mean_of_many_ratings_is_asked_about_though_no_two_items_have_the_same_votes():
+    answers = pd.DataFrame(np.random.default_rng(0).integers(7, size=(60, 15))).add_prefix("r")
+    items = pd.DataFrame({"q7": answers.mean(axis=1).round(2)}).to_csv(index_label="item")
+    with pytest.raises(InputError, match=": q7 may hold"):
+        read(items, labels=answers.to_csv(index_label="item"))
+
+
 @pytest.mark.parametrize("flag", ["--test-labels", "--trusted"])
 def test_a_column_that_repeats_the_checked_labels_is_asked_about(flag):
     items, truth, _ = rated()
