@@ -5,6 +5,7 @@ rules, and the code in datasets/ that looks at `rules` still follows an older ru
 """
 
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.special import ndtr, ndtri
-from torch import Tensor
+from torch import Tensor, nn
 
 from retina.crowd.shares import agree_on_even_classes
 from retina.images import ALL_16_BITS
@@ -177,3 +178,56 @@ def labels_in_order(labels: pd.DataFrame, sample: pd.DataFrame, seed: int) -> pd
 def _with_padded_numbers(name: str) -> str:
     """So that f9 sorts before f10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(_MOST_DIGITS), name)
+
+
+def planned(how: dict[str, Any]) -> dict[str, Any]:
+    """Today's plan for making inputs, as the run's own input rules have it."""
+    if how["rules"] == 1:
+        return how | {"levels": ALL_16_BITS, "columns": list(map(_as_it_is, how["columns"]))}
+    if how["rules"] == 2:
+        return how | {"columns": [one | {"clips_tails": True} for one in how["columns"]]}
+    return how
+
+
+def _as_it_is(column: dict[str, Any]) -> dict[str, Any]:
+    """Under the first input rules, no number is scaled and no category is pooled."""
+    if column["kind"] == "category":
+        return column | {"values": sorted(column["values"] + column["rare"]), "rare": []}
+    unscaled = {name: value for name, value in column.items() if name != "quantiles"}
+    return unscaled | {"marks_gaps": True}
+
+
+class FirstTextEncoder(nn.Module):
+    """For runs under the first input rules, which took the mean of any model's token vectors."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.tokenizer = tokenizer
+        self.most_tokens = self.tokenizer.model_max_length
+        positions = getattr(self.model.config, "max_position_embeddings", 514)  # as RoBERTa has
+        if self.most_tokens > positions > 0:
+            self.most_tokens = positions - 2  # which RoBERTa counts, and cannot use
+
+    def lengths(self, texts: Sequence[str]) -> list[int]:
+        return [len(ids) for ids in self.tokenizer(texts, verbose=False)["input_ids"]]
+
+    def batches(
+        self, texts: Sequence[str], lengths: list[int]
+    ) -> Iterator[tuple[list[int], Tensor]]:
+        device = next(self.parameters()).device
+        budget = {"cpu": 1024, "cuda": 32_768}[device.type]  # tokens, padding included
+        places = sorted(range(len(texts)), key=lengths.__getitem__)
+        padding = self.tokenizer.pad_token_id or 0
+        while places:
+            count = max(1, budget // max(1, min(lengths[places[-1]], self.most_tokens)))
+            batch = places[-count:]
+            del places[-count:]
+            some = [texts[place] for place in batch]
+            tokens = self.tokenizer(some, truncation=True, max_length=self.most_tokens)
+            rows = [torch.tensor(row or [padding]) for row in tokens["input_ids"]]  # none is empty
+            ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
+            is_token = torch.arange(ids.shape[1]) < torch.tensor(list(map(len, rows)))[:, None]
+            mask = is_token.long().to(device)
+            vectors = self.model(input_ids=ids.to(device), attention_mask=mask).last_hidden_state
+            yield batch, (vectors.float() * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True)

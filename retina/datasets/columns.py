@@ -27,35 +27,34 @@ def _category_keys(cells: pd.Series) -> pd.Series:
     return each(cells, fold).replace({"true": "1", "false": "0"})
 
 
-def learn(columns: Sequence[Column], rules: int) -> list[Learnt]:
-    """Under the first `rules`, numbers stay as they are, and no category is pooled."""
+def learn(columns: Sequence[Column]) -> list[Learnt]:
     learnt: list[Learnt] = [{"name": name, "kind": kind} for name, kind, _ in columns]
     numeric = []
     for one, (_, kind, cells) in zip(learnt, columns, strict=True):
         if kind == "category":
-            one |= _categories(cells, _MOST_FEATURES if rules > 1 else len(cells))
+            one |= _categories(cells)
         if kind == "number":
             numbers = numbers_in(cells)
             is_gap = np.isnan(numbers)
             one["median"] = 0.0 if is_gap.all() else float(np.median(numbers[~is_gap]))
-            one["marks_gaps"] = bool(is_gap.any()) or rules == 1
+            one["marks_gaps"] = bool(is_gap.any())
             numeric.append((one, np.where(is_gap.all(), 0.0, numbers)))
-    if numeric and rules > 1:
+    if numeric:
         table = np.column_stack([numbers for _, numbers in numeric])
         transformer = QuantileTransformer(n_quantiles=min(_QUANTILES, len(table)), subsample=None)
         for (one, _), quantiles in zip(numeric, transformer.fit(table).quantiles_.T, strict=True):
             one["quantiles"] = quantiles.tolist()
-            one["clips_tails"] = rules == 2
+            one["clips_tails"] = False
     return learnt
 
 
-def _categories(cells: Sequence[str], most: int) -> Learnt:
-    """The `most` commonest values, and the rare ones, which share a feature."""
+def _categories(cells: Sequence[str]) -> Learnt:
+    """The commonest values, and the rare ones, which share a feature."""
     keys = _category_keys(pd.Series(cells, dtype=str))
     keys = keys[keys != ""].to_numpy(object)
     rare: list[str] = []
-    if len(set(keys)) > most:
-        encoder = OneHotEncoder(min_frequency=2, max_categories=most).fit(keys[:, None])
+    if len(set(keys)) > _MOST_FEATURES:
+        encoder = OneHotEncoder(min_frequency=2, max_categories=_MOST_FEATURES).fit(keys[:, None])
         rare = encoder.infrequent_categories_[0].tolist()
     return {"values": sorted(set(keys) - set(rare)), "rare": rare}
 

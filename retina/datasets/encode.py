@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from retina import console, images
+from retina import console, images, upgrade
 from retina.datasets.cache import Cache
 from retina.datasets.columns import learn
 from retina.datasets.encoders import Encoder, is_frozen
@@ -38,8 +38,7 @@ def plan(
 ) -> dict[str, Any]:
     """How these training items, and any later ones, become inputs: a run's preprocessing."""
     how = {"rules": rules, "backbone": backbone, "size": size, "crop": crop, "encoder": encoder}
-    levels = levels_of(items) if rules > 1 else images.ALL_16_BITS
-    return how | {"levels": levels, "columns": learn(items.columns, rules)}
+    return upgrade.planned(how | {"levels": levels_of(items), "columns": learn(items.columns)})
 
 
 def encode(

@@ -16,7 +16,7 @@ import torch
 
 from retina import hardware
 from retina.console import shows_bars
-from retina.datasets.hub_models import FirstTextEncoder, ImageEncoder, TextEncoder
+from retina.datasets.hub_models import ImageEncoder, TextEncoder, first_text_encoder
 from retina.paper import models
 from retina.paper.data import InputError
 from retina.settings import HUB_PREFIX
@@ -143,7 +143,7 @@ def load(how: Mapping[str, Any], device: torch.device, verbose: bool = False) ->
             _check_whole(encoder)
     kind: Any = partial(ImageEncoder, rules=how["rules"])
     if how["columns"] and how["rules"] == 1:
-        kind = FirstTextEncoder
+        kind = first_text_encoder
     elif how["columns"]:
         _check_modules(encoder)
         subfolder = modules_of(encoder)[0]["path"]

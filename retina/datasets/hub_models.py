@@ -14,6 +14,7 @@ import torchvision
 from PIL import Image
 from torch import Tensor, nn
 
+from retina import upgrade
 from retina.images import Levels, open_image
 from retina.paper import data
 
@@ -49,10 +50,6 @@ def _part(model: Any, part: str, argument: str) -> Any:
     return model
 
 
-def _lengths(tokenizer: Any, texts: Sequence[str]) -> list[int]:
-    return [len(ids) for ids in tokenizer(texts, verbose=False)["input_ids"]]
-
-
 class TextEncoder(nn.Module):
     """A sentence-transformers model as its makers define it, or any other as that library does."""
 
@@ -79,7 +76,8 @@ class TextEncoder(nn.Module):
     def lengths(self, texts: Sequence[str]) -> list[int]:
         if self.tokenizer is None:
             return [len(text) for text in texts]
-        return _lengths(self.tokenizer, [(self.prompt or "") + text for text in texts])
+        prompted = [(self.prompt or "") + text for text in texts]
+        return [len(ids) for ids in self.tokenizer(prompted, verbose=False)["input_ids"]]
 
     def batches(self, texts: Sequence[str], lengths: list[int]) -> Batches:
         """By their `lengths` in tokens. `encode` would go by characters, and so pad more."""
@@ -97,40 +95,11 @@ class TextEncoder(nn.Module):
             yield places.tolist(), features.clone()  # out of inference mode
 
 
-class FirstTextEncoder(nn.Module):
-    """For runs under the first input rules, which took the mean of any model's token vectors."""
+def first_text_encoder(name: str, source: Source) -> nn.Module:
+    from transformers import AutoTokenizer
 
-    def __init__(self, name: str, source: Source) -> None:
-        from transformers import AutoTokenizer
-
-        super().__init__()
-        self.model = _part(_pretrained(name, source)[0], "text_model", "input_ids")
-        self.tokenizer = AutoTokenizer.from_pretrained(name, **source)
-        self.most_tokens = self.tokenizer.model_max_length
-        positions = getattr(self.model.config, "max_position_embeddings", 514)  # as RoBERTa has
-        if self.most_tokens > positions > 0:
-            self.most_tokens = positions - 2  # which RoBERTa counts, and cannot use
-
-    def lengths(self, texts: Sequence[str]) -> list[int]:
-        return _lengths(self.tokenizer, texts)
-
-    def batches(self, texts: Sequence[str], lengths: list[int]) -> Batches:
-        device = next(self.parameters()).device
-        budget = {"cpu": 1024, "cuda": 32_768}[device.type]  # tokens, padding included
-        places = sorted(range(len(texts)), key=lengths.__getitem__)
-        padding = self.tokenizer.pad_token_id or 0
-        while places:
-            count = max(1, budget // max(1, min(lengths[places[-1]], self.most_tokens)))
-            batch = places[-count:]
-            del places[-count:]
-            some = [texts[place] for place in batch]
-            tokens = self.tokenizer(some, truncation=True, max_length=self.most_tokens)
-            rows = [torch.tensor(row or [padding]) for row in tokens["input_ids"]]  # none is empty
-            ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
-            is_token = torch.arange(ids.shape[1]) < torch.tensor(list(map(len, rows)))[:, None]
-            mask = is_token.long().to(device)
-            vectors = self.model(input_ids=ids.to(device), attention_mask=mask).last_hidden_state
-            yield batch, (vectors.float() * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True)
+    model = _part(_pretrained(name, source)[0], "text_model", "input_ids")
+    return upgrade.FirstTextEncoder(model, AutoTokenizer.from_pretrained(name, **source))
 
 
 class ImageEncoder(nn.Module):

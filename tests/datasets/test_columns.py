@@ -10,13 +10,15 @@ from sklearn.metrics import recall_score
 
 import retina
 from retina.datasets import columns
-from retina.items import Column
+from retina.datasets.encode import plan
+from retina.items import Column, from_columns
 from retina.settings import INPUT_RULES
 
 
 def features(kind, known, new=None, say=print, rules=INPUT_RULES):
     """Of the `new` cells, by what is learnt from the `known` ones."""
-    (learnt,) = columns.learn([Column("it", kind, list(map(str, known)))], rules)
+    items = from_columns([Column("it", kind, list(map(str, known)))], list(map(str, known)))
+    (learnt,) = plan(items, "mlp", rules=rules)["columns"]
     return columns.features(Column("it", kind, list(map(str, new or known))), learnt, say)
 
 
@@ -36,6 +38,10 @@ def test_a_gap_gets_the_median_and_a_mark_if_training_had_gaps():
 def test_the_first_rules_leave_numbers_as_they_are():
     found = features("number", ["1", "2", "9"], ["1,5", "?", "-1e3"], rules=1)
     assert found.tolist() == [[1.5, 0], [2, 1], [-1000, 0]]
+
+
+def test_the_first_rules_pool_no_category():
+    assert features("category", range(1200), [7], rules=1).shape == (1, 1200)
 
 
 def test_an_unseen_category_is_a_gap():
