@@ -103,7 +103,8 @@ def _is_telling(column: Column, classes: list[str], votes: Tensor) -> bool:
 
     places, values = pd.factorize(each(pd.Series(column.cells), fold))
     if len(values) == len(places) >= ROWS_TO_JUDGE and numbers(values):
-        return np.ptp(values.astype(float)) < 2 * len(values)  # as a counter fills its range
+        span = np.ptp([float(value) for value in values])
+        return span < 2 * len(values)  # a counter fills most of its range
     return _stands_for_classes(torch.tensor(places), values, votes)
 
 
