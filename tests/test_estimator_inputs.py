@@ -112,10 +112,13 @@ Y = [["a", "b"], ["a", "a"], ["b", "b"], ["b", None]]
     [
         ({"y": Y[:3]}, "a row for each of 4 items"),
         ({"y": pd.DataFrame(Y)}, "one index in two orders"),
-        ({"y": pd.DataFrame(Y, X.index, ["r1", "image"])}, "the items as the index"),
+        ({"y": pd.DataFrame(Y, X.index, ["r1", "image"])}, "item belongs"),
         ({"y": pd.DataFrame(Y, X.index, ["person", "label"])}, "task, worker and label"),
         ({"y": pd.DataFrame({"task": [9], "worker": "w", "label": "a"})}, "'9' names no item"),
-        ({"y": pd.DataFrame({"task": [1, 2], "worker": None, "label": [0, 1]})}, "an annotator"),
+        (
+            {"y": pd.DataFrame({"task": [1, 2], "worker": ["w", None], "label": [0, 1]})},
+            "no annotator",
+        ),
         ({"y": ["a", "A", "b", "b"]}, "seem one class"),
         ({"y": ["a", 1, "b", "b"]}, "several kinds"),
         ({"y": np.array(["a", np.nan, "b", "b"])}, "'nan' may be a class or a gap"),

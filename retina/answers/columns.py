@@ -26,6 +26,7 @@ from retina.tables.cells import (
     SAMPLE_ROWS,
     each,
     fold,
+    has_values,
     is_numeric,
     named,
     parsed,
@@ -96,7 +97,7 @@ def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], ask: Ask) -> Colu
 
 def choose_columns(rows: pd.DataFrame, known: Columns, find: Finder, ask: Ask) -> Columns:
     """The one reading that accounts for the table, given what is `known` already."""
-    names = [name for name in rows.columns if values_in(rows[name])]
+    names = [name for name in rows.columns if has_values(rows[name])]
     people = [known.annotator] if known.labels else _annotator_columns(rows, names, ask)
     annotator = people[0] if people else None
     usual = list(known.labels) or named_like_labels(rows.columns)

@@ -124,14 +124,15 @@ def check(shown: Shown, ids: pd.Series, find: Finder, path: Path, are_named: boo
 
     If the columns `are_named`, that takes proof: another item's text under the input's own name.
     """
-    if are_named:
-        shown = [(cells, column) for cells, column in shown if look_up([cells.name], column.name)]
     if not shown:
         return
     numbers = each(ids, find)
     numbers = numbers[numbers >= 0]
     for cells, column in shown:
         theirs, differs = _compare(cells, column, numbers)
+        is_a_quote = theirs.groupby(numbers.to_numpy()).nunique().max() > 1  # that people chose
+        if (are_named or is_a_quote) and not look_up([cells.name], column.name):
+            continue
         differs &= theirs != ""
         if column.kind == "text":
             remedy = "to match by text, name the text as the item in --columns"

@@ -145,7 +145,8 @@ def _names_people(source: Source) -> bool:
 
 def _lists_people(cells: pd.Series) -> bool:
     """Under a singular name, a comma may be part of one person's name."""
-    is_list = cells.str.startswith("[").any() or named(rf"(\w+_)?({ANNOTATOR})s", [str(cells.name)])
+    is_plural = named(rf"(\w+_)?({ANNOTATOR})s", [str(cells.name)])
+    is_list = is_plural or any(cell.startswith("[") for cell in cells.unique())
     return bool(is_list and _sizes(cells).max() > 1)
 
 

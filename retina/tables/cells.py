@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from retina.paper.data import InputError
@@ -16,6 +17,7 @@ INVISIBLE = re.compile("[\0\xad\u200b\u200e\u200f\ufeff]")
 FINAL_FULL_STOP = re.compile(r"(?<=\w)\.$")
 # "3,0" and "3,00" have a decimal comma, but "3,000" may be three thousand.
 WHOLE_NUMBER = re.compile(r"(?:\+|(?P<minus>-))?0*(?P<digits>\d+)(?:\.0*|,00?)?")
+_FOLDED = re.compile(r"[a-z][a-z0-9_/.-]*(?<!\.)|[1-9][0-9]*")
 _ENTRY = r"""'[^']*'|"[^"]*"|-?\d[\d.]*|None|nan|NA|True|False|TRUE|FALSE"""
 _PRINTED_LIST = re.compile(
     rf"(?:\[|c\(|\((?=['\"]))\s*((?:(?:{_ENTRY})(?:[,\s]+|(?=[\])])))+)[\])]"
@@ -38,6 +40,8 @@ def fold(text: str) -> str:
 
     Case, spacing, Unicode form and a final full stop do not count, and 3.0 and 03 are 3.
     """
+    if _FOLDED.fullmatch(text):  # as most names are, and it is quick to see
+        return text
     text = unicodedata.normalize("NFKC", text)
     text = INVISIBLE.sub("", text)
     words = text.casefold().split()
@@ -62,7 +66,10 @@ def in_class_order(keys: Iterable[str]) -> list[str]:
 
 def to_numbers(column: pd.Series) -> pd.Series:
     """Each cell's number, with a decimal point or comma or neither; NaN if it holds none."""
-    return pd.to_numeric(column.str.replace(",", "."), errors="coerce").astype(float)
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    dotted = [str(cell).replace(",", ".") for cell in distinct.tolist()]
+    values = pd.to_numeric(np.array(dotted, object), errors="coerce").astype(float)
+    return pd.Series(values[codes], column.index, name=column.name)
 
 
 def thousands_mark(cell: str) -> str:
@@ -90,6 +97,10 @@ def is_numeric(column: pd.Series) -> bool:
 def values_in(cells: pd.Series | pd.DataFrame) -> set[str]:
     """The distinct folded values. An empty cell has none, nor has one that R or pandas left NA."""
     return {fold(value) for value in set(cells.to_numpy().ravel())} - {"", *MISSING}
+
+
+def has_values(cells: pd.Series) -> bool:
+    return bool(values_in(cells.head(SAMPLE_ROWS)) or values_in(cells))
 
 
 def parsed(cell: str) -> Any:
@@ -120,8 +131,9 @@ def recipe(title: str) -> str:
 
 def each(column: pd.Series, function: Callable[[str], Any]) -> pd.Series:
     """`column.map(function)`, with one call per distinct value."""
-    results = {value: function(value) for value in column.unique().tolist()}
-    return column.map(results)
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    results = pd.Series([function(value) for value in distinct.tolist()], name=column.name)
+    return results.iloc[codes].set_axis(column.index)
 
 
 def forbid(

@@ -33,11 +33,13 @@ def as_cells(values: pd.Series | pd.Index) -> np.ndarray:
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
     if isinstance(value, float) and value.is_integer():  # as missing values have made it
         return str(int(value))
     if isinstance(value, np.ndarray):
         value = value.tolist()
-    return as_cell(value) if isinstance(value, list | dict) else str(value).strip()
+    return as_cell(value) if isinstance(value, list | dict) else str(value)
 
 
 def originals(names: Sequence[str], values: Iterable[Any]) -> list[Any]:

@@ -22,7 +22,7 @@ from tests.conftest import blobs, refusal
         (lambda a: a.update(ids=np.array([{}] * 240)), "dtype=str"),
         (lambda a: a.update(ids=np.zeros(240)), "twice"),
         (lambda a: a.update(labels=a["labels"] + 1), "one apart"),
-        (lambda a: a.update(labels=np.eye(4)[a["y_train"]]), "one-hot"),
+        (lambda a: a.update(labels=np.eye(4)[a["y_train"]]), "--counts"),
         (lambda a: a["labels"][0].fill(255), "jump to 255"),
         (lambda a: a.update(x_test=a["x_test"][:, :3]), "unlike x_train"),
         (lambda a: a.update(x_train=np.zeros((240, 3, 8, 8))), "uint8 images N x H x W x 3"),
