@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from retina.items import Column
 from retina.tables.cells import (
     BLANKS,
     MAY_BE_THOUSANDS,
@@ -113,19 +114,23 @@ def numbers_in(cells: Any) -> np.ndarray:
     return to_amounts(pd.Series(cells, dtype=str)).to_numpy() if plain is None else plain
 
 
-def check_numbers(columns: Sequence[pd.Series], has_points: bool, path: Path, remedy: str) -> None:
-    """Each cell must be a gap or one sure number. A column holds text, or floats."""
-    written = [column for column in columns if column.dtype != float]
-    decimal_marks = _decimal_marks(written, has_points)
-    for column in columns:
-        if column.dtype == float:
-            is_bad = np.abs(column.to_numpy()) > _LARGEST
-        else:
-            is_bad = _are_unsure(column, decimal_marks)
+def check_numbers(
+    columns: Sequence[Column], rows: pd.Index, has_points: bool, path: Path, remedy: str
+) -> None:
+    """Each cell of a column of numbers must be a gap or one sure number, as text or as a float."""
+    numeric = {name: cells for name, kind, cells in columns if kind == "number"}
+    written = {
+        name: pd.Series(cells, dtype=object)
+        for name, cells in numeric.items()
+        if isinstance(cells, list)
+    }
+    marks = _decimal_marks(list(written.values()), has_points)
+    for name, cells in numeric.items():
+        is_bad = _are_unsure(written[name], marks) if name in written else abs(cells) > _LARGEST
         if is_bad.any():
-            problem = f"in {column.name!r} is no plain number, or may mark thousands"
-            problem += f"; write it as 2400 or 2.4000, or train with {remedy.format(column.name)}"
-            forbid(column.astype(str), is_bad, problem, path)
+            problem = f"in {name!r} is no plain number, or may mark thousands"
+            problem += f"; write it as 2400 or 2.4000, or train with {remedy.format(name)}"
+            forbid(pd.Series(cells, rows).astype(str), is_bad, problem, path)
 
 
 def _decimal_marks(columns: Sequence[pd.Series], has_points: bool) -> set[str]:

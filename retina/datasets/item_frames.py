@@ -34,24 +34,20 @@ def read_table(x: Any, learnt: Sequence[inputs.Learnt] = ()) -> Items:
     is_one_column = x.shape[1] == 1 and not columns_like(inputs.NEVER_INPUTS, x)
     if list(kinds) == [_UNNAMED_TEXTS] and is_one_column:
         x = x.set_axis([_UNNAMED_TEXTS], axis=1)
-    table = x.rename(columns=str).reset_index(drop=True).infer_objects()
+    table = x.rename(columns=str).infer_objects()
     if table.empty or not table.columns.is_unique:
         raise InputError("x is empty, or has two columns of one name")
 
     columns = []
-    numeric = []
     for name in kinds or table.columns:
         if name not in table:
             raise InputError(f"x has no column {name!r}; it has {list(table.columns)}")
         values = table[name]
         kind = kinds.get(name) or _kind(values)
-        cells = _cells(values, kind)
-        kept = cells.to_numpy() if cells.dtype == float else cells.tolist()
-        columns.append(Column(name, kind, kept))
-        if kind == "number":
-            numeric.append(cells)
-    inputs.check_numbers(numeric, has_points=False, path=Path("x"), remedy=_AS_CATEGORIES)
-    return from_columns(columns, [str(row) for row in range(len(table))])
+        columns.append(Column(name, kind, _cells(values, kind)))
+    rows = pd.RangeIndex(len(table))
+    inputs.check_numbers(columns, rows, has_points=False, path=Path("x"), remedy=_AS_CATEGORIES)
+    return from_columns(columns, [str(row) for row in rows])
 
 
 def _with_names(x: Any, kinds: dict[str, str]) -> pd.DataFrame:
@@ -88,17 +84,17 @@ def _kind(values: pd.Series) -> str:
     return kind
 
 
-def _cells(values: pd.Series, kind: str) -> pd.Series:
+def _cells(values: pd.Series, kind: str) -> list[str] | np.ndarray:
     """Text, as in a file. But numbers stay floats, which is far quicker."""
     if kind == "number" and values.dtype.kind in "iufb":  # True may stand for a learnt 1
-        return pd.Series(values.to_numpy(float, na_value=np.nan), name=values.name)
+        return values.to_numpy(float, na_value=np.nan)
     allowed = str if kind == "text" else str | Number | np.bool_ | pd.Interval  # as from pd.cut
     for value in values.dropna().tolist():
         if not isinstance(value, allowed):
             cell = str(value)[:QUOTED_CHARACTERS]
             remedy = f"give strings for texts, plain numbers for numbers, and else {_AS_CATEGORIES}"
             raise InputError(f"x: {cell!r} in the column {values.name!r} is no {kind}; {remedy}")
-    return _as_text(values)
+    return _as_text(values).tolist()
 
 
 def _as_text(values: pd.Series) -> pd.Series:

@@ -161,15 +161,12 @@ def _columns(table: Table, kinds: dict[str, str]) -> list[Column]:
             problem = f"row {row} ends before {rows.columns[last_input]!r}"
             raise InputError(f"{path}: {problem}; {remedy}")
 
-    numeric = [rows[name] for name, kind in kinds.items() if kind == "number"]
+    columns = [Column(name, kind, rows[name].tolist()) for name, kind in kinds.items()]
     has_points = table.separator in ("", ",")
-    inputs.check_numbers(numeric, has_points, path, "{}:category in --inputs")
-    # Label Studio's JSON has no prefix of its own before a task's data.
-    is_prefixed = "completed_by" in rows
-    return [
-        Column(unprefixed(name) if is_prefixed else name, kind, rows[name].tolist())
-        for name, kind in kinds.items()
-    ]
+    inputs.check_numbers(columns, rows.index, has_points, path, "{}:category in --inputs")
+    if "completed_by" in rows:  # Label Studio's JSON has no prefix of its own before a task's data
+        return [column._replace(name=unprefixed(column.name)) for column in columns]
+    return columns
 
 
 def _describe(rows: pd.DataFrame, kinds: dict[str, str], key: str | None, say: Say) -> None:
