@@ -22,10 +22,11 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks.layouts import markdown
 from retina import console, flags, hardware
-from retina.datasets import encoders, item_table, languages
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode, plan
+from retina.datasets import item_table
 from retina.datasets.folders import load_folder
+from retina.encoders import backbones, languages
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode, plan
 from retina.items import Items
 from retina.paper import data, models
 
@@ -57,7 +58,7 @@ def _plain_loop(items: Items, name: str, device: torch.device) -> Tensor:
 
 
 def _ours(items: Items, backbone: str, precision: str, device: torch.device) -> Tensor:
-    encoder = encoders.pin(backbone, precision, device)
+    encoder = backbones.pin(backbone, precision, device)
     how = plan(items, backbone, models.IMAGENET_SIZE, crop=True, encoder=encoder)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, XDG_CACHE_HOME=cache):
         return encode(items, how, device, Cache(on_disk=True), verbose=False)
@@ -85,7 +86,7 @@ def main() -> None:
     items = items[data.sample(len(items), args.limit, seed=0)]
     backbone = args.backbone or ("dinov2" if items.files else languages.ENGLISH)
     device = hardware.choose_device(None, console.warn)
-    encoder = encoders.pin(backbone, args.precision, device)
+    encoder = backbones.pin(backbone, args.precision, device)
 
     plain_seconds = []
     our_seconds = []

@@ -15,9 +15,10 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from retina import console, files, flags, hardware
-from retina.datasets import encoders, named
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode, plan
+from retina.datasets import named
+from retina.encoders import backbones
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode, plan
 from retina.items import Dataset, Items, from_files
 from retina.paper import data
 from retina.settings import Settings
@@ -98,7 +99,7 @@ _SOURCES = {
 def dinov2_features(items: Items, side: int, crop: bool = False) -> torch.Tensor:
     """In float32, whatever the processor has."""
     device = hardware.choose_device(None, console.warn)
-    encoder = encoders.pin("dinov2", "float32", device)
+    encoder = backbones.pin("dinov2", "float32", device)
     how = plan(items, "dinov2", side, crop, encoder)
     return encode(items, how, device, Cache(on_disk=True), verbose=True)
 

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from retina.audit.calibration import recalibrated
-from retina.datasets import encoders, item_frames
-from retina.datasets.cache import Cache
-from retina.datasets.encode import takes_images
-from retina.datasets.features import Features
+from retina.datasets import item_frames
 from retina.datasets.npz import is_channels_first
+from retina.encoders import backbones
+from retina.encoders.cache import Cache
+from retina.encoders.encode import takes_images
+from retina.encoders.features import Features
 from retina.inference import networks
 from retina.isolation import CPU, as_a_command
 from retina.paper import data, models
@@ -49,9 +50,9 @@ class Classifier(nn.Module):
         self.calibration = preprocessing.get("calibration")
         self.encoder: Any = nn.Identity()
         if preprocessing["backbone"] == "dinov2":
-            self.encoder = encoders.quietly(models.DinoV2, models.DINOV2, verbose=False)
+            self.encoder = backbones.quietly(models.DinoV2, models.DINOV2, verbose=False)
         if preprocessing["backbone"].startswith(HUB_PREFIX):
-            self.encoder = encoders.load(preprocessing, CPU)
+            self.encoder = backbones.load(preprocessing, CPU)
         self.register_buffer("mean", preprocessing["mean"])
         self.register_buffer("deviation", preprocessing["deviation"])
         self.nets = nn.ModuleList(networks(checkpoint))
@@ -80,7 +81,7 @@ class Classifier(nn.Module):
         items = item_frames.read_table(table, self._columns)
         device = self.mean.device
         how = self._how | {"encoder": {"precision": "float32"}}
-        cache = Cache(models={encoders.identity(how, device): self.encoder})
+        cache = Cache(models={backbones.identity(how, device): self.encoder})
         return Features(how, device, cache).of_table(items)
 
     def _square(self, images: Tensor) -> Tensor:

@@ -23,10 +23,10 @@ from retina.audit.result import audit, spot_checked, with_warning
 from retina.audit.sampling import Incomplete
 from retina.console import keep_quiet
 from retina.datasets import item_frames
-from retina.datasets.cache import Cache
-from retina.datasets.encoders import is_frozen
 from retina.datasets.npz import is_channels_first, to_inputs
 from retina.datasets.subsets import tidy
+from retina.encoders.backbones import is_frozen
+from retina.encoders.cache import Cache
 from retina.isolation import CPU, as_a_command, plain_modes
 from retina.items import Items, numbered
 from retina.methods.table import method_of

@@ -8,9 +8,9 @@ import torch
 
 from retina import hardware
 from retina.audit.calibration import recalibrated
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode, takes_images
-from retina.datasets.encoders import is_frozen
+from retina.encoders.backbones import is_frozen
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode, takes_images
 from retina.items import Items
 from retina.paper import models
 from retina.paper import train as paper

@@ -10,9 +10,9 @@ import torch
 
 from retina import console, files, flags, hardware, inference, scoring
 from retina.datasets import item_table
-from retina.datasets.cache import Cache
 from retina.datasets.folders import list_images
 from retina.datasets.npz import read_npz, to_inputs, to_names
+from retina.encoders.cache import Cache
 from retina.items import Items, from_files, numbered
 from retina.paper.data import IMAGE_NAME, InputError
 from retina.runs.checkpoint import load_checkpoint

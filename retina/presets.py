@@ -14,7 +14,8 @@ from retina.console import keep_quiet
 from retina.crowd.agreement import estimate_noise
 from retina.crowd.rows import without
 from retina.crowd.shares import agree_on_even_classes, looks_balanced
-from retina.datasets import encoders, languages, named
+from retina.datasets import named
+from retina.encoders import backbones, languages
 from retina.items import Dataset, Items
 from retina.methods import crossfit, folds, teaching
 from retina.methods.guessers import guessers_in
@@ -116,16 +117,16 @@ def _with_backbone(settings: Settings, items: Items) -> Settings:
     return settings
 
 
-def _encoder(settings: Settings, items: Items) -> encoders.Encoder | None:
-    if not encoders.is_frozen(settings.backbone):
+def _encoder(settings: Settings, items: Items) -> backbones.Encoder | None:
+    if not backbones.is_frozen(settings.backbone):
         return None
     precision = "float32" if named.is_named(settings.dataset) else settings.precision
     device = hardware.choose_device(settings.device, keep_quiet)
-    encoder = encoders.pin(settings.backbone, precision, device)
+    encoder = backbones.pin(settings.backbone, precision, device)
     if items.texts:
         languages.check_readable(encoder, items.texts)
         given = settings.prompt
-        encoder["prompt"] = encoders.declared_prompt(encoder) if given is None else given
+        encoder["prompt"] = backbones.declared_prompt(encoder) if given is None else given
     return encoder
 
 

@@ -16,8 +16,8 @@ from retina.audit.result import audit, spot_checked, with_warning
 from retina.audit.sampling import Incomplete
 from retina.console import say
 from retina.datasets import prepare
-from retina.datasets.cache import Cache
 from retina.datasets.subsets import set_aside
+from retina.encoders.cache import Cache
 from retina.items import Dataset
 from retina.paper import data
 from retina.paper.data import InputError

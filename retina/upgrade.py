@@ -1,7 +1,7 @@
 """What earlier releases stored, brought to today's form.
 
 A run that lacks an entry behaved as the value here does. Format 2 has the version of its input
-rules, and the code in datasets/ that looks at `rules` still follows an older run's.
+rules, and the code in encoders/ that looks at `rules` still follows an older run's.
 """
 
 import re

@@ -13,7 +13,7 @@ from hypothesis import settings
 from PIL import Image
 
 from retina import flags, train
-from retina.datasets.cache import Cache
+from retina.encoders.cache import Cache
 from retina.paper import models
 from retina.runs import folder, origin
 from retina.runs.folder import Run

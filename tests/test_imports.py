@@ -52,6 +52,8 @@ def test_no_folders_import_each_other():
         parts[part_of(name)] |= set(map(part_of, imported)) - {part_of(name)}
     graphlib.TopologicalSorter(parts).prepare()
     later_steps = {"retina.methods", "retina.training", "retina.audit", "retina.runs"}
+    assert not parts["retina.encoders"] & later_steps
+    later_steps.add("retina.encoders")
     assert not (parts["retina.answers"] | parts["retina.datasets"]) & later_steps
     assert not parts["retina.tables"] & {"retina.answers", "retina.datasets", *later_steps}
     assert parts["retina.paper"] == set() != parts["retina.runs"]

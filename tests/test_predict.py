@@ -9,7 +9,7 @@ from PIL import Image
 
 import retina
 from retina import inference, predict
-from retina.datasets.cache import Cache
+from retina.encoders.cache import Cache
 from retina.items import numbered
 from retina.runs.checkpoint import load_checkpoint
 from tests.conftest import SMALL, blobs, checkpoint, photos, refusal, run, table, trained

@@ -1,1 +1,1 @@
-"""A run's items: folders, arrays, tables and named data sets, and the inputs made of them."""
+"""A run's items, from folders, arrays, tables and named data sets."""

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from retina.audit.posterior import Audit
 from retina.audit.tables import by_evidence_against
-from retina.datasets.encode import levels_of
+from retina.encoders.encode import levels_of
 from retina.files import replace_file
 from retina.images import ALL_16_BITS
 from retina.items import Dataset

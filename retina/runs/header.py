@@ -10,7 +10,7 @@ from retina.console import listing
 from retina.crowd.agreement import STANDARD_ERRORS, kappas
 from retina.crowd.rows import without
 from retina.crowd.shares import class_shares
-from retina.datasets.languages import MULTILINGUAL
+from retina.encoders.languages import MULTILINGUAL
 from retina.items import Dataset
 from retina.methods import folds, teaching
 from retina.methods.table import method_of, methods

@@ -21,6 +21,7 @@ _OURS = (
     "methods/*.py",
     "crowd/*.py",
     "datasets/*.py",
+    "encoders/*.py",
     "training/fit.py",
     "presets.py",
     "settings.py",

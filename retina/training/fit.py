@@ -12,9 +12,9 @@ from torch import Tensor
 from retina import hardware
 from retina.console import keep_quiet
 from retina.crowd.agreement import percent
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode, plan
 from retina.datasets.subsets import set_aside
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode, plan
 from retina.items import Dataset
 from retina.methods import folds
 from retina.methods.setup import Setup, set_up

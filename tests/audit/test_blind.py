@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from torch import tensor
 
 import retina
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode, plan
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode, plan
 from retina.isolation import CPU
 from retina.items import numbered
 from retina.methods import crossfit, folds

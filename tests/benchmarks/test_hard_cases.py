@@ -19,7 +19,7 @@ from benchmarks import hard_cases
 from benchmarks.hard_cases import CASES
 from benchmarks.tables import method_flags
 from retina import inference
-from retina.datasets.cache import Cache
+from retina.encoders.cache import Cache
 from retina.runs import figures
 from tests.conftest import checkpoint, trained
 

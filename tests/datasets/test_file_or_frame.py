@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from retina.console import keep_quiet
 from retina.datasets import item_frames, item_table
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode, plan
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode, plan
 from retina.isolation import CPU
 from retina.paper.data import InputError
 

@@ -16,7 +16,7 @@ from sklearn.model_selection import cross_val_predict
 import retina
 from benchmarks import tables
 from retina import flags, predict, train
-from retina.datasets import languages
+from retina.encoders import languages
 from tests.conftest import (
     COLOURS,
     ROOT,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from retina import inference, predict
-from retina.datasets.cache import Cache
+from retina.encoders.cache import Cache
 from retina.isolation import CPU
 from retina.runs.checkpoint import load_checkpoint
 

@@ -14,10 +14,10 @@ from PIL import Image
 
 from retina import files, hardware, predict
 from retina.console import keep_quiet
-from retina.datasets import encoders, hub_models
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode, plan
 from retina.datasets.folders import load_folder
+from retina.encoders import backbones, hub_models
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode, plan
 from retina.items import Column, from_columns, from_files
 from retina.paper import data, models
 from retina.settings import INPUT_RULES
@@ -38,7 +38,7 @@ def cached():
 
 def encoded(items, folder, precision="float32", cache=True, rules=INPUT_RULES):
     backbone = f"hf:{folder}"
-    how = plan(items, backbone, encoder=encoders.pin(backbone, precision, CPU), rules=rules)
+    how = plan(items, backbone, encoder=backbones.pin(backbone, precision, CPU), rules=rules)
     return encode(items, how, CPU, Cache(on_disk=cache), verbose=True)
 
 
@@ -91,10 +91,10 @@ def test_features_are_those_of_the_models_makers(own_cache, own_pooling):
 
 
 def test_a_dense_layer_counts_in_the_revision_and_is_never_unpickled(own_cache, own_pooling):
-    before = encoders.pin("hf:own", "float32", CPU)
+    before = backbones.pin("hf:own", "float32", CPU)
     torch.save(own_pooling[2].state_dict(), "own/2_Dense/pytorch_model.bin")
     Path("own/2_Dense/model.safetensors").unlink()
-    assert encoders.pin("hf:own", "float32", CPU) != before
+    assert backbones.pin("hf:own", "float32", CPU) != before
     with pytest.raises(ValueError, match=r"has no 2_Dense/model\.safetensors"):
         of_texts(["soup"], "own")
 
@@ -115,7 +115,7 @@ def test_the_cache_is_keyed_by_model_revision_and_precision(own_cache, tiny_mode
     assert len(cached()) == 4 and rough.dtype == torch.float32 and not torch.equal(exact, rough)
     assert F.cosine_similarity(exact, rough).min() > 0.999
     with monkeypatch.context() as patch:
-        patch.setattr(encoders, "load", None)  # no model is loaded if every feature is cached
+        patch.setattr(backbones, "load", None)  # no model is loaded if every feature is cached
         assert torch.equal(of_texts(["goal", "soup"], folder), exact.flip(0))
     shutil.copytree(tiny_models / "t5", folder, dirs_exist_ok=True)
     assert not torch.allclose(of_texts(["soup", "goal"], folder), exact) and len(cached()) == 6
@@ -220,7 +220,7 @@ def test_a_missing_package_is_not_blamed_on_the_network():
         raise ImportError("TimmWrapperModel requires the timm library")
 
     with pytest.raises(ValueError, match=r"timm library.*install any package") as error:
-        encoders.quietly(load, "timm/resnet18", verbose=False)
+        backbones.quietly(load, "timm/resnet18", verbose=False)
     assert "network" not in str(error.value)
 
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 from PIL import Image
 
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode, plan
 from retina.datasets.folders import load_folder
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode, plan
 from retina.items import Dataset, from_files
 from retina.paper.data import synthesise
 from tests.conftest import photos

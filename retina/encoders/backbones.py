@@ -16,7 +16,7 @@ import torch
 
 from retina import hardware
 from retina.console import shows_bars
-from retina.datasets.hub_models import ImageEncoder, TextEncoder, first_text_encoder
+from retina.encoders.hub_models import ImageEncoder, TextEncoder, first_text_encoder
 from retina.paper import models
 from retina.paper.data import InputError
 from retina.settings import HUB_PREFIX

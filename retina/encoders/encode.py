@@ -12,10 +12,10 @@ from PIL import Image
 from torch import Tensor
 
 from retina import console, images, upgrade
-from retina.datasets.cache import Cache
-from retina.datasets.columns import learn
-from retina.datasets.encoders import Encoder, is_frozen
-from retina.datasets.features import Features
+from retina.encoders.backbones import Encoder, is_frozen
+from retina.encoders.cache import Cache
+from retina.encoders.columns import learn
+from retina.encoders.features import Features
 from retina.items import Items
 from retina.paper import models
 from retina.paper.data import InputError

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import recall_score
 
 import retina
-from retina.datasets import columns
-from retina.datasets.encode import plan
+from retina.encoders import columns
+from retina.encoders.encode import plan
 from retina.items import Column, from_columns
 from retina.settings import INPUT_RULES
 

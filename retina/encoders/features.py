@@ -12,9 +12,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from retina import console, images
-from retina.datasets import columns, encoders
-from retina.datasets.cache import Cache
-from retina.datasets.hub_models import Batches
+from retina.encoders import backbones, columns
+from retina.encoders.cache import Cache
+from retina.encoders.hub_models import Batches
 from retina.items import Column, Items
 from retina.paper import models
 from retina.paper.data import InputError
@@ -79,10 +79,10 @@ class Features:
         return self._gather("image", (layout + one for one in image_bytes(items)), batches)
 
     def _model(self) -> Any:
-        name = encoders.identity(self.how, self.device)
+        name = backbones.identity(self.how, self.device)
         if name not in self.cache.models:
             self.cache.models.clear()
-            self.cache.models[name] = encoders.load(self.how, self.device, self.verbose)
+            self.cache.models[name] = backbones.load(self.how, self.device, self.verbose)
         return self.cache.models[name]
 
     def _gather(

@@ -14,10 +14,10 @@ from PIL import Image
 
 import retina
 from retina import predict, train
-from retina.datasets import encoders, languages
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode
-from retina.datasets.hub_models import TextEncoder
+from retina.encoders import backbones, languages
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode
+from retina.encoders.hub_models import TextEncoder
 from retina.items import Column, from_columns
 from retina.paper.data import InputError
 from tests.conftest import checkpoint, messages, photos, refusal, run, table, trained, write_rows
@@ -96,7 +96,7 @@ def test_the_estimator_takes_texts(tiny_models, capfd):
 
 
 def test_the_estimator_loads_its_encoder_and_encodes_its_texts_once(tiny_models, monkeypatch):
-    def load(*args, load=encoders.load):
+    def load(*args, load=backbones.load):
         done.append("load")
         return load(*args)
 
@@ -105,7 +105,7 @@ def test_the_estimator_loads_its_encoder_and_encodes_its_texts_once(tiny_models,
         return batches(self, texts, lengths)
 
     done = []
-    monkeypatch.setattr(encoders, "load", load)
+    monkeypatch.setattr(backbones, "load", load)
     monkeypatch.setattr(TextEncoder, "batches", batches)
     texts, truth = messages()
     x, y = pd.Series(texts), pd.read_csv("export.csv")
@@ -179,8 +179,8 @@ def downloaded(name):
     pytest.importorskip("sentence_transformers", reason="needs the dino extra")
     try:
         how = {"rules": 2, "backbone": name, "columns": [{}]}
-        how["encoder"] = encoders.pin(name, "float32", torch.device("cpu"))
-        return how, encoders.load(how, torch.device("cpu"))
+        how["encoder"] = backbones.pin(name, "float32", torch.device("cpu"))
+        return how, backbones.load(how, torch.device("cpu"))
     except InputError as error:
         if os.environ.get("CI"):
             raise

@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from retina.datasets import encoders
+from retina.encoders import backbones
 from retina.isolation import CPU
 from retina.items import Column
 from retina.paper.data import InputError
@@ -32,7 +32,7 @@ _MANY_FOREIGN = 0.25  # of a column's texts
 
 def default_backbone(columns: Sequence[Column]) -> str:
     """The English encoder, unless it lacks some column's letters, or must spell its words out."""
-    encoder = encoders.pin(ENGLISH, "float32", CPU)
+    encoder = backbones.pin(ENGLISH, "float32", CPU)
     for texts in map(_sample, columns):
         if _unknown_share(encoder, texts) > _SOME_UNKNOWN:
             return MULTILINGUAL
@@ -41,7 +41,7 @@ def default_backbone(columns: Sequence[Column]) -> str:
     return ENGLISH
 
 
-def check_readable(encoder: encoders.Encoder, columns: Sequence[Column]) -> None:
+def check_readable(encoder: backbones.Encoder, columns: Sequence[Column]) -> None:
     for column in columns:
         unknown = _unknown_share(encoder, _sample(column))
         if unknown > _TOO_MANY_UNKNOWN:
@@ -55,11 +55,11 @@ def _sample(column: Column) -> list[str]:
     return random.Random(0).sample(texts, min(len(texts), _MOST_JUDGED))
 
 
-def _unknown_share(encoder: encoders.Encoder, texts: list[str]) -> float:
+def _unknown_share(encoder: backbones.Encoder, texts: list[str]) -> float:
     return fmean([fmean(flags) for flags in _tokens(encoder, texts) if flags] or [0])
 
 
-def _foreign_share(encoder: encoders.Encoder, texts: list[str]) -> float:
+def _foreign_share(encoder: backbones.Encoder, texts: list[str]) -> float:
     sentences = [re.findall(r"[^\W\d_]+", text.lower()) for text in texts]
     words = list(set(chain(*sentences)))
     pieces = _tokens(encoder, words)
@@ -72,10 +72,10 @@ def _foreign_share(encoder: encoders.Encoder, texts: list[str]) -> float:
     return fmean([lead > _FOREIGN_MARGIN for lead in leads] or [0])
 
 
-def _tokens(encoder: encoders.Encoder, texts: list[str]) -> list[list[bool]]:
+def _tokens(encoder: backbones.Encoder, texts: list[str]) -> list[list[bool]]:
     """For each text, whether each of its tokens is unknown."""
-    first = encoders.modules_of(encoder)[0]
-    file = encoders.file_of(encoder, first["path"], "tokenizer.json")
+    first = backbones.modules_of(encoder)[0]
+    file = backbones.file_of(encoder, first["path"], "tokenizer.json")
     if not file and not first["type"].endswith("Transformer"):  # such as a bag of words
         return []
 
@@ -90,7 +90,7 @@ def _tokens(encoder: encoders.Encoder, texts: list[str]) -> list[list[bool]]:
         source["subfolder"] = first["path"]
         return getattr(AutoTokenizer.from_pretrained(encoder["name"], **source), "_tokenizer", None)
 
-    tokenizer = encoders.explained(load, encoder["name"])
+    tokenizer = backbones.explained(load, encoder["name"])
     if tokenizer is None:  # such as one that reads bytes
         return []
     tokenizer.no_padding()

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from retina.datasets import encoders
+from retina.encoders import backbones
 from retina.isolation import CPU
 from retina.paper.data import InputError
 from retina.settings import INPUT_RULES
@@ -68,12 +68,12 @@ def hub(tiny_models, monkeypatch):
 
 
 def pinned(suffix=""):
-    return encoders.pin(f"hf:{NAME}{suffix}", "float32", CPU)
+    return backbones.pin(f"hf:{NAME}{suffix}", "float32", CPU)
 
 
 def minds_case(rules=INPUT_RULES):
     how = {"rules": rules, "backbone": f"hf:{NAME}", "columns": [{}], "encoder": pinned()}
-    return encoders.load(how, CPU).tokenizer.tokenize("SOUP soup") == ["[UNK]", "soup"]
+    return backbones.load(how, CPU).tokenizer.tokenize("SOUP soup") == ["[UNK]", "soup"]
 
 
 def lose(*patterns):
