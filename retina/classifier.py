@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from retina import hardware
 from retina.audit.calibration import recalibrated
-from retina.datasets import encoders, item_frames
-from retina.datasets.cache import Cache
-from retina.datasets.encode import encode, takes_images
+from retina.datasets import item_frames
 from retina.datasets.npz import is_channels_first
+from retina.encoders import backbones
+from retina.encoders.cache import Cache
+from retina.encoders.encode import encode, takes_images
 from retina.isolation import CPU, as_a_command
 from retina.items import Items
 from retina.paper import data, models
@@ -33,9 +34,9 @@ def load(run: str | os.PathLike) -> "Classifier":
     with as_a_command(CPU):  # a network draws weights before it is given its own
         encoder = None
         if how["backbone"] == "dinov2":
-            encoder = encoders.quietly(models.DinoV2, models.DINOV2, verbose=False)
+            encoder = backbones.quietly(models.DinoV2, models.DINOV2, verbose=False)
         if how["backbone"].startswith(HUB_PREFIX):
-            encoder = encoders.load(how, CPU)
+            encoder = backbones.load(how, CPU)
         return Classifier(checkpoint, encoder)
 
 
@@ -105,7 +106,7 @@ class Classifier(nn.Module):
         items = item_frames.read_table(table, self._columns)
         device = self.mean.device
         how = self._how | {"encoder": {"precision": "float32"}}
-        cache = Cache(models={encoders.identity(how, device): self.encoder})
+        cache = Cache(models={backbones.identity(how, device): self.encoder})
         return encode(items, how, device, cache, verbose=False)
 
     def _square(self, images: Tensor) -> Tensor:
@@ -121,7 +122,7 @@ class Classifier(nn.Module):
 
 def _networks(checkpoint: dict[str, Any]) -> list[models.Network]:
     backbone = checkpoint["preprocessing"]["backbone"]
-    if not (backbone in models.BACKBONES or encoders.is_frozen(backbone)):
+    if not (backbone in models.BACKBONES or backbones.is_frozen(backbone)):
         raise InputError(f"the run has the backbone {backbone}; add it to models.BACKBONES again")
     input_size = checkpoint["preprocessing"]["mean"].shape[1]
 

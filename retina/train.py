@@ -13,8 +13,8 @@ from retina.audit import spot_check
 from retina.audit.result import audit
 from retina.console import say
 from retina.datasets import prepare
-from retina.datasets.cache import Cache
 from retina.datasets.subsets import set_aside
+from retina.encoders.cache import Cache
 from retina.paper.data import InputError
 from retina.runs import board, finish, header, overview, resume
 from retina.runs.folder import Run

@@ -58,6 +58,9 @@ from tests.datasets.item_tables import (
         (frame(age=AGES, text=TEXTS), "--inputs text,age:category", "text:text age:category"),
         (frame(f1=AGES, f2=ROWS / 2, g=AGES), "--inputs f*", "f1:number f2:number"),
         (frame(f1=AGES, label=TRUTH), "--inputs *", "f1:number"),
+        (frame(gold=AGES), "--inputs gold:number", "gold:number"),
+        (frame(rank=ROWS[::-1] + 1), "--inputs rank", "rank:number"),
+        (frame(f1=[f"{age} kg" for age in AGES]), "--inputs f*:category", "f1:category"),
         (frame(age=AGES).rename(columns={"id": "PassengerId"}), "", "age:number"),
         (frame(age=AGES).rename(columns={"id": "key"}), "", "age:number"),
         (frame(age=AGES).set_index(ROWS).to_csv(), "", "age:number"),
@@ -89,6 +92,7 @@ def test_which_columns_are_inputs(items, words, expected):
         (frame(age=AGES, is_oak=ROWS % 3 // 2, y=AGES / 3), "", "is_oak, y may hold"),
         (frame(age=AGES, patient=ROWS + 700), "", "patient may hold ids"),
         (frame(age=AGES, comment=[*TEXTS[:5], *[""] * (N - 5)]), "", "learn from comment"),
+        (frame(age=AGES, review=[*TEXTS[:11], *[""] * (N - 11)]), "", "learn from review"),
         (frame(age=AGES, comment=TEXTS), "", "learn from comment"),
         (frame(age=AGES, confidence=ROWS / 7 % 1), "", "confidence may hold"),
         (frame(text=TEXTS, item_id=ROWS), "", r"\['item_id', 'id'\] could name the"),
@@ -96,6 +100,7 @@ def test_which_columns_are_inputs(items, words, expected):
         (frame(age=AGES, height=AGES).drop(columns="id"), "", "no column seems to name"),
         (frame(age=AGES, label=TRUTH), "--inputs age,label", "'label' seems to hold"),
         (frame(age=AGES), "--inputs age,id", "'id' seems to hold ids"),
+        (frame(age=AGES), "--inputs id:number --columns id,annotator,label", "in --columns too"),
         (frame(age=AGES), "--inputs weight", "no column 'weight'; it has id, age"),
         (frame(age=AGES, text=""), "--inputs text", "'text' is empty"),
         (frame(vector="[1, 2]"), "--inputs vector", "holds lists"),
@@ -203,6 +208,12 @@ def test_one_file_holds_items_and_answers(both, words, expected):
 def test_annotators_columns_are_not_taken_for_features():
     with pytest.raises(InputError, match="with --columns and --inputs"):
         read(WIDE.assign(age=AGES), labels=None)
+
+
+def test_a_text_that_few_items_have_is_no_evident_input():
+    both = WIDE.assign(feedback=[*TEXTS[:11], *[""] * (N - 11)])
+    with pytest.raises(InputError, match="no one text is evidently the input"):
+        read(both, labels=None)
 
 
 def test_a_true_label_beside_annotators_is_asked_about():

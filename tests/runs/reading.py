@@ -4,7 +4,7 @@ from pathlib import Path
 
 from retina import predict
 from retina.classifier import Classifier
-from retina.datasets.cache import Cache
+from retina.encoders.cache import Cache
 from retina.isolation import CPU
 from retina.runs.checkpoint import load_checkpoint
 

@@ -16,7 +16,7 @@ import torch
 
 from retina import hardware
 from retina.console import shows_bars
-from retina.datasets.hub_models import FirstTextEncoder, ImageEncoder, TextEncoder
+from retina.encoders.hub_models import ImageEncoder, TextEncoder, first_text_encoder
 from retina.paper import models
 from retina.paper.data import InputError
 from retina.settings import HUB_PREFIX
@@ -86,13 +86,14 @@ def _snapshot(name: str, revision: str | None, *files: str) -> Path:
 
     def fetch() -> str:
         import huggingface_hub as hub
+        from huggingface_hub import errors, utils  # which the package alone does not expose
 
         wanted: dict[str, Any] = {"revision": revision, "allow_patterns": [*_SETTINGS, *files]}
         if revision is None:
-            with contextlib.suppress(OSError, hub.errors.CachedRepoTreeNotFoundError):
+            with contextlib.suppress(OSError, errors.CachedRepoTreeNotFoundError):
                 hub.get_cached_repo_tree(name)
                 return hub.snapshot_download(name, local_files_only=True, **wanted)
-        with hub.utils.disable_progress_bars():
+        with utils.disable_progress_bars():
             return hub.snapshot_download(name, **wanted)
 
     return Path(explained(fetch, name))
@@ -143,7 +144,7 @@ def load(how: Mapping[str, Any], device: torch.device, verbose: bool = False) ->
             _check_whole(encoder)
     kind: Any = partial(ImageEncoder, rules=how["rules"])
     if how["columns"] and how["rules"] == 1:
-        kind = FirstTextEncoder
+        kind = first_text_encoder
     elif how["columns"]:
         _check_modules(encoder)
         subfolder = modules_of(encoder)[0]["path"]
