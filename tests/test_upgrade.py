@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import retina
-from retina import predict, train, upgrade
+from retina import flags, predict, train, upgrade
 from retina.isolation import CPU
 from retina.methods import crossfit
 from retina.paper import train as paper
@@ -362,18 +362,18 @@ def test_a_checkpoint_of_the_six_files_resumes_under_its_new_name(capsys):
 ON_A_TABLE = "--dataset blobs.npz --labels export.csv --method majority --epochs 2"
 
 
-def stopped_run(columns, flags):
+def stopped_run(columns, words):
     blobs(n=30, edit=lambda saved: [saved.pop(name) for name in [*saved] if name != "x_train"])
     pd.DataFrame(columns).to_csv("export.csv", index_label="item")
     with stop_after(1):
-        train.main([*ON_A_TABLE.split(), "--out", "run", *flags])
+        train.train(flags.typed([*ON_A_TABLE.split(), "--out", "run", *words]))
 
 
 def edit_config(**values):
     Path("run/config.json").write_text(json.dumps(config() | values))
 
 
-@pytest.mark.parametrize("repeated", ["", "--columns item,,*"])
+@pytest.mark.parametrize("repeated", ["", f"{ON_A_TABLE} --columns item,,*"])
 def test_an_earlier_runs_star_takes_every_column(repeated, capsys):
     stopped_run(dict.fromkeys(["kim", "lee", "gold"], ["oak", "elm"] * 15), ["--columns=item,,**"])
     edit_config(columns=["item", "", "*"])
