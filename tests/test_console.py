@@ -59,7 +59,7 @@ def test_ctrl_c_while_torch_loads_is_one_line(script):
 
 
 def test_ctrl_c_while_predicting_is_one_line():
-    interrupted = mock.patch.object(predict, "read_items", side_effect=KeyboardInterrupt)
+    interrupted = mock.patch.object(predict, "load_checkpoint", side_effect=KeyboardInterrupt)
     with interrupted, pytest.raises(SystemExit, match=r"^stopped$"):
         predict.main(["run", "blobs.npz"])
 
