@@ -544,7 +544,7 @@ def has_signal(guesses: Tensor, votes: Tensor, group: Tensor | None = None) -> b
     # The standard error of that figure, if the predictions were shuffled among the items.
     guessed = guesses[is_answered].bincount(minlength=votes.shape[1]) / len(shares)  # (C,)
     variance = (surplus**2 @ guessed - (surplus @ guessed) ** 2).mean()
-    distinct = len(shares) if group is None else len(group[is_answered].unique())
+    distinct = len(shares) if group is None else len(group[is_answered.cpu()].unique())
     standard_error = math.sqrt(max(float(variance), LEAST_VARIANCE) / distinct)
     return bool(above_chance > SIGNAL_ERRORS * standard_error)
 
