@@ -47,11 +47,15 @@ def looks_balanced(answers: Tensor, classes: int, noise: float) -> bool:
     p_right = 1 - float(estimate)
     p_each_wrong = float(estimate) / (classes - 1)
     favouritism = _unevenness(shares - agreed / (p_right + p_each_wrong))
-    is_explained = _unevenness(shares) < min(noise, FAVOURITISM_ALLOWANCE * favouritism)
+
+    # Each item counts once here. Doubtful ones often get more answers, which are more even.
+    by_item = label.bincount(1 / (partners + 1), minlength=classes)  # (C,)
+    by_item /= by_item.sum()
+    is_explained = _unevenness(by_item) < min(noise, FAVOURITISM_ALLOWANCE * favouritism)
 
     # Whatever the errors, no class may be rare, and the agreeing answers must be nearly even.
     right_answers_of_even_class = (1 - noise) / classes
-    none_is_rare = shares.min() > right_answers_of_even_class / 2
+    none_is_rare = by_item.min() > right_answers_of_even_class / 2
     pairs_are_even = _unevenness(agreed / agreed.sum()) < MOST_MOVED_PAIRS
     return bool(is_explained and none_is_rare and pairs_are_even)
 

@@ -36,6 +36,14 @@ def test_even_classes_are_recognised_behind_a_favourite_wrong_answer():
     assert looks_balanced(answers, 6, 0.2)
 
 
+def test_more_answers_to_some_items_do_not_make_the_classes_even():
+    sent_back = labels_of([0.1] * 3, [1] * 6, items=1000)
+    sent_back[torch.rand(sent_back.shape) < 0.12] = 0
+    assert looks_balanced(data.to_answers(sent_back), 6, 0.2)
+    clear = torch.tensor([[0, data.NO_LABEL, data.NO_LABEL]] * 1000)
+    assert not looks_balanced(data.to_answers(torch.cat([sent_back, clear])), 6, 0.2)
+
+
 def test_a_rare_class_is_rarer_among_the_right_answers():
     shares = shares_without_errors(torch.tensor([0.86, 0.14]), accuracy=0.9)
     assert shares.tolist() == pytest.approx([0.95, 0.05])
