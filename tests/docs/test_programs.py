@@ -126,6 +126,24 @@ def test_the_whole_loop_for_photos_and_texts(texts, stand_in_dino, capsys):
 
 
 @pytest.mark.slow
+def test_a_second_export_adds_answers_and_new_items(texts):
+    old, answered, unanswered = list(texts)[:80], list(texts)[80:85], list(texts)[85:]
+    write_rows("export.csv", "item,annotator,label", [(item, "ann", texts[item]) for item in old])
+    more = [(item, "bob", texts[item]) for item in old[:20] + answered]
+    changed_mind = (old[-1], "ann", texts[old[0]])
+    write_rows("more.csv", "item,annotator,label", [*more, changed_mind])
+
+    ((main, words),) = commands(pages.section("docs/your-data.md", "Another round with the crowd"))
+    main(words)
+
+    votes = {row["item"]: row["votes"] for row in table("results/round2/labels.csv")}
+    assert {votes[item] for item in unanswered} == {""}
+    assert all(votes[item] == f"{texts[item]}: 1" for item in answered)
+    assert all(votes[item] == f"{texts[item]}: 2" for item in old[:20])
+    assert votes[old[-1]] == f"{texts[old[0]]}: 1"
+
+
+@pytest.mark.slow
 def test_the_python_manual_from_top_to_bottom():
     photos()
     trained(f"--dataset photos --labels export.csv {SMALL} --epochs 12", "results/photos")
