@@ -16,6 +16,7 @@ from benchmarks.layouts import markdown
 from retina import console, flags, presets
 from retina.audit.calibration import recalibrated
 from retina.audit.result import Result, audit, spot_checked
+from retina.audit.sampling import by_keys
 from retina.datasets import prepare
 from retina.items import Dataset
 from retina.paper.data import NO_LABEL, sample
@@ -51,7 +52,8 @@ def _one_draw(dataset: Dataset, before: Result, test_probs: Tensor, draw: int) -
     """The figures of `_HEADER`. The last is NaN if no unchecked label is kept."""
     truth = dataset.train.y
     is_checked = sample(len(truth), _CHECKED, draw)
-    after = spot_checked(before, dataset, truth.where(is_checked, NO_LABEL), dataset.train.ids)
+    checked = truth.where(is_checked, NO_LABEL)
+    after = spot_checked(before, dataset, by_keys(dataset.train.ids), checked, is_ours=False)
     assert after.spot_check
 
     is_right = (before.audit.posterior.argmax(1) == truth).double()

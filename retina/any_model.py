@@ -7,7 +7,7 @@ from retina import flags, presets
 from retina.answers import probabilities
 from retina.audit import sampling
 from retina.audit import spot_check as spot_checks
-from retina.audit.frames import Tables, as_frames, names_of, with_checks
+from retina.audit.frames import Tables, as_frames, draw_of, is_our_sample, with_checks
 from retina.audit.posterior import audit_any, soften
 from retina.console import keep_quiet
 from retina.datasets.subsets import check_trainable
@@ -45,15 +45,16 @@ def audit_labels(
         found = audit_any(blind, dataset.answers, measured.even_classes, dataset.trusted)
         if checked is None:
             return as_frames(crowd, dataset, found)
+        is_ours = is_our_sample(spot_check)
         try:
-            rows = sampling.random_rows(dataset, names_of(crowd), checked, found)
+            rows, doubts = sampling.random_rows(dataset, draw_of(crowd), checked, is_ours, found)
         except sampling.Incomplete as gaps:
             warnings.warn(f'{gaps}; labels.attrs["to_check"] lists them', stacklevel=2)
             tables = as_frames(crowd, dataset, found)
             tables.labels.attrs["to_check"] = crowd.items[gaps.rows].tolist()
             return tables
         outcome = spot_checks.apply(dataset, checked, rows, found, blind, blind)
-    for warning in outcome.warnings:
+    for warning in doubts + outcome.warnings:
         warnings.warn(warning, stacklevel=2)
     tables = as_frames(crowd, spot_checks.as_verified(dataset, checked), outcome.audit)
     tables.labels.attrs["spot_check"] = outcome.figures

@@ -17,7 +17,7 @@ from retina.answers import frames
 from retina.answers.alignment import aligned, forbid_ids_among_features
 from retina.audit import spot_check as spot_checks
 from retina.audit.calibration import Calibration
-from retina.audit.frames import as_frames, names_of, sample_frame, with_checks
+from retina.audit.frames import as_frames, draw_of, is_our_sample, sample_frame, with_checks
 from retina.audit.result import audit, spot_checked, with_warning
 from retina.audit.sampling import Incomplete
 from retina.classifier import Classifier
@@ -130,8 +130,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             trained = fit(settings, measured, dataset, Log(), verbose=self.verbose, cache=cache)
             self._cache = replace(earlier, vectors=known.maps[0])
             result = audit(settings, measured, dataset, trained)
+            is_ours = is_our_sample(spot_check)
             try:
-                result = spot_checked(result, dataset, checked, names_of(crowd))
+                result = spot_checked(result, dataset, draw_of(crowd), checked, is_ours)
             except Incomplete as gaps:
                 result = with_warning(result, f"{gaps}; sample_ has them")
             self._keep(trained, result.calibration, dataset.classes)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from retina import console, flags, hardware
+from retina.answers.verified import has_our_sample
 from retina.audit import spot_check
 from retina.audit.result import audit
 from retina.console import say
@@ -58,12 +59,14 @@ def train(typed: dict[str, Any]) -> dict[str, Any]:
         measured = run.plan.measured
         dataset = run.plan.dataset
         checked = prepare.read_spot_check(settings, dataset, say)
+        is_ours = False
         if checked is not None:
             checked = spot_check.usable(dataset, checked, say)
+            is_ours = has_our_sample(settings.spot_check or (), dataset.train)
 
         trained = fit(settings, measured, dataset, run, verbose=True, cache=Cache(on_disk=True))
         result = audit(settings, measured, dataset, trained, run.kept_blind)
-        return finish.complete(run, trained, result, checked)
+        return finish.complete(run, trained, result, checked, is_ours)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

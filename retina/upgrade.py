@@ -174,6 +174,16 @@ def seeded_folds(items: int, seed: int) -> tuple[Tensor, Tensor]:
     return torch.arange(items), fold == torch.arange(folds)[:, None]
 
 
+def sample_order(config: dict[str, Any], by_keys: Tensor) -> Tensor:
+    """The order (N,) in which a run's sample.csv lists the items."""
+    return by_keys if config["format"] >= 3 else _seeded_shuffle(len(by_keys), config["seed"])
+
+
+def _seeded_shuffle(items: int, seed: int) -> Tensor:
+    """How a sample was drawn before format 3."""
+    return torch.randperm(items, generator=torch.Generator().manual_seed(seed + 2))
+
+
 def estimator(stored: dict[str, Any]) -> dict[str, Any]:
     """The attributes in an estimator's pickle. The earliest have no `sample_`."""
     if "_state" not in stored:  # it is not fitted
@@ -196,7 +206,7 @@ def labels_in_order(labels: pd.DataFrame, sample: pd.DataFrame, seed: int) -> pd
     drawn = [str(name) for name in sample.index]
     if len(set(names)) < len(names) or len(drawn) < _FEWEST_TO_SHOW_AN_ORDER:
         return labels
-    shuffle = torch.randperm(len(names), generator=torch.Generator().manual_seed(seed + 2))
+    shuffle = _seeded_shuffle(len(names), seed)
     for keys in (list(map(_with_padded_numbers, names)), names):
         rows = pd.Index(keys).argsort()
         shuffled = pd.Index(names)[rows[shuffle.numpy()]]

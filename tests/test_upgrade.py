@@ -246,6 +246,19 @@ def test_resuming_a_finished_run_changes_no_file(release, capsys):
 
 
 @each_release
+def test_an_old_sample_counts_for_its_own_run_which_asks_only_for_its_rows(release):
+    copy_here("table", release)
+    sample = pd.read_csv("run/sample.csv")[:30]
+    sample.drop(5).to_csv("skips.csv", index=False)
+    with pytest.raises(ValueError, match=f" 1 more: {sample['item'][5]};"):
+        run("--resume --device cpu --spot-check skips.csv")
+    for _ in range(2):  # the first writes config.json anew
+        assert (
+            run("--resume --device cpu --spot-check run/sample.csv")["spot_check"]["checked"] == 30
+        )
+
+
+@each_release
 def test_a_finished_run_takes_a_further_spot_check(release):
     copy_here("table", release)
     shutil.copytree("run", "before")

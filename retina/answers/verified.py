@@ -14,8 +14,8 @@ from retina.answers.unfold import unfold
 from retina.items import Items
 from retina.paper.data import NO_LABEL, InputError
 from retina.tables.cells import each, fold, forbid, named, values_in
-from retina.tables.formats import Table
-from retina.tables.items import read_items
+from retina.tables.formats import Table, read_tables
+from retina.tables.items import item_finder, read_items
 from retina.tables.names import (
     ANNOTATOR,
     COUNTER,
@@ -26,6 +26,7 @@ from retina.tables.names import (
     with_word,
     without,
 )
+from retina.tables.spreadsheets import KEY
 
 _OF_A_RUN = ["votes", "confidence", "trusted"]  # beside the label in its labels.csv
 _REMEDY = "keep only two columns, named item and label, and only the rows that were checked"
@@ -66,6 +67,12 @@ def read_trusted(
     trusted = torch.full((len(ids),), NO_LABEL)
     trusted[rows["item"].tolist()] = torch.tensor(rows["label"].tolist())
     return trusted
+
+
+def has_our_sample(paths: Sequence[Path], items: Items) -> bool:
+    """Whether any of these files is a run's sample.csv, as its column of keys shows."""
+    tables = read_tables(paths, shown_inputs.or_by_text(item_finder(items.ids), items))
+    return any(named(KEY, table.rows.columns) for table in tables)
 
 
 def _read_pairs(file: File, kind: str, notes: list[str]) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from retina.audit.posterior import Audit
 from retina.audit.tables import tables
 from retina.console import Say
 from retina.items import Dataset, Items
+from retina.tables.spreadsheets import KEY
 
 
 class Tables(NamedTuple):
@@ -44,18 +45,21 @@ def as_frames(crowd: frames.Crowd, dataset: Dataset, found: Audit) -> Tables:
     return Tables(**{name: crowd.in_own_names(columns) for name, columns in by_name.items()})
 
 
-def names_of(crowd: frames.Crowd) -> list[str]:
-    """The items' own names, by which a sample outlasts new rows; or else their row numbers."""
-    return [
-        str(name) for name in (crowd.items if crowd.items.is_unique else range(len(crowd.items)))
-    ]
+def draw_of(crowd: frames.Crowd) -> sampling.Draw:
+    """By the items' own names, so that a sample outlasts new rows; or else by row numbers."""
+    names = crowd.items if crowd.items.is_unique else range(len(crowd.items))
+    return sampling.by_keys([str(name) for name in names])
+
+
+def is_our_sample(spot_check: Any) -> bool:
+    return isinstance(spot_check, pd.DataFrame) and KEY in spot_check
 
 
 def sample_frame(
     crowd: frames.Crowd, dataset: Dataset, checked: torch.Tensor | None
 ) -> pd.DataFrame:
     """The items to label. A gap is None, so that whole numbers do not become floats."""
-    columns = sampling.sample_table(dataset, names_of(crowd), checked)
+    columns = sampling.sample_table(dataset, draw_of(crowd), checked)
     own = dict(zip(dataset.classes, crowd.classes, strict=True))
     sample = crowd.in_own_names(columns)
     labels = [own.get(name) for name in columns["label"]]

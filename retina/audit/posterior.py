@@ -27,6 +27,7 @@ class Audit(NamedTuple):
     p_correct: Tensor  # (K,) for each answer
     accuracy: Tensor  # (M,) for each annotator
     shared: float  # how far people share their mistakes, from 0 to 1: see `shared_mistakes`
+    as_if_unchecked: Tensor | None = None  # (N,): after a spot check, the confidence to show
 
 
 def audit_any(

@@ -3,7 +3,7 @@
 There are N items and C classes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -73,16 +73,16 @@ def audit(
 
 
 def spot_checked(
-    result: Result, dataset: Dataset, checked: Tensor | None, names: Sequence[str]
+    result: Result, dataset: Dataset, draw: sampling.Draw, checked: Tensor | None, is_ours: bool
 ) -> Result:
     """With all that these labels change. They come only now, so they had no say before."""
     if checked is None:
         return result
-    rows = sampling.random_rows(dataset, names, checked, result.audit)
+    rows, warnings = sampling.random_rows(dataset, draw, checked, is_ours, result.audit)
     outcome = spot_check.apply(dataset, checked, rows, result.audit, result.blind, result.own_probs)
     judged = result.verdict | {
         "confidence": "recalibrated by the spot check",
-        "warnings": result.verdict["warnings"] + outcome.warnings,
+        "warnings": result.verdict["warnings"] + warnings + outcome.warnings,
     }
     return result._replace(
         audit=outcome.audit,

@@ -17,7 +17,7 @@ from torch import Tensor
 from retina.audit import tables
 from retina.audit.calibration import Calibration, fit_calibration, recalibrated
 from retina.audit.posterior import Audit, doubt_overruling
-from retina.audit.sampling import open_items
+from retina.audit.sampling import FEWEST_CHECKED, open_items
 from retina.audit.verdict import is_clearly_ahead
 from retina.console import Say
 from retina.crowd.agreement import percent
@@ -25,7 +25,6 @@ from retina.items import Dataset
 from retina.methods import crossfit
 from retina.paper.data import NO_LABEL, InputError
 
-_FEWEST_CHECKED = 20
 _KEEP_AT = (90, 95)  # per cent of the kept labels that are expected to be right
 _KEEP_MARGIN = 0.02  # by which the sample's own 95% interval may reach below that
 
@@ -41,7 +40,7 @@ def usable(dataset: Dataset, checked: Tensor, say: Say) -> Tensor:
         say(f"note: the spot check leaves out {int(is_also_trusted.sum()):,} trusted items")
 
     count = int((checked[is_open] >= 0).sum())
-    needed = max(1, min(_FEWEST_CHECKED, int(is_open.sum())))
+    needed = max(1, min(FEWEST_CHECKED, int(is_open.sum())))
     if count < needed:
         problem = f"the spot check has {count} labels that are not also trusted, and needs {needed}"
         raise InputError(f"{problem}; fill in more of the sample, from the top")
@@ -78,19 +77,22 @@ def apply(
     posterior = recalibrated(found.posterior, for_labels)
     votes = crossfit.count_votes(dataset.answers, *posterior.shape)
     posterior = doubt_overruling(posterior, votes, dataset.trusted)
-    sample = _Sample(posterior[rows].amax(1), is_right)
     posterior[~is_open] = found.posterior[~is_open]
+    confidence = posterior.amax(1)
+    sample = _Sample(confidence[rows], is_right)
     is_checked = checked >= 0
     posterior[is_checked] = F.one_hot(checked[is_checked], posterior.shape[1]).to(posterior)
     item, _, label = dataset.answers.unbind(1)
-    corrected = found._replace(posterior=posterior, p_correct=posterior[item, label])
+    corrected = found._replace(
+        posterior=posterior, p_correct=posterior[item, label], as_if_unchecked=confidence
+    )
 
     is_verified = is_checked | ~is_open
     figures = {
         "checked": len(rows),
         "labels_right": _estimate(is_right.float(), int(is_open.sum())),
         "vote_right": _vote_right(votes[rows], truth, is_right, int(votes[is_open].any(1).sum())),
-        "keep": [_keep(posterior.amax(1), is_verified, sample, at) for at in _KEEP_AT],
+        "keep": [_keep(confidence, is_verified, sample, at) for at in _KEEP_AT],
     }
     warnings = _warn_if_the_vote_wins(votes[rows], truth, is_right)
     return Outcome(corrected, for_classifier, figures, warnings)

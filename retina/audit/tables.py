@@ -50,16 +50,11 @@ def write_tables(
     for name, columns in tables(dataset, result, _for_review(dataset, result)).items():
         path = folder / f"{name}.csv"
         if name == "labels":
-            columns = with_keys(columns)
+            columns[KEY] = [key_of(item) for item in columns["item"]]
         if path.name in unedited:
             replace_file(path, as_csv(columns))
         else:
             replace_keeping_edits(path, as_csv(columns), say)
-
-
-def with_keys(columns: Columns) -> Columns:
-    """For a table that comes back from a spreadsheet, which may have rewritten its items' ids."""
-    return columns | {KEY: [key_of(item) for item in columns["item"]]}
 
 
 def as_csv(columns: Columns) -> bytes:
@@ -67,20 +62,29 @@ def as_csv(columns: Columns) -> bytes:
 
 
 def _for_review(dataset: Dataset, result: Audit) -> Tensor:
-    """The items' numbers, the least confident first and the trusted ones last."""
-    confidence = result.posterior.amax(1)
+    """The items' numbers, the least confident first. Of the certain, the trusted ones are last."""
+    confidence = _confidence(result)
     if dataset.trusted is not None:
-        confidence = confidence + (dataset.trusted >= 0)
+        confidence = confidence + ((dataset.trusted >= 0) & (confidence == 1))
     return confidence.argsort(stable=True)
+
+
+def _confidence(result: Audit) -> Tensor:
+    """(N,). A spot check's items keep theirs, and so their places among the others.
+
+    If they sank to the end, work on the doubtful items would improve all but them, and the sample
+    would no longer stand for the rest.
+    """
+    return result.posterior.amax(1) if result.as_if_unchecked is None else result.as_if_unchecked
 
 
 def label_table(dataset: Dataset, result: Audit, order: Tensor) -> Columns:
     """A row per item, with its corrected label and its probabilities."""
-    confidence, suggested = result.posterior.max(1)  # (N,) each
+    suggested = result.posterior.argmax(1)  # (N,)
     columns: Columns = {
         "item": look_up(dataset.train.ids, order),
         "label": look_up(dataset.classes, suggested[order]),
-        "confidence": rounded(confidence[order]),
+        "confidence": rounded(_confidence(result)[order]),
         "votes": look_up(vote_tallies(dataset), order),
         "vote": look_up([*dataset.classes, None], plain_vote(dataset, result)[order]),
     }

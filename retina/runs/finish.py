@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from retina import upgrade
 from retina.audit import sampling, spot_check, tables, verdict
 from retina.audit.posterior import Audit
 from retina.audit.result import Result, spot_checked, with_warning
@@ -14,16 +15,21 @@ from retina.files import replace_file, write_csv
 from retina.items import Dataset
 from retina.paper.data import InputError
 from retina.runs import figures, report
+from retina.runs.config import read_config
 from retina.runs.folder import Run
 from retina.runs.overview import true_noise
 from retina.training.fit import Trained
 
 
-def complete(run: Run, trained: Trained, result: Result, checked: Tensor | None) -> dict[str, Any]:
-    """Apply any `checked` labels, complete the folder and print the result. Returns the summary."""
-    dataset = run.plan.dataset
+def complete(
+    run: Run, trained: Trained, result: Result, checked: Tensor | None, is_ours: bool
+) -> dict[str, Any]:
+    """Apply any `checked` labels, complete the folder and print the result. Returns the summary.
+
+    `is_ours` says whether they come from a sample.csv.
+    """
     try:
-        result = spot_checked(result, dataset, checked, dataset.train.ids)
+        result = spot_checked(result, run.plan.dataset, _sample_draw(run), checked, is_ours)
     except sampling.Incomplete as gaps:  # no mistake, if items have been added since
         problem = f"{gaps}; this run's sample.csv has them"
         if run.is_whole():
@@ -95,16 +101,21 @@ def _draw(run: Run, dataset: Dataset, found: Audit) -> None:
         print(f"note: the pictures number some names, as picture_key.csv lists: {examples}")
 
 
+def _sample_draw(run: Run) -> sampling.Draw:
+    """The order of this run's sample.csv."""
+    draw = sampling.by_keys(run.plan.dataset.train.ids)
+    return draw._replace(order=upgrade.sample_order(read_config(run.folder), draw.order))
+
+
 def _offer_sample(run: Run, checked: Tensor | None) -> None:
     """On real answers, write sample.csv, with the labels that are `checked` already.
 
     One that is there may be half filled, and stays.
     """
-    dataset = run.plan.dataset
     path = run.folder / "sample.csv"
     if not run.plan.settings.noise and not path.exists():
-        sample = sampling.sample_table(dataset, dataset.train.ids, checked)
-        replace_file(path, tables.as_csv(tables.with_keys(sample)))
+        sample = sampling.sample_table(run.plan.dataset, _sample_draw(run), checked)
+        replace_file(path, tables.as_csv(sample))
 
 
 def print_again(run: Run) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def kept_for_90(seed, misleading):
     answers, probs, y = misled_crowd(seed, misleading)
     labels = retina.audit_labels(answers, probs, spot_check=drawn(y)).labels
     keep, _ = labels.attrs["spot_check"]["keep"]
-    kept = labels[labels["confidence"] >= keep["confidence"]]
+    kept = labels[labels["trusted"] | (labels["confidence"] >= keep["confidence"])]
     assert keep["accuracy"] == 90 and len(kept) == keep["labels"]
     unchecked = kept[~kept["trusted"]]
     return unchecked["label"] == y[unchecked["item"]]

@@ -57,10 +57,14 @@ def test_the_printed_flags_measure_and_recalibrate_with_no_training(method, caps
     assert (after.label[checked] == y[checked]).all() and after.trusted.sum() == 100
     assert after.label[rest].equals(before.label[rest])
     assert before.confidence[rest].mean() > 0.9 and 0.6 < after.confidence[rest].mean() < 0.8
-    answers = pd.read_csv("run/answers.csv").query("label == suggested")
+    answers = pd.read_csv("run/answers.csv").query("label == suggested and item in @rest")
     assert np.allclose(answers.p_correct, after.confidence[answers["item"]])
     for keep in figures["keep"]:
-        assert keep["labels"] == (after.confidence >= keep["confidence"]).sum() == 100
+        assert (
+            keep["labels"]
+            == (after.trusted | (after.confidence >= keep["confidence"])).sum()
+            == 100
+        )
 
     probs = probabilities(new)
     assert torch.equal(probs.argmax(1), probs_before.argmax(1))
@@ -119,7 +123,8 @@ def test_trusted_items_are_neither_drawn_nor_counted(capsys):
     command = f"{DATA} --method crossfit --trusted trusted.csv --spot-check checked.csv"
     assert run(command)["spot_check"]["checked"] == 40
     assert not {int(row["item"]) for row in table("run/sample.csv")} & set(drawn(y, 50))
-    assert (by_item("run/labels.csv").confidence[list(drawn(y, 90))] == 1).all()
+    assert by_item("run/labels.csv").trusted[list(drawn(y, 90))].all()
+    assert {int(row["item"]) for row in table("run/labels.csv")[-50:]} == set(drawn(y, 50))
     files.write_csv(Path("checked.csv"), ["item", "label"], drawn((y + 1) % 4, 90).items())
     assert "has one trusted label and another" in refusal(capsys, command)
 
