@@ -44,7 +44,8 @@ class Classifier(nn.Module):
     """Raw inputs -> probabilities (N, C), whose columns are named by `classes`.
 
     The inputs are features (N, D), texts, a DataFrame, or uint8 images of any size: (N, H, W, 3) or
-    (N, 3, H, W). It starts in eval mode, with its weights frozen.
+    (N, 3, H, W). It starts in eval mode, with its weights frozen. A row whose inputs are all
+    missing gets NaN.
     """
 
     mean: Tensor
@@ -86,8 +87,14 @@ class Classifier(nn.Module):
         return recalibrated(probs, self.calibration)
 
     def forward(self, x: Any) -> Tensor:
-        if self._columns:
-            x = self._table_features(x).to(self.mean.device)
+        if not self._columns:
+            return self._of_an_array(x)
+        items = item_frames.read_table(x, self._columns)
+        probs = self._of_an_array(self._table_features(items).to(self.mean.device))
+        probs[_rows_without_inputs(items)] = torch.nan
+        return probs
+
+    def _of_an_array(self, x: Any) -> Tensor:
         if not isinstance(x, Tensor):
             array = np.array(x, None if self.takes_images else np.float32)
             x = torch.from_numpy(array).to(self.mean.device)
@@ -102,8 +109,7 @@ class Classifier(nn.Module):
         probs = [net.head(net.backbone(x)).softmax(1) for net in self.nets]
         return recalibrated(torch.stack(probs).mean(0), self.calibration)
 
-    def _table_features(self, table: Any) -> Tensor:
-        items = item_frames.read_table(table, self._columns)
+    def _table_features(self, items: Items) -> Tensor:
         device = self.mean.device
         how = self._how | {"encoder": {"precision": "float32"}}
         cache = Cache(models={backbones.identity(how, device): self.encoder})

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -74,3 +75,13 @@ def test_a_run_whose_backbone_is_gone_says_so():
     torch.save(saved, "run/checkpoint.pt")
     with pytest.raises(ValueError, match=r"backbone mine; add it to models\.BACKBONES"):
         retina.load("run")
+
+
+def test_a_row_whose_inputs_are_all_missing_gets_nan():
+    rows = np.arange(40)
+    x = pd.DataFrame({"weight": rows / 7, "colour": np.where(rows % 2, "red", "green")})
+    x.to_csv("items.csv", index_label="id")
+    pd.DataFrame({"item": rows, "label": rows % 2}).to_csv("export.csv", index=False)
+    trained("--dataset items.csv --labels export.csv --method majority --epochs 1")
+    new = pd.DataFrame({"weight": [1, None, None], "colour": ["red", None, "red"]})
+    assert retina.load("run")(new).isnan().tolist() == [[False] * 2, [True] * 2, [False] * 2]

@@ -415,3 +415,32 @@ def test_the_earliest_summaries_are_printed_again(capsys):
     before = contents("run")
     run("--resume --device cpu")
     assert contents("run") == before and "finished" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flag", "plain", "doubtful"),
+    [
+        ("--labels export.csv", "item,label\n0,'1.1\n1,1.2", "item,label\n0,1.1\n1,1.2"),
+        ("--trusted", "item,label\n0,'1.1\n1,1.2", "item,label\n0,1.1\n1,1.2"),
+        ("--test-labels", "item,label\n0,1.2\n1,1.10", "item,gold,label\n0,1.1,1.2\n1,1.2,1.10"),
+        ("--test-labels", "item,label\n0,1.2\n1,1.10", "item,label\n0,1.1\n1,1.10\n0,1.2"),
+    ],
+)
+def test_a_begun_run_is_not_asked_what_its_release_took_as_read(flag, plain, doubtful):
+    """Release 0.4 read each `doubtful` file as today's reads the `plain` one."""
+    rows = np.arange(30)
+    pd.DataFrame({"weight": rows / 7}).to_csv("items.csv", index_label="id")
+    classes = ["1.1", "1.10", "1.2"]
+    pd.DataFrame({"item": rows, "label": classes * 10}).to_csv("export.csv", index=False)
+    data = "--dataset items.csv --labels export.csv --classes 1.1 1.10 1.2"
+    command = f"{data} {flag} other.csv --method majority --epochs 1"
+    Path("other.csv").write_text(plain)
+    before = trained(command)
+
+    Path("other.csv").write_text(doubtful)
+    assert trained("--resume") == before
+    with pytest.raises(ValueError, match=r"other\.csv"):
+        trained(command, "new")
+    Path("other.csv").write_text(doubtful.replace("1.2", "1.10"))
+    with pytest.raises(ValueError, match="cannot resume"):
+        trained("--resume")

@@ -45,12 +45,14 @@ def read_labels(
     notes: list[str],
     skip_several: bool | None = None,
     minus_one_is_gap: bool | None = None,
+    has_begun: bool = False,
 ) -> tuple[pd.Series, list[str]]:
     """Each cell's class number or NO_ANSWER, and the class names.
 
     The names are `classes` if any are given, and else the labels in sorted order. An answer with
     several choices is an error, which offers `skip_several` unless that is None. Where the
-    format does not tell whether `minus_one_is_gap`, the other labels do.
+    format does not tell whether `minus_one_is_gap`, the other labels do. A run that `has_begun`
+    is not asked whether a spreadsheet rewrote a class, as its fingerprints would show that.
     """
     as_written = {name: number for number, name in enumerate(classes)}
     equal = twins_among(classes)
@@ -63,7 +65,8 @@ def read_labels(
     if classes:
         texts = each(texts, lambda text: text if text in as_written else from_text(text))
     texts = _with_one_decimal_mark(texts, classes)
-    _forbid_rewritten_classes(texts[~cells.isin(exact.keys() - as_written.keys())], equal)
+    if not has_begun:
+        _forbid_rewritten_classes(texts[~cells.isin(exact.keys() - as_written.keys())], equal)
     class_keys = [fold(name) for name in classes]
 
     is_several = each(cells, lambda cell: len(chosen[cell]) > 1) | _are_joined(texts, class_keys)

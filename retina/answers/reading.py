@@ -40,12 +40,13 @@ def read_answers(
     where: Sequence[str] = (),
     skip_several: bool = False,
     items: Items | None = None,
+    has_begun: bool = False,
 ) -> Answers:
     """Read files, or tables that are in memory, about the items named `ids`.
 
     If `classes` are given, any other label is an error. `columns`, `counts`, `where` and
     `skip_several` are the flags of those names. Columns that repeat the inputs of the `items` are
-    no answers.
+    no answers. `has_begun` is as in `read_labels`.
     """
     files = open_files(sources, ids, classes, items, columns, counts, where)
     notes: list[str] = []
@@ -60,7 +61,9 @@ def read_answers(
 
     conventions = {file.minus_one_is_gap for file in files}
     minus_one_is_gap = conventions.pop() if len(conventions) == 1 else None
-    labels, class_names = read_labels(rows["label"], classes, notes, skip_several, minus_one_is_gap)
+    labels, class_names = read_labels(
+        rows["label"], classes, notes, skip_several, minus_one_is_gap, has_begun
+    )
     rows = rows.assign(label=labels)
     rows = rows[rows["label"] != NO_ANSWER]
     if rows.empty:

@@ -40,22 +40,26 @@ def read_trusted(
     kind: str = "trusted",
     items: Items | None = None,
     is_test: torch.Tensor | None = None,
+    has_begun: bool = False,
 ) -> torch.Tensor:
     """The class of each item (N,), or NO_LABEL. No item under `is_test` (N,) may have one.
 
-    `kind` is what messages call these labels. A table may show the inputs of the `items`.
+    `kind` is what messages call these labels. A table may show the inputs of the `items`. A run that
+    `has_begun` is not asked which label is meant: its fingerprints check the likeliest reading.
     """
     files = open_files(sources, ids, classes, items, counts=False, taken=_OF_A_RUN)
-    pairs = {str(file.source.path): _read_pairs(file, kind, notes) for file in files}
+    pairs = {str(file.source.path): _read_pairs(file, kind, notes, has_begun) for file in files}
     rows = pd.concat(pairs)  # indexed by (file, row)
 
-    labels, _ = read_labels(rows["label"], classes, notes)
+    labels, _ = read_labels(rows["label"], classes, notes, has_begun=has_begun)
     is_empty = labels == NO_ANSWER
     if is_empty.all():
         raise InputError(f"{files[0].source.path} holds no labels; fill in its label column")
     if is_empty.any():
         notes.append(f"skipped {is_empty.sum():,} {kind} items without a label")
     rows = rows.assign(label=labels)[~is_empty]
+    if has_begun:
+        rows = rows.drop_duplicates("item", keep="last")
 
     first_label = rows.groupby("item")["label"].transform("first")
     problem = f"has another {kind} label in an earlier row or file; keep one"
@@ -75,7 +79,7 @@ def has_our_sample(paths: Sequence[Path], items: Items) -> bool:
     return any(named(KEY, table.rows.columns) for table in tables)
 
 
-def _read_pairs(file: File, kind: str, notes: list[str]) -> pd.DataFrame:
+def _read_pairs(file: File, kind: str, notes: list[str], has_begun: bool) -> pd.DataFrame:
     """One table as columns name (as it is written), item (a number) and label (text)."""
     rows, path, find, *_ = file.source
     forbid_items_in_heading(file)
@@ -88,13 +92,15 @@ def _read_pairs(file: File, kind: str, notes: list[str]) -> pd.DataFrame:
     if not named(LABEL, rows.columns):  # whose cells are classes, whatever they look like
         rows, known = unfold(file.source._replace(rows=rows))
     rows = rows_that_count(file.source, rows, notes)
-    item, label = _choose_pair(file, rows, known)
+    item, label = _choose_pair(file, rows, known, has_begun)
     shown_inputs.check(file.shown, rows[item], find, path)
     items = read_items(rows[item], find, file.twins, path)
     return pd.DataFrame({"name": rows[item], "item": items, "label": rows[label]})
 
 
-def _choose_pair(file: File, rows: pd.DataFrame, known: Columns) -> tuple[str, str]:
+def _choose_pair(
+    file: File, rows: pd.DataFrame, known: Columns, has_begun: bool
+) -> tuple[str, str]:
     """The item and the label column. A second column of labels may be the corrections."""
     _, path, find, _, classes, *_ = file.source
     names = list(rows.columns)
@@ -108,6 +114,8 @@ def _choose_pair(file: File, rows: pd.DataFrame, known: Columns) -> tuple[str, s
     others = [name for name in others if values_in(rows[name])]
     rivals = [name for name in others if _holds_classes(rows[name], classes)]
     candidates = list(dict.fromkeys(usual + rivals + with_word(PERHAPS_TRUTH, others))) or others
+    if has_begun:
+        candidates = candidates[:1]
     if len(candidates) != 1:
         problem = f"cannot tell which column holds the label among {candidates or names}"
         raise InputError(f"{path}: {problem}; {_REMEDY}")

@@ -31,18 +31,21 @@ def read(settings: Settings, say: Say) -> tuple[Settings, Dataset]:
         data.read_noise(settings.noise, settings.annotators)
     dataset = load(settings, say)
 
+    has_begun = _has_begun(settings)
     if settings.labels:
         dataset = _read_labels(_with_classes(dataset, settings.classes), settings, say)
     if settings.noise:
         dataset = _for_synthesis(dataset)
-    elif not _has_begun(settings):
+    elif not has_begun:
         chance.refuse_if_at_chance(dataset, settings)
     settings, dataset = paper.with_answers(settings, dataset)
 
     if settings.test_labels:
-        dataset = hold_out_test(dataset, settings.test_labels, settings.trusted or (), say)
+        dataset = hold_out_test(
+            dataset, settings.test_labels, settings.trusted or (), say, has_begun
+        )
     elif settings.trusted:
-        dataset = add_trusted(dataset, settings.trusted, (), say)
+        dataset = add_trusted(dataset, settings.trusted, (), say, has_begun)
     if dataset.train.columns:
         telling_inputs.forbid_telling(dataset, settings.inputs or (), Path(settings.dataset))
         chosen = [f"{column.name}:{column.kind}" for column in dataset.train.columns]
@@ -53,7 +56,7 @@ def read(settings: Settings, say: Say) -> tuple[Settings, Dataset]:
 
 
 def _has_begun(settings: Settings) -> bool:
-    """Such a run goes on with the answers that it has, and its fingerprints check them."""
+    """Such a run goes on with the labels that it has, and its fingerprints check them."""
     return settings.out is not None and (settings.out / "config.json").is_file()
 
 
@@ -180,6 +183,7 @@ def _read_tables(dataset: Dataset, settings: Settings, say: Say) -> Dataset:
         where=settings.where or (),
         skip_several=settings.skip_several,
         items=dataset.train,
+        has_begun=_has_begun(settings),
     )
     for note in table.notes:
         say(f"note: {note}")
@@ -198,14 +202,18 @@ def _read_tables(dataset: Dataset, settings: Settings, say: Say) -> Dataset:
 
 
 def add_trusted(
-    dataset: Dataset, paths: Sequence[Path], held_out: Sequence[str], say: Say
+    dataset: Dataset,
+    paths: Sequence[Path],
+    held_out: Sequence[str],
+    say: Say,
+    has_begun: bool = False,
 ) -> Dataset:
     """Add the labels in item,label tables. They may not be about the items named `held_out`."""
     ids = nameable_items(dataset)
     test_names = set(held_out)
     is_test = torch.tensor([name in test_names for name in ids])
     is_test[len(dataset.train) :] = True
-    trusted = _read_verified(dataset, paths, ids, "trusted", say, is_test)
+    trusted = _read_verified(dataset, paths, ids, "trusted", say, is_test, has_begun)
     return replace(dataset, trusted=trusted[: len(dataset.train)])
 
 
@@ -216,7 +224,9 @@ def read_spot_check(settings: Settings, dataset: Dataset, say: Say) -> Tensor | 
     return _read_verified(dataset, settings.spot_check, dataset.train.ids, "sample", say)
 
 
-def hold_out_test(dataset: Dataset, path: Path, trusted: Sequence[Path], say: Say) -> Dataset:
+def hold_out_test(
+    dataset: Dataset, path: Path, trusted: Sequence[Path], say: Say, has_begun: bool
+) -> Dataset:
     """Make the items of an item,label table the test set. Their answers are not used.
 
     The labels in any `trusted` tables are added first, to check that they are about other items.
@@ -224,7 +234,9 @@ def hold_out_test(dataset: Dataset, path: Path, trusted: Sequence[Path], say: Sa
     if len(dataset.test):
         raise InputError("the data set has its own test set; drop --test-labels")
     try:
-        labels = _read_verified(dataset, [path], dataset.train.ids, "test", say)
+        labels = _read_verified(
+            dataset, [path], dataset.train.ids, "test", say, has_begun=has_begun
+        )
     except UnknownItem as error:
         remedy = "To score a run on new items, give them to predict.py with --truth"
         raise InputError(f"{error}. {remedy}") from None
@@ -234,7 +246,7 @@ def hold_out_test(dataset: Dataset, path: Path, trusted: Sequence[Path], say: Sa
         raise InputError(f"{problem}; keep only some of its rows")
     test = replace(dataset.train[is_test], y=labels[is_test])
     if trusted:
-        dataset = add_trusted(dataset, trusted, test.ids, say)
+        dataset = add_trusted(dataset, trusted, test.ids, say, has_begun)
 
     held = f"the {len(test):,} items of {path.name}"
     say(f"note: held out {held}, and any answers about them, for testing")
@@ -248,9 +260,12 @@ def _read_verified(
     kind: str,
     say: Say,
     is_test: Tensor | None = None,
+    has_begun: bool = False,
 ) -> Tensor:
     notes: list[str] = []
-    labels = read_trusted(paths, ids, dataset.classes, notes, kind, dataset.train, is_test)
+    labels = read_trusted(
+        paths, ids, dataset.classes, notes, kind, dataset.train, is_test, has_begun
+    )
     for note in notes:
         say(f"note: {note}")
     return labels

@@ -2,15 +2,20 @@
 
 import hashlib
 import json
+import os
 import shutil
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
+import pandas as pd
 import pytest
 
+import retina
 from retina.encoders import backbones
 from retina.isolation import CPU
 from retina.paper.data import InputError
@@ -61,6 +66,7 @@ def hub(tiny_models, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", url)
     monkeypatch.setattr("transformers.utils.hub._hf_api", None)  # which keeps its endpoint
+    state.url = url
     state.disconnect = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     yield state
     server.shutdown()
@@ -113,3 +119,17 @@ def test_only_a_named_branch_asks_the_hub_again(hub):
     assert pinned()["revision"] == pinned(f"@{first}")["revision"] == first
     assert minds_case() and not hub.requests
     assert pinned("@main")["revision"] == hub.commit
+
+
+@pytest.mark.slow
+def test_a_run_on_texts_works_in_a_fresh_process(hub):
+    """In this one, other tests have imported the parts of the libraries that it might forget."""
+    texts = [f"{'soup ' * (row % 2)}is text number {row}" for row in range(30)]
+    pd.DataFrame({"text": texts}).to_csv("items.csv", index_label="id")
+    pd.DataFrame({"item": range(30), "label": ["a", "b"] * 15}).to_csv("export.csv", index=False)
+    flags = f"--dataset items.csv --labels export.csv --backbone hf:{NAME} --epochs 3 --out run"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(Path("home").resolve())}
+    script = Path(retina.__file__).parents[1] / "train.py"
+    subprocess.run([sys.executable, script, *flags.split()], env=environment, check=True)
+    assert hub.requests and len(pd.read_csv("run/labels.csv")) == 30
