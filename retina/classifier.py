@@ -141,7 +141,7 @@ def _networks(checkpoint: dict[str, Any]) -> list[models.Network]:
 
 
 def _rows_without_inputs(items: Items) -> list[int]:
-    """The rows of a table whose inputs are all gaps."""
+    """The rows of a table whose inputs are all missing."""
     rows = list(range(len(items))) if items.columns else []
     for _, kind, cells in items.columns:
         if isinstance(cells, np.ndarray):

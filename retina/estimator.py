@@ -180,7 +180,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             self._make_classifier()
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(N, C), with the columns in the order of `classes_`. A row of only gaps gets NaN."""
+        """(N, C), with the columns in the order of `classes_`. A row with no inputs gets NaN."""
         check_is_fitted(self, "classes_")
         items = self._items(X, reset=False)
         name = self.device or (self.settings_["device"] if torch.cuda.is_available() else "cpu")
@@ -191,12 +191,12 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         with apart(device):
             probs = self._classifier.of_items(items, device, cache, self.verbose)
         by_class = probs.numpy()[:, self._columns]
-        if isinstance(X, pd.DataFrame):  # whose gaps were filled, if the model learnt an array
+        if isinstance(X, pd.DataFrame):  # whose NaNs were filled, if the model learnt an array
             by_class[X.isna().all(axis=1).to_numpy()] = np.nan
         return by_class
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each item's likeliest class, or None for a row of only gaps."""
+        """Each item's likeliest class, or None for a row whose inputs are all missing."""
         probs = self.predict_proba(X)
         labels = self.classes_[probs.argmax(1)]
         has_no_label = np.isnan(probs).any(1)
@@ -212,9 +212,9 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         counts = bool(self.settings_["counts"])
         rows = frames.read_answers_to_score(y, items, self.classes_, counts)
         check_consistent_length(predicted, sample_weight)
-        rows = rows[pd.notna(predicted)[rows["item"]]]  # a row of only gaps is not scored
+        rows = rows[pd.notna(predicted)[rows["item"]]]  # a row with no inputs is not scored
         if rows.empty:
-            raise ValueError("every row of x that has an answer is only gaps")
+            raise ValueError("every row of x that has an answer has only missing values")
         item = rows["item"].to_numpy()
         weights = None if sample_weight is None else np.asarray(sample_weight)[item]
         return float(np.average(predicted[item] == rows["label"].to_numpy(), weights=weights))
@@ -263,7 +263,7 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
         return numbered(x)
 
     def _without_gaps(self, X: Any) -> Any:
-        """A DataFrame may have gaps, though the array of the training rows had none."""
+        """A DataFrame may have missing values, though the array of the training rows had none."""
         if not (isinstance(X, pd.DataFrame) and X.isna().any(axis=None)):
             return X
         mean = self._state["preprocessing"]["mean"].flatten().tolist()

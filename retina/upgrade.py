@@ -1,14 +1,15 @@
 """What earlier releases stored, brought to today's form.
 
-A run that lacks an entry behaved as the value here does. Format 2 has the version of its input
-rules, and the code in encoders/ that looks at `rules` still follows an older run's.
+No other file knows how the releases differ. A run that lacks an entry behaved as the value here
+does. A run also records the version of its input rules, by which its items become features, so that
+new items become the same features however those rules have changed since.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -128,12 +129,18 @@ def preprocessing(stored: dict[str, Any]) -> dict[str, Any]:
     return implied | stored | {"encoder": _encoder(stored), "columns": columns}
 
 
-def clipped_distances(numbers: np.ndarray, quantiles: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    """Under the second input rules: from the median, in deviations, within the ranks' bounds."""
+def with_clipped_tails(
+    scores: np.ndarray, numbers: np.ndarray, quantiles: np.ndarray, ranks: np.ndarray
+) -> np.ndarray:
+    """Under the second input rules, a number's score by rank was averaged with its distance.
+
+    That is from the median, in deviations, and within the ranks' bounds.
+    """
     low, median, high = np.interp(ndtr([-1, 0, 1]), ranks, quantiles)
     deviation = np.where(numbers < median, median - low, high - median)
     reach = ndtri(ranks[-1]) * deviation
-    return (numbers - median).clip(-reach, reach) / np.where(deviation > 0, deviation, 1)
+    distances = (numbers - median).clip(-reach, reach) / np.where(deviation > 0, deviation, 1)
+    return (scores + distances) / 2
 
 
 def checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
@@ -167,7 +174,7 @@ def _with_a_blind_test(learner: dict[str, Any], classes: int) -> dict[str, Any]:
 def seeded_folds(items: int, seed: int) -> tuple[Tensor, Tensor]:
     """For a crossfit run whose `deals` is None: a group for each item (N,), and is_blind (3, N).
 
-    Its folds follow from its seed and are not in its checkpoint, and it knows of no copies.
+    Its folds follow from its seed and are not in its checkpoint, and it knows of no duplicates.
     """
     folds = 3
     fold = torch.randperm(items, generator=torch.Generator().manual_seed(seed)) % folds
@@ -218,6 +225,23 @@ def labels_in_order(labels: pd.DataFrame, sample: pd.DataFrame, seed: int) -> pd
 def _with_padded_numbers(name: str) -> str:
     """So that f9 sorts before f10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(_MOST_DIGITS), name)
+
+
+class InputRules(NamedTuple):
+    """What the encoders do for a run. The defaults are today's."""
+
+    measures_levels: bool = True  # of 16-bit images
+    reduces_photos: bool = True  # before a model's own processor gets them
+    shows_every_patch: bool = True  # in its order, where ViT-MAE would hide some at random
+    follows_the_makers: bool = True  # of a text model. Otherwise it is a `FirstTextEncoder`.
+    has_a_list_of_files: bool = True  # from the hub, which shows whether a download is whole
+
+
+def input_rules(how: Mapping[str, Any]) -> InputRules:
+    """Those of a run's preprocessing."""
+    first = InputRules(**dict.fromkeys(InputRules._fields, False))
+    second = InputRules(has_a_list_of_files=False)
+    return {1: first, 2: second}.get(how["rules"], InputRules())
 
 
 def planned(how: dict[str, Any]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def _rows_for(ours: pd.Index, theirs: pd.Index, name: str) -> np.ndarray:
 
 
 def _keys(names: Any) -> pd.Index:
-    """As in a file: 7, 7.0 and "007" are one name."""
+    """The names as a file's would be compared: 7, 7.0 and "007" are one name."""
     return pd.Index([fold(str(name)) for name in names])
 
 

@@ -3,9 +3,9 @@
 A long table has a row per answer: an item, an annotator and a label. A wide table has a row per
 item and a label column for each annotator, of whom there may be just one.
 
-The annotator is known by a usual name, and the item by its values. Columns named like the truth or
-like bookkeeping have no job. The rest are open, and each must be read or be unable to hold answers.
-Any doubt is asked about.
+The annotator's column is found by its name, and the item's by its values. Columns that are named
+like the truth or like bookkeeping are ignored. Each other column must either be read or be unable
+to hold answers. If that is in doubt, the user is asked to name the columns.
 """
 
 import itertools
@@ -124,7 +124,7 @@ def choose_columns(rows: pd.DataFrame, known: Columns, find: Finder, ask: Ask) -
 
 
 def _annotator_columns(rows: pd.DataFrame, names: list[str], ask: Ask) -> list[str | None]:
-    """None in a wide table. Of a pair like user_name and user_id, the better one comes first."""
+    """The columns that name the annotator, the best first. A wide table has none."""
     names = named(ANNOTATOR, names)
     if len(names) < 2:
         return [*names]
@@ -211,14 +211,14 @@ def _has_few_values(rows: pd.DataFrame, item: str | None, name: str) -> bool:
 
 
 def is_fixed_by(rows: pd.DataFrame, key: str | None, name: str) -> bool:
-    """Whether the rows with one `key` never differ in it, and are enough to show that."""
+    """Whether column `name` is constant for each `key`, and enough keys repeat to show that."""
     if key is None or not repeats.are_many(rows, [key]):
         return False
     return rows.duplicated(key).equals(rows.duplicated([key, name]))
 
 
 def tallies(rows: pd.DataFrame) -> list[str]:
-    """Numbers that are named as counts, or after a label, beside several columns of labels."""
+    """The columns that count a wide table's answers, such as n_votes or n_oak."""
     sample = rows.head(SAMPLE_ROWS)
     totals = named(f"{TALLY}|n", rows.columns)
     others = without(rows.columns[1:], totals + named(_NO_JOB, rows.columns))
@@ -240,7 +240,7 @@ def _named_after(labels: set[str], names: list[str]) -> list[str]:
 def _annotators_among(
     rows: pd.DataFrame, item: str | None, names: list[str], ask: Ask
 ) -> list[str]:
-    """All of `names`; or those like rater1 and rater2, if no other could be one of them."""
+    """Which of these columns are annotators: all, or only a family such as rater1 and rater2."""
     if repeats.are_many(rows, [str(item)]):
         raise ask(f"the items repeat, so one of {names} could name the annotator")
     stem, _ = Counter(map(_stem, names)).most_common(1)[0]
@@ -300,10 +300,13 @@ def _shared_with(cells: pd.Series, labels: pd.DataFrame) -> float:
 
 
 def _unlike_people(rows: pd.DataFrame) -> list[str]:
-    """The columns that behave as a flag or as a reconciled label does."""
+    """The columns that are never outvoted, or that agree with no other column beyond chance.
+
+    The first may be a reconciled label, and the second a flag or the answer to another question.
+    """
     values = sorted(values_in(rows))
     codes = [pd.Index(values).get_indexer(each(rows[name], fold)) for name in rows]
-    labels = torch.stack(list(map(torch.tensor, codes)), 1)  # (N, M), with -1 for a gap
+    labels = torch.stack(list(map(torch.tensor, codes)), 1)  # (N, M), with -1 for no answer
 
     votes = (labels[:, :, None] == labels[:, None]).sum(2) * (labels >= 0)  # for each one's answer
     outvoted = ((labels >= 0) & (votes < votes.amax(1, keepdim=True))).sum(0)  # (M,)
@@ -358,5 +361,5 @@ def _check_spare_columns(rows: pd.DataFrame, chosen: Columns, spare: list[str], 
 
 
 def _may_count(cells: pd.Series) -> bool:
-    """As whole numbers and lists of people may, and probabilities do not."""
+    """Whether the cells could count votes. Whole numbers and lists could, but not probabilities."""
     return not cells.str.fullmatch(r"0[.,]\d*[1-9]\d*").any()

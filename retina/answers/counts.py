@@ -80,7 +80,7 @@ def is_count(cell: str) -> bool:
 
 
 def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path, notes: list[str]) -> None:
-    """`votes.forbid_counts`, on those of a table's columns that could be classes."""
+    """Refuse a table whose columns look like counts of votes, before they pass for annotators."""
     if named(ANNOTATOR, rows.columns):
         return
     rows = with_one_hot_as_numbers(rows.head(SAMPLE_ROWS))
@@ -96,7 +96,7 @@ def forbid_counts(rows: pd.DataFrame, classes: Sequence[str], path: Path, notes:
 
 
 def with_one_hot_as_numbers(rows: pd.DataFrame) -> pd.DataFrame:
-    """pandas writes one-hot columns as True and False."""
+    """The rows with True and False, as pandas writes one-hot columns, turned into 1 and 0."""
     names = [name for name in rows if set(rows[name].head(SAMPLE_ROWS)) <= {"True", "False"}]
     if len(names) < 2 or not ((rows[names] == "True").sum(axis=1) == 1).all():
         return rows

@@ -42,7 +42,7 @@ from retina.tables.names import (
 )
 
 MISSING_AS_TEXT = {"nan", "<NA>"}  # what a missing value becomes in an array of strings
-AGREED_GAPS = 0.2  # a correlation between the annotators' -1s that gaps would hardly have
+AGREED_GAPS = 0.2  # a correlation between the annotators' -1s that missing answers seldom have
 
 # The reader's messages name flags. These do the same.
 _IN_PYTHON = {
@@ -79,7 +79,7 @@ class Crowd(NamedTuple):
         originals = {"label": self.classes, "suggested": self.classes, "annotator": self.annotators}
         for name in originals.keys() & columns.keys():
             table[name] = table[name].map({str(value): value for value in originals[name]})
-        if "vote" in columns:  # with a gap, a map would turn whole numbers into floats
+        if "vote" in columns:  # if one is missing, a map would turn whole numbers into floats
             own = {str(value): value for value in self.classes}
             kind = object if None in columns["vote"] else table["label"].dtype
             table["vote"] = pd.Series([own.get(name) for name in columns["vote"]], dtype=kind)
@@ -221,7 +221,7 @@ def _label_columns(names: list[str]) -> list[int]:
 
 
 def _are_minus_ones_gaps(table: pd.DataFrame, values: list[Any]) -> bool:
-    """In a matrix of numbers from 0 up they are, as in an .npz file. -1 and 1 are two classes."""
+    """Whether -1 means no answer, as it does among class numbers. Beside only 1, it is a class."""
     if table.shape[1] == 1 or -1 not in values:
         return False
     check_labels(values)

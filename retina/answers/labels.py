@@ -145,7 +145,10 @@ def _with_one_decimal_mark(texts: pd.Series, classes: Sequence[str]) -> pd.Serie
 
 
 def _forbid_rewritten_classes(texts: pd.Series, twins: Twins) -> None:
-    """File by file, as a spreadsheet may have saved only one of them."""
+    """Refuse a label such as 1.1 that a spreadsheet may have made of the class 1.10.
+
+    Each file is judged alone, as only one of them may have been through a spreadsheet.
+    """
     for _, of_a_file in texts.groupby(level=0) if twins else ():
         for saved in may_be_rewritten(of_a_file, twins):
             problem = f"may be any of the classes {twins[saved]}, if a spreadsheet has saved it"
@@ -154,7 +157,7 @@ def _forbid_rewritten_classes(texts: pd.Series, twins: Twins) -> None:
 
 
 def _forbid_equal_numbers(classes: Sequence[str]) -> None:
-    """0.5 and 0.50 are one rating, but 1.1 and 1.10 may be two sections."""
+    """Refuse two spellings of a number: 0.5 and 0.50 are one rating, but 1.1 and 1.10 differ."""
     by_value: dict[float, str] = {}
     for name in classes if all(map(_DECIMAL.fullmatch, classes)) else ():
         other = by_value.setdefault(float(name.replace(",", ".")), name)
@@ -164,10 +167,11 @@ def _forbid_equal_numbers(classes: Sequence[str]) -> None:
 
 
 def _are_joined(texts: pd.Series, class_keys: list[str]) -> pd.Series:
-    """Which texts are such as "oak|elm", beside "oak" and "elm". A class may have a comma too.
+    """Which texts join several choices, as "oak|elm" does where "oak" and "elm" are labels.
 
-    Once a text shows how choices are joined, one known choice beside that joint is enough, as the
-    other may never stand alone. A line break needs no showing.
+    A class's own name may have a comma too, so one text must first show a separator between two
+    labels. After that, one label beside that separator is enough, as the other choice may never
+    stand alone. A line break is always a separator.
     """
     # Folding comes before any splitting, since it makes one number of "1,0".
     lines = {text: "\n".join(map(fold, text.split("\n"))) for text in texts.unique()}

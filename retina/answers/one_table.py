@@ -46,7 +46,10 @@ def open_files(
     where: Sequence[str] = (),
     taken: Sequence[str] = (),
 ) -> list[File]:
-    """The `taken` columns and the named ones are never the inputs of the `items`."""
+    """Read each table, and set aside its columns that only repeat the inputs of the `items`.
+
+    The `taken` columns, and those that the user has named, are never set aside.
+    """
     find = item_finder(ids)
     twins = spreadsheets.twins_among(ids)
     tables = read_tables(sources, shown_inputs.or_by_text(find, items))
@@ -174,7 +177,7 @@ def _as_named(
 def _as_guessed(
     file: File, rows: pd.DataFrame, known: Columns, ask: Ask, notes: list[str]
 ) -> Columns:
-    """The one reading that accounts for the table."""
+    """The columns' jobs where the user has named none. If they are in doubt, it raises."""
     _, path, find, _, classes, is_counts, is_alone, _ = file.source
     if is_counts is None and not known.labels:
         counts.forbid_counts(rows, classes, path, notes)
@@ -189,7 +192,7 @@ def _as_guessed(
 
 
 def _forbid_answers_ids(file: File, rows: pd.DataFrame, chosen: Columns, ask: Ask) -> None:
-    """In the items' own file, an id for each answer would split an item into several."""
+    """Refuse ids that number the answers and not the items, as they would split an item up."""
     is_one_answer = len(chosen.labels) == 1 and file.source.is_alone
     if file.own_id is not None and is_one_answer and rows[chosen.item].is_unique:
         most = _COPIES_BY_CHANCE if chosen.annotator else repeats.MANY
@@ -206,7 +209,7 @@ def _note_ignored(names: Iterable[str], chosen: Columns, path: Path, notes: list
 def _forbid_merged_rows(
     rows: pd.DataFrame, chosen: Columns, where: Sequence[str], ask: Ask, are_named: bool
 ) -> None:
-    """Refuse a table in which some column tells apart what would pass for the same."""
+    """Refuse repeated answers that another column tells apart, as it does two questions."""
     item, annotator, labels = chosen
     keys = [str(item), annotator] if annotator else [str(item)]
     others = without(rows.columns, [*keys, *labels])
@@ -236,7 +239,7 @@ def _forbid_truth(rows: pd.DataFrame, chosen: Columns, path: Path) -> None:
 
 
 def _unusual_heading(file: File) -> list[str]:
-    """A column "image" may stand beside a file image.png."""
+    """The header's cells without a usual name, as a column "image" is not the file image.png."""
     return sorted(without(file.heading, named(f"{ITEM}|{ANNOTATOR}|{LABEL}", file.heading)))
 
 

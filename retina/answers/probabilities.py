@@ -25,7 +25,7 @@ _FAR_BEYOND_CHANCE = 8
 
 
 def read(answers: Any, probs: Any, counts: bool | None) -> tuple[Crowd, Tensor]:
-    """The crowd, and `probs` (N, C) in the order of its items and classes. None gives even ones."""
+    """The crowd, and `probs` (N, C) in the order of its items and classes. None is uniform."""
     if isinstance(answers, str | os.PathLike):
         raise InputError("answers must be an array or a DataFrame; read the file with pandas")
     if probs is None:
@@ -131,7 +131,7 @@ def _error(shares: Tensor, predicted: Tensor) -> Tensor:
 
 
 def _refuse_shuffled_columns(shares: Tensor, predicted: Tensor, classes: list[Any]) -> None:
-    """If giving the columns to other classes would match the answers far better."""
+    """Refuse probabilities whose columns would match the answers far better in another order."""
     matches = torch.zeros(len(classes), len(classes)).index_add_(0, predicted, shares)
     best_order = torch.from_numpy(linear_sum_assignment(matches.numpy(), maximize=True)[1])
     is_moved = best_order != torch.arange(len(classes))  # (C,)
@@ -144,7 +144,7 @@ def _refuse_shuffled_columns(shares: Tensor, predicted: Tensor, classes: list[An
 
 
 def _refuse_shuffled_rows(shares: Tensor, probs: Tensor) -> None:
-    """If the model expects to be right far more often than by chance, and is not."""
+    """Refuse confident probabilities that match the answers only by chance."""
     confidence, predicted = probs.max(1)  # (n,) each
     expected = (confidence - probs.mean(0)[predicted]).sum()
     found = shares.gather(1, predicted[:, None]).sum()

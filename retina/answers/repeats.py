@@ -50,9 +50,9 @@ def telling_apart(rows: pd.DataFrame, keys: list[str], names: list[str]) -> list
 
 
 def question_by_name(rows: pd.DataFrame, item: str, label: str, others: list[str]) -> str | None:
-    """One of the `others` that is named like a question, and shows several.
+    """A column among `others` that is named like a question, if the table mixes several questions.
 
-    It asks about one item in several ways, or is a workflow with labels of its own.
+    It does if one item has several values in that column, or if each workflow has its own labels.
     """
     for name in sorted(named(_QUESTION, others), key=lambda name: name.lower().endswith("id")):
         if rows[name].is_unique or _is_renaming(rows, label, name):
@@ -68,9 +68,10 @@ def question_by_name(rows: pd.DataFrame, item: str, label: str, others: list[str
 def question_by_repeats(
     rows: pd.DataFrame, keys: list[str], label: str, others: list[str]
 ) -> str | None:
-    """One of the `others` that tells apart many repeats, or those of several people alike.
+    """A column among `others` that tells the repeated answers apart, and so may name a question.
 
-    The first of the `keys` is the item.
+    The repeats must be many, or several people must share an item and a value of that column. The
+    `keys` are the item's column, and then any annotator's.
     """
     item = keys[0]
     repeated = rows[rows.duplicated(keys, keep=False)]

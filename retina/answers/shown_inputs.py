@@ -1,6 +1,7 @@
-"""The inputs that a label table shows beside its answers, as an export shows each text.
+"""The columns of a label table that repeat the items' inputs, as an export repeats each text.
 
-They are no labels, whatever their names. They tell whether its ids are ours, or stand for them.
+Such a column holds no labels, whatever its name. It shows whether the table's ids are the data
+set's own, and a text can stand in for a missing id.
 """
 
 import re
@@ -22,7 +23,10 @@ _ROUNDING = 0.01  # by which another program may have changed a number, as a sha
 
 
 def or_by_text(find: Finder, items: Items | None) -> Finder:
-    """So that an item's text of several lines is not taken for rows between stray quotes."""
+    """A finder that also knows items by their texts.
+
+    With it, an item's text of several lines is not taken for rows between stray quotes.
+    """
     if not (items and items.texts):
         return find
     item_of = {
@@ -77,7 +81,7 @@ def _ids_of(texts: pd.Series, column: Column, ids: list[str], path: Path) -> lis
 
 
 def _showing(sample: pd.DataFrame, column: Column) -> list[str]:
-    """The column of that name, unless answers go by it. Else any column with these texts."""
+    """The table's column that repeats this input: one with its name, or else one with its texts."""
     name = look_up(sample.columns, column.name)
     if name and not named_like_labels([name]):
         return [name]
@@ -90,7 +94,10 @@ def _showing(sample: pd.DataFrame, column: Column) -> list[str]:
 
 
 def _without_annotators(shown: Shown, sample: pd.DataFrame, find: Finder) -> Shown:
-    """pandas numbers features and annotators alike. A feature has fractions, or is a copy."""
+    """Without the numbered columns that are annotators, as pandas numbers them like features.
+
+    A numbered column is a feature if it has fractions, or if it equals the items' own.
+    """
     if not any(cells.name.isdigit() for cells, _ in shown):
         return shown
     items_by_column = [each(sample[name], find) for name in sample]
@@ -120,9 +127,10 @@ def _has_ids(rows: pd.DataFrame, texts: pd.Series, find: Finder) -> bool:
 
 
 def check(shown: Shown, ids: pd.Series, find: Finder, path: Path, are_named: bool = False) -> None:
-    """Refuse `ids` that are a tool's own, or another table's.
+    """Refuse `ids` whose rows show other inputs than the data set has under those ids.
 
-    If the columns `are_named`, that takes proof: another item's text under the input's own name.
+    Such ids are a tool's own, or another table's. If the user has named the columns, only proof
+    counts: another item's text, in a column with the input's own name.
     """
     if not shown:
         return
@@ -153,7 +161,7 @@ def _compare(cells: pd.Series, column: Column, numbers: pd.Series) -> tuple[pd.S
 
 
 def _differ(theirs: pd.Series, ours: pd.Series, kind: str) -> pd.Series:
-    """By more than another program's rounding, spacing or quoting."""
+    """Which cells differ by more than another program's rounding, spacing or quoting."""
     if kind == "number":
         their_numbers = to_amounts(theirs)
         are_close = np.isclose(their_numbers, to_amounts(ours), _ROUNDING, equal_nan=True)

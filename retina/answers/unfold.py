@@ -96,7 +96,7 @@ def unfold(source: Source) -> Unfolded:
 
 
 def _check_other_labels(source: Source, unfolded: Unfolded) -> None:
-    """Ask if a plain column `label` has other labels than the answers, unless those are signed."""
+    """Ask if a column `label` may be the real answer, beside unfolded answers that name nobody."""
     rows, (_, annotator, labels) = unfolded
     if source.wanted or not labels or with_word(f"({ANNOTATOR})s?", [annotator or ""]):
         return

@@ -44,8 +44,8 @@ def read_trusted(
 ) -> torch.Tensor:
     """The class of each item (N,), or NO_LABEL. No item under `is_test` (N,) may have one.
 
-    `kind` is what messages call these labels. A table may show the inputs of the `items`. A run that
-    `has_begun` is not asked which label is meant: its fingerprints check the likeliest reading.
+    `kind` is what messages call these labels. A table may show the inputs of the `items`.
+    A run that `has_begun` is not asked which label is meant: its fingerprints check the reading.
     """
     files = open_files(sources, ids, classes, items, counts=False, taken=_OF_A_RUN)
     pairs = {str(file.source.path): _read_pairs(file, kind, notes, has_begun) for file in files}

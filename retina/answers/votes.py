@@ -54,7 +54,7 @@ def look_like_counts(values: np.ndarray) -> bool:
     """
     is_gap = np.isnan(values)
     values = np.nan_to_num(values)  # a pivot table leaves its zeros out
-    # But a crowd's gaps would pass for zeros, so then every row must have the same sum.
+    # But a crowd's missing answers would pass for zeros, so then every row must have the same sum.
     if is_gap.any() and not _has_one_sum(values):
         return False
     rows, columns = values.shape

@@ -1,8 +1,8 @@
-"""Each item's probabilities, from networks that never saw it.
+"""Each item's out-of-fold probabilities, from networks that never saw it.
 
-A classifier that has learnt an item's answers only repeats them. So the audit asks for predictions
-that are blind to the item: crossfit's own, or after any other method those of a small crossfit.
-There are N items, the held-out ones included, and C classes.
+A classifier that has learnt an item's answers only repeats them. So the audit takes crossfit's own
+out-of-fold predictions, or after any other method those of a small crossfit. The code calls such
+predictions blind. There are N items, the held-out ones included, and C classes.
 """
 
 import math
@@ -33,13 +33,13 @@ def of_everything(everything: Dataset, trained: Trained) -> Setup:
     """A crossfit run's setup, with any items that it held out and annotators whom it left out."""
     setup = trained.setup
     if not (setup.measured.left_out or trained.is_held_out.any()):
-        return setup  # which has found the copies and the start already
+        return setup  # which has found the duplicates and the start already
     measured = setup.measured._replace(left_out=[])
     return set_up(setup.settings, measured, everything, trained.inputs, False, False)
 
 
 def from_the_folds(trained: Trained, group: Tensor) -> Blind:
-    """A crossfit run's own. `group` (N,) has a number for each item, which its copies share."""
+    """A crossfit run's own predictions. `group` (N,) has one number for each set of duplicates."""
     learnt = folds.blind(trained.setup, trained.learners)
     is_held_out = trained.is_held_out
     if not is_held_out.any():

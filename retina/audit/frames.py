@@ -58,7 +58,7 @@ def is_our_sample(spot_check: Any) -> bool:
 def sample_frame(
     crowd: frames.Crowd, dataset: Dataset, checked: torch.Tensor | None
 ) -> pd.DataFrame:
-    """The items to label. A gap is None, so that whole numbers do not become floats."""
+    """The items to label. A missing label is None, so that whole numbers do not become floats."""
     columns = sampling.sample_table(dataset, draw_of(crowd), checked)
     own = dict(zip(dataset.classes, crowd.classes, strict=True))
     sample = crowd.in_own_names(columns)

@@ -1,4 +1,4 @@
-"""Each item's class and each annotator's accuracy, from blind predictions and the answers.
+"""Each item's class and each annotator's accuracy, from out-of-fold predictions and the answers.
 
 There are N items, C classes, M annotators and K answers.
 """
@@ -33,14 +33,14 @@ class Audit(NamedTuple):
 def audit_any(
     probs: Tensor, answers: Tensor, even: bool = False, trusted: Tensor | None = None
 ) -> Audit:
-    """The audit of any model's out-of-fold `probs` (N, C), which take the blind test themselves."""
+    """The audit of any model's out-of-fold `probs` (N, C), with the out-of-fold test on them."""
     items, classes = probs.shape
     start = crossfit.from_answers(answers, items, classes, even, trusted)
     return audit_blind(probs, answers, start, crossfit.earned_trust(probs, answers, start))
 
 
 def audit_blind(blind: Tensor, answers: Tensor, start: crossfit.Start, most_trust: float) -> Audit:
-    """A run's audit. Up to `most_trust`, the answers tell it how far to trust `blind`."""
+    """A run's audit. The answers decide how far to trust the predictions, up to `most_trust`."""
     item, _, label = answers.unbind(1)
     trusted = start.trusted
     weigh = partial(crossfit.weigh, blind, answers, start, most_trust=most_trust)
@@ -83,14 +83,15 @@ def shared_mistakes(votes: Tensor, labels: Tensor) -> float:
 
 
 def caution(shared: float) -> Calibration:
-    """Networks learn the mistakes that a crowd shares, and are then too sure."""
+    """A milder calibration, as networks that learn a crowd's shared mistakes are over-confident."""
     return {"power": 1 / (1 + shared), "flat": 0.0}
 
 
 def _towards_the_votes(posterior: Tensor, votes: Tensor, shared: float) -> Tensor:
-    """n correlated answers are worth only 1 / (1 + (n - 1) shared) of as many independent ones.
+    """The posterior, mixed with the vote proportions as far as the annotators share mistakes.
 
-    The posterior keeps that part of its say, and the votes' plain shares get the rest.
+    n correlated answers are worth only 1 / (1 + (n - 1) shared) of as many independent ones. That
+    is the posterior's weight in the mixture.
     """
     n = votes.sum(1, keepdim=True).clamp_min(1)  # (N, 1)
     worth = 1 / (1 + (n - 1) * shared)
@@ -146,9 +147,9 @@ def _annotator_accuracy(
 
 
 def doubt_overruling(posterior: Tensor, votes: Tensor, trusted: Tensor | None) -> Tensor:
-    """A label that goes against several unanimous answers leaves them any chance beyond a cap.
+    """Cap the confidence of a label that overrules unanimous answers, and give them the rest.
 
-    Such an item is unusual, and networks are often sure and wrong about those.
+    Such an item is unusual, and networks are often confidently wrong about those.
     """
     said, is_unanimous = unanimous_votes(votes)
     suggested = posterior.argmax(1)

@@ -26,7 +26,7 @@ class Result(NamedTuple):
     verdict: dict[str, Any]
     blind: Tensor  # (N, C), from networks that never saw the item
     is_own_blind: bool  # whether those are the run's networks, and not the audit's
-    own_probs: Tensor  # (N, C), which show how sure the classifier is of a new item
+    own_probs: Tensor  # (N, C), which show how confident the classifier is of a new item
     calibration: Calibration | None  # for the classifier
     # From a spot check: its labels (N,), and its figures.
     checked: Tensor | None = None
@@ -40,7 +40,7 @@ def audit(
     trained: Trained,
     kept: Callable[[Callable[[], Blind]], Blind] = lambda compute: compute(),
 ) -> Result:
-    """It covers the held-out items too. `kept` may remember a small crossfit's predictions."""
+    """Audit every item, the held-out ones too. `kept` may remember a small crossfit's result."""
     method = method_of(settings)
     even = measured.even_classes
     if method.has_folds:
@@ -75,7 +75,7 @@ def audit(
 def spot_checked(
     result: Result, dataset: Dataset, draw: sampling.Draw, checked: Tensor | None, is_ours: bool
 ) -> Result:
-    """With all that these labels change. They come only now, so they had no say before."""
+    """The result after a spot check, whose labels had no part in training or in the audit."""
     if checked is None:
         return result
     rows, warnings = sampling.random_rows(dataset, draw, checked, is_ours, result.audit)

@@ -61,7 +61,7 @@ def by_keys(names: Sequence[str]) -> Draw:
 
 
 def open_items(dataset: Dataset) -> Tensor:
-    """(N,): whose label is in question. A trusted label has already had its say."""
+    """Which items (N,) have no trusted label, and so could be sampled."""
     if dataset.trusted is None:
         return torch.ones(len(dataset.train), dtype=torch.bool)
     return dataset.trusted < 0
@@ -132,14 +132,17 @@ def _is_bunched(trait: Tensor, is_checked: Tensor) -> bool:
 def _refuse_if_chosen(
     dataset: Dataset, rows: Tensor, checked: Tensor, found: Audit, was_offered: bool
 ) -> None:
-    """The top of labels.csv would show a run at its worst, and its own labels would certify it."""
+    """Refuse checked items that were chosen by their confidence, or that repeat the run's labels.
+
+    The top of labels.csv would show a run at its worst, and its own labels would certify it.
+    """
     confidence, labels = found.posterior.max(1)
     of_the_open = confidence[open_items(dataset)]
     remedy = "fill in the sample from the top, and give any other checked labels to --trusted"
 
     errors = _errors_from_the_middle(of_the_open, confidence[rows])
     if abs(errors) > _ATYPICAL_ERRORS:
-        kind = "doubtful" if errors < 0 else "sure"
+        kind = "doubtful" if errors < 0 else "confident"
         problem = f"the checked items are far more {kind} than a random sample would be"
         raise InputError(f"{problem}; {remedy}")
 

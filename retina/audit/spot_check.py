@@ -170,7 +170,7 @@ def _keep(
 
 
 def _warn_if_the_vote_wins(votes: Tensor, truth: Tensor, is_right: Tensor) -> list[str]:
-    """If it does so by more than chance would, on the checked items (n,) that have answers."""
+    """A warning, if the majority vote clearly beats the corrected labels on the checked items."""
     lead = (vote_scores(votes, truth) - is_right.float())[votes.any(1)]
     if not is_clearly_ahead(lead):
         return []

@@ -163,7 +163,7 @@ def annotator_table(dataset: Dataset, result: Audit) -> Columns:
 def agreement_interval(dataset: Dataset, result: Audit) -> tuple[Tensor, Tensor]:
     """(M,) each: Wilson's 95% interval for agreement with the corrected labels, but wider.
 
-    The more people share mistakes, the less sure those labels are, however many answers one gave.
+    The more people share mistakes, the less certain those labels are, whatever the answer count.
     """
     low, high = crossfit.interval(result.accuracy, dataset.answers[:, 1].bincount())
     margin = _MARGIN_PER_ROOT_SHARED * math.sqrt(result.shared)

@@ -11,7 +11,7 @@ from retina.paper import data
 from retina.paper.data import InputError
 from retina.settings import Settings
 
-_LUCK_OF_THE_BEST = 5  # standard deviations: one of many guessers may pass data.LUCK
+_LUCK_OF_THE_BEST = 5  # standard deviations: one of many spammers may pass data.LUCK
 
 
 def refuse_if_at_chance(dataset: Dataset, settings: Settings) -> None:

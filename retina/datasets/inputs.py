@@ -81,7 +81,7 @@ def are_nested(cells: pd.Series) -> bool:
 
 
 def _are_measures(cells: pd.Series) -> bool:
-    """Such as 57 kg or 2024-02-18."""
+    """Whether the cells are quantities with units, or dates, such as 57 kg or 2024-02-18."""
     values = cells[~_is_gap(cells)].drop_duplicates()
     is_measure = values.str.fullmatch(f"{_WITH_UNIT}|{_DATE_OR_TIME}|{_DATE_IN_WORDS}")
     return len(values) > _FEW_MEASURES and is_measure.mean() > 1 / 2
@@ -107,7 +107,7 @@ def are_plain_numbers(cells: pd.Series) -> bool:
 
 
 def numbers_in(cells: Any) -> np.ndarray:
-    """With NaN for a gap."""
+    """The cells as numbers, with NaN for a missing value."""
     if isinstance(cells, np.ndarray) and cells.dtype == float:
         return cells
     plain = _plain_numbers(cells)
@@ -117,7 +117,7 @@ def numbers_in(cells: Any) -> np.ndarray:
 def check_numbers(
     columns: Sequence[Column], rows: pd.Index, has_points: bool, path: Path, remedy: str
 ) -> None:
-    """Each cell of a column of numbers must be a gap or one sure number, as text or as a float."""
+    """Refuse any cell that is neither a missing value nor an unambiguous number."""
     numeric = {name: cells for name, kind, cells in columns if kind == "number"}
     written = {
         name: pd.Series(cells, dtype=object)
@@ -134,9 +134,9 @@ def check_numbers(
 
 
 def _decimal_marks(columns: Sequence[pd.Series], has_points: bool) -> set[str]:
-    """By the cells that leave no doubt, or else because the table's format `has_points`.
+    """The table's decimal marks, as its unambiguous cells show them, or else its format.
 
-    A mark is none if it parts thousands in another cell.
+    A mark that separates thousands in some cell is no decimal mark.
     """
 
     def is_decimal_in(column: pd.Series, mark: str) -> bool:

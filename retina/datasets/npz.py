@@ -194,7 +194,7 @@ def npz_classes(path: Path, arrays: dict[str, np.ndarray], used: set[int]) -> tu
     # The numbers are the names, wherever they start.
     names = [str(number) for number in range(lowest, highest + 1)]
     if len(names) > 2 * len(used):  # most are unused: likely a code, such as 255, for no answer
-        remedy = "close the gaps, and use -1 for none"
+        remedy = "number the classes without skipping any, and use -1 for none"
         raise InputError(f"{path}: the class numbers jump to {highest}; {remedy}")
     return names, lowest
 

@@ -89,7 +89,7 @@ def _repeats(cells: list[str], checked: np.ndarray) -> bool:
 
 
 def _is_telling(column: Column, classes: list[str], votes: Tensor) -> bool:
-    """By its name, by its values, or by how well it foretells the `votes` (N, C)."""
+    """Whether an input gives the class away: by its name, its values or the `votes` (N, C)."""
     if column.kind == "text":
         return are_codes(pd.Series(column.cells))
 
@@ -109,7 +109,11 @@ def _is_telling(column: Column, classes: list[str], votes: Tensor) -> bool:
 
 
 def _stands_for_classes(value: Tensor, values: pd.Index, votes: Tensor) -> bool:
-    """`value` (N,) is each item's place in `values`. A gap may be a class, or a truth not known."""
+    """Whether an input's values are the classes, of which a missing value may be one.
+
+    `value` (N,) is each item's place in `values`. A missing value may also be a truth that is not
+    known.
+    """
     classes = votes.shape[1]
     is_gap = torch.tensor(values.isin(_UNKNOWN))  # for each of the `values`
     counts = torch.bincount(value).masked_fill(is_gap, 0)
@@ -123,7 +127,7 @@ def _stands_for_classes(value: Tensor, values: pd.Index, votes: Tensor) -> bool:
 
 
 def _foretells(value: Tensor, votes: Tensor) -> bool:
-    """Two answers about one true class agree nearly as often as two about one item."""
+    """Whether items with the same value get answers as alike as one item's own answers are."""
     chance = _agreement_across_items(torch.zeros_like(value), votes)
     beyond_chance = max(_agreement(votes) - chance, _LEAST_AGREEMENT)
     return _agreement_across_items(value, votes) - chance > _TELLING_SHARE * beyond_chance

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from retina import hardware
+from retina import hardware, upgrade
 from retina.console import shows_bars
 from retina.encoders.hub_models import ImageEncoder, TextEncoder, first_text_encoder
 from retina.paper import models
@@ -112,7 +112,7 @@ def _check_whole(encoder: Encoder) -> None:
 
 
 def _revisions(folder: Path) -> list[str]:
-    """A hash of a folder's own files, as the first rules have it; and one with its modules' too."""
+    """A hash of a folder's own files, and one of its modules' files too. A run has either."""
     digest = hashlib.sha256()
     revisions = []
     for pattern in ("[!.]*", "[0-9]*_*/*"):
@@ -136,14 +136,15 @@ def load(how: Mapping[str, Any], device: torch.device, verbose: bool = False) ->
         return quietly(partial(models.dinov2, device), models.DINOV2, verbose)
     encoder = how["encoder"]
     name = encoder["name"]
+    rules = upgrade.input_rules(how)
     if Path(name).is_absolute() and encoder["revision"] not in _revisions(Path(name)):
         raise InputError(f"the run's model in {name} is gone or has changed; put it back")
     if not Path(name).is_absolute():
         _snapshot(name, encoder["revision"])
-        if how["rules"] > 2:  # earlier runs downloaded no list of files
+        if rules.has_a_list_of_files:
             _check_whole(encoder)
-    kind: Any = partial(ImageEncoder, rules=how["rules"])
-    if how["columns"] and how["rules"] == 1:
+    kind: Any = partial(ImageEncoder, rules=rules)
+    if how["columns"] and not rules.follows_the_makers:
         kind = first_text_encoder
     elif how["columns"]:
         _check_modules(encoder)

@@ -60,7 +60,7 @@ def _categories(cells: Sequence[str]) -> Learnt:
 
 
 def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
-    """A number, and perhaps whether it is a gap (N, 1 or 2); or a 0 or 1 for each category."""
+    """A number, and perhaps whether it is missing (N, 1 or 2); or a 0 or 1 for each category."""
     if column.kind == "number":
         numbers = numbers_in(column.cells)
         is_gap = np.isnan(numbers)
@@ -80,7 +80,7 @@ def features(column: Column, learnt: Learnt, say: Say) -> Tensor:
     unseen = cells[(place < 0) & (keys != "")]
     if len(unseen):
         values = listing(unseen.unique().tolist())
-        say(f"note: {len(unseen):,} unseen values in {column.name!r} count as gaps: {values}")
+        say(f"note: {len(unseen):,} unseen values in {column.name!r} count as missing: {values}")
     width = len(learnt["values"]) + bool(learnt["rare"])
     return (torch.tensor(place)[:, None] == torch.arange(width)).float()
 
@@ -98,8 +98,8 @@ def _scores(numbers: np.ndarray, quantiles: np.ndarray, clips_tails: bool) -> np
     by_rank = ndtri(np.bincount(group, ranks) / np.bincount(group))
 
     if clips_tails:
-        by_distance = upgrade.clipped_distances(numbers, quantiles, ranks)
-        return (np.interp(numbers, values, by_rank) + by_distance) / 2
+        scores = np.interp(numbers, values, by_rank)
+        return upgrade.with_clipped_tails(scores, numbers, quantiles, ranks)
 
     steps = np.diff(values)
     full_gap = _GAP_STEPS * median_filter(steps, _NEARBY_STEPS, mode="mirror")

@@ -51,7 +51,7 @@ def encode(
         return features.of_table(items)
     if not takes_images(backbone):
         return items.x
-    found = levels_of(items) if how["rules"] > 1 else None
+    found = levels_of(items) if upgrade.input_rules(how).measures_levels else None
     levels = how["levels"] or found or images.ALL_16_BITS  # if no training image had 16 bits
     if verbose and found:
         _warn_if_unlike(found, levels)

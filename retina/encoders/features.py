@@ -88,7 +88,7 @@ class Features:
     def _gather(
         self, unit: str, contents: Iterable[bytes], batches: Callable[[list[int]], Batches]
     ) -> Tensor:
-        """(N, width). Copies share a key: in another batch their features could differ."""
+        """(N, width). Duplicates share a key: in another batch their features could differ."""
         recipe = repr([unit, *(self.how[part] for part in _KEYED_BY)]).encode()
         keys = [hashlib.sha256(recipe + content).hexdigest() for content in contents]
         row_of = {key: row for row, key in enumerate(keys)}

@@ -105,7 +105,7 @@ def first_text_encoder(name: str, source: Source) -> nn.Module:
 class ImageEncoder(nn.Module):
     """Images of any size, from Pillow or as uint8 3 x H x W -> features N x width."""
 
-    def __init__(self, name: str, source: Source, rules: int) -> None:
+    def __init__(self, name: str, source: Source, rules: upgrade.InputRules) -> None:
         from transformers import AutoImageProcessor
 
         super().__init__()
@@ -113,11 +113,13 @@ class ImageEncoder(nn.Module):
         self.model = _part(model, "vision_model", "pixel_values")
         self.processor = AutoImageProcessor.from_pretrained(name, **source)
         self.has_pooler = not any("pooler" in key for key in missing)  # or it would be random
-        self.least_size = None  # the first rules reduce no image
-        if rules > 1:
+        self.rules = rules
+        self.least_size = None
+        if rules.reduces_photos:
             sides = dict(getattr(self.processor, "size", None) or {})
             sides.pop("longest_edge", None)
             self.least_size = 2 * max(filter(None, sides.values()), default=_USUAL_IMAGE_SIZE)
+        if rules.shows_every_patch:
             self.model.config.mask_ratio = 0.0  # ViT-MAE hides patches even in eval mode
             self._check_repeatable()
 
@@ -140,7 +142,7 @@ class ImageEncoder(nn.Module):
         images = [to_pillow(image) if torch.is_tensor(image) else image for image in images]
         pixels = self.processor(images, return_tensors="pt")["pixel_values"]
         given = {"pixel_values": pixels}
-        if self.model.config.model_type == "vit_mae" and self.least_size:
+        if self.model.config.model_type == "vit_mae" and self.rules.shows_every_patch:
             patches = torch.arange(self.model.embeddings.patch_embeddings.num_patches)
             given["noise"] = patches.repeat(len(pixels), 1)  # or it would shuffle them
         device = next(self.parameters()).device

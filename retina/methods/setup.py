@@ -39,7 +39,7 @@ class Setup:
 
     @cached_property
     def group(self) -> Tensor:
-        """A number for each item (N,), which its copies share."""
+        """A number for each item (N,), which its duplicates share."""
         votes = crossfit.count_votes(self.dataset.answers, len(self.inputs), self.classes)
         return crossfit.part_small_classes(group_near_copies(self.inputs.x), votes)
 
@@ -67,7 +67,7 @@ def set_up(
     resumed: bool,
     verbose: bool,
 ) -> Setup:
-    """Guessers teach nothing, trusted labels overrule, and a crowd shares the networks."""
+    """Spammers teach nothing, trusted labels overrule, and a crowd shares the networks."""
     dataset = replace(dataset, answers=without(dataset.answers, measured.left_out))
     answers = dataset.answers
     if dataset.trusted is not None:

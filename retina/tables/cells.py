@@ -89,7 +89,7 @@ def is_number(column: pd.Series) -> pd.Series:
 
 
 def is_numeric(column: pd.Series) -> bool:
-    """Whether every cell is a number or a gap."""
+    """Whether every cell is a number or a missing value."""
     values = pd.Series(sorted(values_in(column)), dtype=str)
     return bool(is_number(values).all())
 

@@ -237,10 +237,11 @@ def _choose_separator(lines: list[str]) -> str:
 def _has_swallowed_rows(
     cell: re.Match[str], separator: str, width: int, path: Path, find: Finder
 ) -> bool:
-    """A cell may span lines, but between two stray quotes it swallows whole rows.
+    """Whether a cell of several lines is really whole rows, between two stray quotes.
 
-    The second stray quote seldom ends a cell. If it does, the file is valid. It is then in doubt
-    only if its kind is often written without quoting, or the cell holds an item's name.
+    The second stray quote seldom ends a cell. If it does, the file is valid CSV. It is then in
+    doubt only if files of its type are often written without quoting, or if the cell holds an
+    item's name.
     """
     if not re.compile(rf" *([\n{separator}]|$)").match(cell.string, cell.end()):
         return True
@@ -274,11 +275,11 @@ def _under_header(path: Path, grid: pd.DataFrame, find: Finder) -> Table:
 
 
 def _find_header_row(grid: pd.DataFrame) -> int:
-    """The first of the fullest rows near the top. A title or an instruction is emptier.
+    """The header is the first of the fullest rows near the top, as a title has fewer cells.
 
-    But a text with bare commas is fuller, and a header may lack a name. So without a usual name,
-    that row yields to an earlier one that has such a name and most cells, or else to one that has
-    a cell in every column that the rows below all fill.
+    But a text with unquoted commas has more cells, and a header may lack a name. So if that row has
+    no usual column name, an earlier row is taken: one with such a name and most of the cells, or
+    else one with a cell in every column that all the rows below it fill.
     """
     # A header may leave the first column unnamed, as pandas does.
     is_filled = grid.head(_HEADER_SEARCH_ROWS).iloc[:, 1:] != ""
@@ -297,7 +298,7 @@ def _forbid_missing_header(header: pd.Series, rows: pd.DataFrame, find: Finder) 
     is_number = each(header, lambda cell: numbers([fold(cell)]))
     looks_like_value = is_number | (each(header, find) != NO_ITEM) | (rows == header).any()
     is_unnamed = header == ""
-    # A header may leave the column of the items unnamed, but a matrix has gaps anywhere.
+    # A header may leave the column of the items unnamed, but a matrix has blanks anywhere.
     first = rows.iloc[:, 0]
     may_be_header = is_unnamed.iloc[0] and first.is_unique and "" not in set(first)
     if (looks_like_value | is_unnamed).all() and not may_be_header:

@@ -156,7 +156,7 @@ def _records_of(task: Record) -> list[Record]:
 
 
 def _is_one_question(columns: pd.DataFrame) -> bool:
-    """Also if it was renamed halfway: then no row fills two columns, and they share a label."""
+    """Whether the columns answer one question, which may have been renamed halfway."""
     if columns.empty or (columns != "").sum(axis=1).max() > 1:
         return False
     return bool(set.intersection(*(set(cells) for _, cells in columns.items())) - {""})

@@ -23,7 +23,7 @@ Twins = dict[str, list[str]]  # a number as a spreadsheet saves it -> the names 
 
 
 def key_of(item: str) -> str:
-    """It starts with a letter, so it is text. It depends on the id alone, so it is any run's."""
+    """A hash of an item's id. It starts with a letter, so a spreadsheet leaves it as it is."""
     return "k" + hashlib.sha256(item.encode()).hexdigest()[:_KEY_DIGITS]
 
 
@@ -56,7 +56,10 @@ def twins_among(ids: Sequence[str]) -> Twins:
 
 
 def may_be_rewritten(cells: pd.Series, twins: Twins) -> list[str]:
-    """Such as a 1.1 that may have been 1.10, unless some such name is still as it was."""
+    """The names that a spreadsheet may have made of others, as 1.1 of 1.10.
+
+    If a name such as 1.10 is still there, the file has not been rewritten.
+    """
     kept = {name for saved, names in twins.items() for name in names if name != saved}
     return [] if cells.isin(kept).any() else cells[cells.isin(twins)].unique().tolist()
 

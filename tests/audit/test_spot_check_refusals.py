@@ -53,7 +53,7 @@ def test_what_is_plainly_no_random_sample_is_refused_and_changes_nothing(capsys)
     for path, problem in [
         ("run/labels.csv", "is a run's labels.csv"),
         ("top.csv", "far more doubtful"),
-        ("bottom.csv", "far more sure"),
+        ("bottom.csv", "far more confident"),
         ("own.csv", "only repeats the run's own labels"),
     ]:
         message = late_refusal(capsys, f"{CHECK} {path}")

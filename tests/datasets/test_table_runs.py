@@ -36,7 +36,7 @@ def test_a_run_on_features_predicts_by_column_name(capsys):
     new.loc[0, "packing"] = "sack"
     new.assign(remark="x").iloc[:, ::-1].to_csv("new.csv", index=False)
     predict.main(["run", "new.csv", "--out", "found.csv"])
-    assert "unseen values in 'packing' count as gaps: sack" in capsys.readouterr().err
+    assert "unseen values in 'packing' count as missing: sack" in capsys.readouterr().err
     found = pd.read_csv("found.csv")
     assert found["item"].tolist() == list(range(200)) and (found["label"] == truth).mean() > 0.85
     assert np.allclose(retina.load("run")(new).amax(1), found["confidence"], atol=1e-3)

@@ -50,7 +50,7 @@ def test_an_unseen_category_is_a_gap():
         "category", ["Red", "blue", "", "red"], ["RED", "pink", "", "blue"], notes.append
     )
     assert found.tolist() == [[0, 1], [0, 0], [0, 0], [1, 0]]
-    assert notes == ["note: 1 unseen values in 'it' count as gaps: pink"]
+    assert notes == ["note: 1 unseen values in 'it' count as missing: pink"]
 
 
 def test_rare_categories_share_a_feature():
