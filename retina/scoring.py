@@ -42,6 +42,8 @@ def true_classes(cells: pd.Series, classes: Sequence[str], source: Path, say: Sa
 def report(truth: np.ndarray, predicted: Sequence[str], classes: Sequence[str]) -> str:
     """Accuracy, and then precision, recall and F1 by class."""
     is_known = (truth != NO_ANSWER) & (np.array(predicted) != "")
+    if not is_known.any():
+        raise InputError("no item has both a true label and inputs, so there is nothing to score")
     wanted = np.array([escaped(name) for name in classes])[truth[is_known]]
     given = np.array([escaped(name) for name in predicted])[is_known]
     by_class = classification_report(wanted, given, digits=_DECIMALS, zero_division=0)

@@ -79,7 +79,7 @@ def test_a_run_whose_backbone_is_gone_says_so():
 
 def test_a_row_whose_inputs_are_all_missing_gets_nan():
     rows = np.arange(40)
-    x = pd.DataFrame({"weight": rows / 7, "colour": np.where(rows % 2, "red", "green")})
+    x = pd.DataFrame({"weight": rows / 7, "colour": np.where(rows % 3, "red", "green")})
     x.to_csv("items.csv", index_label="id")
     pd.DataFrame({"item": rows, "label": rows % 2}).to_csv("export.csv", index=False)
     trained("--dataset items.csv --labels export.csv --method majority --epochs 1")

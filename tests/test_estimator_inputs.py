@@ -90,7 +90,7 @@ def test_minus_one_is_a_gap_unless_the_annotators_agree_on_it():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda y: y.assign(text=[f"text {row}" for row in y.index]), "differs in every row"),
+        (lambda y: y.assign(text=[f"text {row}" for row in y.index]), "'text'"),
         (lambda y: y.assign(id=y.index), "make it the index"),
         (lambda y: pd.get_dummies(y[0] > 1), "votes per class"),
         (lambda y: y[::-1].rename(index=str), "two orders"),
@@ -121,7 +121,7 @@ Y = [["a", "b"], ["a", "a"], ["b", "b"], ["b", None]]
         ),
         ({"y": ["a", "A", "b", "b"]}, "seem one class"),
         ({"y": ["a", 1, "b", "b"]}, "several kinds"),
-        ({"y": np.array(["a", np.nan, "b", "b"])}, "'nan' may be a class or a gap"),
+        ({"y": np.array(["a", np.nan, "b", "b"])}, "'nan' may be a class or no answer"),
         ({"y": [[0, 1], [-1, 0], [None, 1], [1, 1]]}, "both NaN and -1"),
         ({"y": [None] * 4}, "no answers"),
         ({"y": [0, 1, 0, 1], "trusted": np.ones(4, bool)}, "is a mask"),

@@ -108,6 +108,11 @@ def test_a_faulty_truth_is_refused(new, capsys):
 
 
 @pytest.mark.slow
+def test_labelled_rows_without_inputs_leave_nothing_to_score(new, capsys):
+    Path("new.csv").write_text("id,height,kind\nt90,,oak\nt91,1.5,\n")
+    assert "nothing to score" in refused(capsys, "run new.csv --truth kind")
+
+
 def test_images_are_scored_by_their_class_folders(stand_in_dino, capsys):
     photos()
     trained("--dataset photos --labels export.csv --epochs 10")

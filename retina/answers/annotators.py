@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from retina.console import listing
 from retina.paper.data import MAX_ANNOTATORS, InputError
 from retina.tables.cells import BLANKS, each, fold
-from retina.tables.names import PERHAPS_TRUTH, with_word
+from retina.tables.names import PERHAPS_TRUTH, with_word, without
 
 FOR_THE_TRUTH = "give true labels to --trusted or --test-labels"
 
@@ -48,13 +49,15 @@ def files_reuse_an_id(names_per_file: list[list[str]]) -> bool:
     return len(distinct_ids) == 1 or "".join(ids).isdigit()
 
 
-def number_annotators(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def number_annotators(rows: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, list[str]]:
     """The rows with annotators numbered as they first appear, and each one's first spelling."""
     annotators, keys = pd.factorize(each(rows["annotator"], fold))
     if len(keys) > MAX_ANNOTATORS:
         problem = f"{len(keys):,} annotators are past the limit of {MAX_ANNOTATORS:,}"
         raise InputError(f"{problem}; name the right column in --columns")
     names = rows["annotator"].groupby(annotators).first().tolist()
+    if respelled := without(rows["annotator"].unique(), names):
+        notes.append(f"merged other spellings of annotators' names: {listing(respelled)}")
     return rows.assign(annotator=annotators), names
 
 

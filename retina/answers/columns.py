@@ -21,6 +21,7 @@ from retina.answers import repeats
 from retina.answers.labels import choices
 from retina.answers.platforms import is_export
 from retina.crowd.agreement import STANDARD_ERRORS, kappas
+from retina.paper.data import InputError
 from retina.tables.cells import (
     ROWS_TO_JUDGE,
     SAMPLE_ROWS,
@@ -86,13 +87,35 @@ def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], ask: Ask) -> Colu
         raise ask(f"it has no column {name!r}")
 
     item = column(wanted[0])
-    labels = []
+    labels: list[str] = []
     for name in wanted[2:]:
-        matches = matching(name, without(rows.columns, [item])) if "*" in name else []
-        labels += matches or [column(name)]
+        if wanted.count(name) > 1:
+            raise InputError(f"--columns has {name!r} twice; name each column once")
+        matches = _starred(rows.drop(columns=item), name, ask) if "*" in name else []
+        labels += without(matches or [column(name)], labels)
     if wanted[1] and len(labels) > 1:
         raise ask(f"a row is one answer, but {wanted[2]!r} stands for several columns")
     return Columns(item, column(wanted[1]) if wanted[1] else None, labels)
+
+
+def _starred(rows: pd.DataFrame, pattern: str, ask: Ask) -> list[str]:
+    """The columns that a pattern stands for. Under a single *, each must look like an annotator."""
+    fitting = matching(pattern.replace("*", "**"), rows.columns)
+    if "**" in pattern:
+        return fitting
+    # Unless it holds numbers, a column such as "N. Smith" is no count.
+    people = [name for name in named(r"n_\w+", fitting) if not is_numeric(rows[name])]
+    taken = {*matching(pattern, fitting), *people}
+    names = [name for name in fitting if name in taken]
+    sample = rows.head(SAMPLE_ROWS)
+    full = [name for name in names if (sample[name] != "").sum() >= ROWS_TO_JUDGE]
+    answering = [name for name in names if values_in(sample[name])]
+    if len(answering) > 1 and full:
+        shared = _shared_answers(sample, answering)
+        for name in reversed(full):
+            if shared.get(name) == 0:
+                raise ask(f"{name!r} has no label in common with the other annotators")
+    return names
 
 
 def choose_columns(rows: pd.DataFrame, known: Columns, find: Finder, ask: Ask) -> Columns:

@@ -22,7 +22,7 @@ from retina.tables.cells import (
 )
 from retina.tables.errors import MayBeCounts
 from retina.tables.items import Finder
-from retina.tables.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, without
+from retina.tables.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, matching, without
 from retina.tables.question import Ask
 
 # Columns of numbers that are no class. "no", "clean" and "gold" may well be one.
@@ -49,9 +49,10 @@ def count_columns(rows: pd.DataFrame, classes: Sequence[str]) -> list[str]:
 
 def has_class_columns(rows: pd.DataFrame, classes: Sequence[str], wanted: Sequence[str]) -> bool:
     """Whether a table of votes has a column for each class, and not one column of answers."""
-    if wanted:
-        return len(wanted) > 3
     rows = with_one_hot_as_numbers(rows.head(SAMPLE_ROWS))
+    if wanted:
+        starred = matching(wanted[2].replace("*", "**"), without(rows.columns, wanted[:1]))
+        return len(wanted) > 3 or sum(holds_numbers(rows[name]) for name in starred) > 1
     has_people = bool(named(ANNOTATOR, rows.columns) and named(LABEL, rows.columns))
     return not rows.empty and not has_people and len(count_columns(rows, classes)) > 1
 
@@ -116,8 +117,6 @@ def choose_count_columns(
     else:
         names = count_columns(rows, classes)
         item = columns.find_item_columns(rows, without(rows.columns, names), find, False, ask)[0]
-    if len({fold(name) for name in names}) < len(names):
-        raise InputError(f"a class has two of the columns {names}; keep one for each")
     for name in names:
         if classes and fold(name) not in map(fold, classes):
             raise ask(f"{name!r} is not a class of the data set. Rename it, or leave its votes out")

@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from pandas.api.types import is_hashable
+from pandas.api.types import is_hashable, is_integer_dtype
 
 from retina.answers import verified
 from retina.answers.alignment import columns_like, is_unnamed, names_its_items
+from retina.answers.counts import holds_numbers, total_column
 from retina.answers.reading import read_answers
 from retina.items import Dataset, Items
 from retina.paper.data import NO_LABEL, InputError
-from retina.tables.cells import ROWS_TO_JUDGE, fold, in_class_order, named
+from retina.tables.cells import BLANKS, ROWS_TO_JUDGE, fold, in_class_order, named
 from retina.tables.errors import DoubtfulClass, MayBeCounts, Question, UnknownItem
 from retina.tables.in_memory import (
     as_cells,
@@ -49,7 +50,8 @@ _IN_PYTHON = {
     Question: "keep only the rows of one question, and only the columns task, worker and label, "
     "or one for each annotator with the items as the index",
     UnknownItem: "items go by the index of x or probs, if it has one, or else by row number",
-    DoubtfulClass: "write None for no answer, or name the classes with .astype('category')",
+    DoubtfulClass: "write None for no answer, or if every label is a class, give "
+    "pd.DataFrame(answers).astype('category')",
     MayBeCounts: 'give counts=True or False, which the estimator takes as options={"counts": True}',
 }
 
@@ -103,18 +105,25 @@ def read_crowd(y: Any, items: pd.Index, counts: bool | None = None) -> Crowd:
 def read_answers_to_score(
     y: Any, items: pd.Index, classes: np.ndarray, counts: bool
 ) -> pd.DataFrame:
-    """Columns item and label. The fitted `classes` settle whether -1 is one of them."""
+    """Columns item and label. The fitted `classes` settle whether -1 or "none" is one of them."""
     fitted = classes.tolist()
-    crowd = _read(y, items, counts, minus_one_is_gap=-1 not in fitted)
+    has_doubtful_class = any(fold(as_text(name)) in BLANKS for name in fitted)
+    crowd = _read(y, items, counts, -1 not in fitted, are_classes=has_doubtful_class)
     if isinstance(crowd.classes[0], str) != isinstance(fitted[0], str):
         raise InputError("y and the fitted classes are not both strings or both numbers")
-    as_fitted = originals([as_text(name) for name in crowd.classes], crowd.classes + fitted)
+    respelled = originals([as_text(name) for name in crowd.classes], fitted)
+    pairs = zip(respelled, crowd.classes, strict=True)
+    as_fitted = [name if name in fitted else own for name, own in pairs]
     item, _, label = crowd.answers.T.numpy()
     return pd.DataFrame({"item": item, "label": np.array(as_fitted, object)[label]})
 
 
 def _read(
-    y: Any, items: pd.Index, counts: bool | None, minus_one_is_gap: bool | None = None
+    y: Any,
+    items: pd.Index,
+    counts: bool | None,
+    minus_one_is_gap: bool | None = None,
+    are_classes: bool = False,
 ) -> Crowd:
     has_items = names_its_items(y)
     frame = y if has_items else _a_row_per_item(y, len(items), "the answers")
@@ -129,20 +138,20 @@ def _read(
     labels = frame.iloc[:, places]
     values = distinct_values(labels)
     if minus_one_is_gap is None:
-        minus_one_is_gap = not (has_items or counts) and _are_minus_ones_gaps(labels, values)
+        minus_one_is_gap = not counts and _are_minus_ones_gaps(labels, values)
     if minus_one_is_gap and -1 in values:
         values.remove(-1)
         table.rows.iloc[:, places] = table.rows.iloc[:, places].replace("-1", "")
     if -1 in values:  # the number is a class then. The text "-1" stays as doubtful as in a file
         table = table._replace(minus_one_is_gap=False)
     is_categorical = any(isinstance(dtype, pd.CategoricalDtype) for dtype in labels.dtypes)
-    are_classes = (is_categorical or is_one_each) and not counts  # as in scikit-learn
+    are_classes = (are_classes or is_categorical or is_one_each) and not counts
     classes = [as_text(name) for name in sort_classes(values)] if are_classes else []
 
-    ids = _ids(items, "the answers") if has_items else _row_numbers(items)
+    ids = _ids(items, frame, "the answers") if has_items else _row_numbers(items)
     columns: list[str] = []
     if not has_items:
-        columns = _layout(frame, list(table.rows.columns), counts)
+        columns = _layout(frame, table.rows, counts)
         table.rows.insert(0, "item", pd.Series(ids, dtype=object))
     with _in_python() as notes:
         found = read_answers([table], ids, classes, columns, counts=counts)
@@ -189,24 +198,33 @@ def _a_row_per_item(y: Any, count: int, name: str) -> pd.DataFrame:
     return frame
 
 
-def _layout(frame: pd.DataFrame, names: list[str], counts: bool | None) -> list[str]:
+def _layout(frame: pd.DataFrame, rows: pd.DataFrame, counts: bool | None) -> list[str]:
     """What --columns would say: that every column is an annotator, unless a name says otherwise."""
+    names = list(rows.columns)
     if len(names) == 1 or is_unnamed(frame.columns):
         return ["item", "", *names]
     for name in columns_like(f"{ANY_ID}|{COUNTER}", frame):
         remedy = "make it the index, drop it, or rename it if it is a person"
         raise InputError(f"the column {name!r} of the answers seems to name items; {remedy}")
-    return [] if counts or columns_like(LABEL, frame) else ["item", "", "*"]
+    if counts and all(holds_numbers(rows[name]) for name in names):
+        return ["item", "", *without(names, [total_column(rows, names)])]
+    has_slots = all(named(rf"({role})_?\d+", names) for role in (ANNOTATOR, LABEL))
+    return [] if counts or has_slots or named(LABEL, names) else ["item", "", "*"]
 
 
 def _row_numbers(items: pd.Index) -> list[str]:
     return [str(row) for row in range(len(items))]
 
 
-def _ids(items: pd.Index, named_by: str) -> list[str]:
+def _ids(items: pd.Index, table: pd.DataFrame, named_by: str) -> list[str]:
+    """The items' names as text, for a `table` that has a column of them."""
     ids = as_cells(items.to_flat_index()).tolist()
     if len(set(ids)) < len(ids):
         raise InputError(f"{named_by} name items, but the index of x has repeats; reset it")
+    has_numbers = [is_integer_dtype(table[name]) for name in columns_like(ITEM, table)]
+    if has_numbers and all(has_numbers) and not any(fold(name).isdigit() for name in ids):
+        problem = f"{named_by} name items by numbers, but x has names such as {ids[0]!r}"
+        raise InputError(f"{problem}; use the names in the index of x")
     return ids
 
 
@@ -258,7 +276,7 @@ def sort_classes(classes: list[Any]) -> list[Any]:
         return sorted(classes)
     doubtful = MISSING_AS_TEXT if set(classes) == {"-1", "1"} else MISSING_AS_TEXT | {"-1"}
     for name in sorted(doubtful.intersection(classes)):
-        raise InputError(f"the text {name!r} may be a class or a gap; use None for no answer")
+        raise InputError(f"the text {name!r} may be a class or no answer; use None for no answer")
     spelling: dict[str, str] = {}
     for name in classes:
         other = spelling.setdefault(fold(name), name)
@@ -272,16 +290,15 @@ def read_trusted(trusted: Any, crowd: Crowd, kind: str = "trusted") -> torch.Ten
     name = f"the {kind} labels"
     if isinstance(trusted, Mapping):
         trusted = pd.Series(list(trusted.values()), list(trusted), dtype=object)
-    if isinstance(trusted, pd.Series | pd.DataFrame):
-        ids = _ids(crowd.items, name)
-    else:
-        ids = _row_numbers(crowd.items)
-        trusted = _a_row_per_item(trusted, len(ids), name)
+    has_items = isinstance(trusted, pd.Series | pd.DataFrame)
+    if not has_items:
+        trusted = _a_row_per_item(trusted, len(crowd.items), name)
         if trusted.shape[1] > 1:
             raise InputError(f"{name} have several columns; give one label for each item")
         trusted = trusted[0]
     if isinstance(trusted, pd.Series):
         trusted = pd.DataFrame({"item": trusted.index.to_flat_index(), "label": trusted.array})
+    ids = _ids(crowd.items, trusted, name) if has_items else _row_numbers(crowd.items)
 
     if "label" not in trusted:
         raise InputError(f"a DataFrame of {kind} labels needs the columns item and label")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from retina.tables.cells import each, fold, named, parsed
+from retina.tables.cells import BLANKS, each, fold, named, parsed
 from retina.tables.items import NO_ITEM, Finder
 from retina.tables.names import platform_answers
 from retina.tables.question import Ask
@@ -18,7 +18,7 @@ _PRODIGY_FIELDS = ("_view_id", "_input_hash", "_task_hash", "_session_id", "_ann
 # Of Prodigy, CrowdFlower, Zooniverse, Argilla and Label Studio.
 _OWN_COLUMNS = [*_PRODIGY_FIELDS, "_unit_id", "classification_id", "_server_id"]
 _OWN_COLUMNS += ["completed_by", "lead_time", "annotation_id"]
-UNSET_FLAGS = ["", "false", "0", "no"]
+UNSET_FLAGS = ["", "false", "0", "no", "n", "f", *BLANKS]
 CONTROL_ANSWER = r"golden_\w+|\w+_gold"  # Toloka's GOLDEN:x and CrowdFlower's x_gold
 
 
@@ -79,7 +79,7 @@ def drop_cancelled(
     for name in named(r"(assignment_?|\w*responses_)?status", names):
         is_void |= rows[name].str.lower().isin(VOID_STATUSES)
     for name in named(VOID_FLAGS, names) + [name for name in names if name == "_tainted"]:
-        is_void |= ~rows[name].str.lower().isin(UNSET_FLAGS)
+        is_void |= ~each(rows[name], fold).isin(UNSET_FLAGS)
     if {"accept", "answer"} <= set(rows.columns) and rows["answer"].isin(PRODIGY_VERDICTS).all():
         is_void |= rows["answer"] != "accept"
         rows = rows.assign(answer=rows["accept"])  # which is where Prodigy puts the choice

@@ -71,7 +71,7 @@ def read_answers(
     if rows["is_unnamed"].any():
         return _as_votes(_tally(rows, class_names), notes)
 
-    rows, annotator_names = number_annotators(rows)
+    rows, annotator_names = number_annotators(rows, notes)
     note_doubtful_annotators(annotator_names, notes)
     rows = repeats.drop_repeats(rows, notes)
     rows = rows.sort_values(["item", "annotator"])

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from retina.answers.columns import Columns, is_fixed_by
+from retina.answers.counts import with_one_hot_as_numbers
 from retina.answers.labels import choices
 from retina.answers.votes import COUNTS_REMEDY, may_be_counts
 from retina.paper.data import MAX_ANNOTATORS
@@ -202,6 +203,9 @@ def _fields_of_answers(source: Source, name: str) -> list[str]:
     fields = list(as_table(sample, range(len(sample))).columns)
     if source.wanted:
         _, annotator, label = source.wanted
+        are_own_columns = annotator in source.rows and label in source.rows
+        if are_own_columns and name not in source.wanted:
+            return []
         is_named = any(look_up(fields, one, short_name) for one in as_fields(annotator or label))
         return fields if is_named and (annotator or label not in source.rows) else []
     # Without people's names, only a table that has no other answers is unfolded.
@@ -254,9 +258,10 @@ def _slots(source: Source) -> Unfolded | None:
     def asked_for(place: int, usual: list[str]) -> list[str]:
         """The user may name a family by its stem, by the start of that, or by any one slot."""
         wanted = source.wanted[place].rstrip("*") if source.wanted else ""
+        if wanted and wanted in rows:
+            return [one for one in stems if wanted in families[one].values()]
         found = _asked_for(source, place, stems, usual)
-        found = found or [one for one in stems if wanted in families[one].values()]
-        if wanted and wanted not in rows:
+        if wanted:
             found = found or [one for one in stems if one.startswith(wanted.rstrip("_"))]
         return found
 
@@ -406,7 +411,7 @@ def _has_plain_labels(rows: pd.DataFrame, beside: str) -> bool:
 
 def _ticks(source: Source) -> Unfolded | None:
     """A column of 0 and 1 for each class, where a row is one person's answer."""
-    rows = source.rows
+    rows = with_one_hot_as_numbers(source.rows)
     is_one_persons = _names_people(source) or (not source.is_alone and source.counts is None)
     if not is_one_persons or source.wanted or named_like_labels(rows.columns):
         return None

@@ -65,7 +65,7 @@ def read_trusted(
     problem = f"has another {kind} label in an earlier row or file; keep one"
     forbid(rows["name"], rows["label"] != first_label, problem)
     if is_test is not None:
-        problem = "is a test item, so it cannot be trained on; remove it from one of the two"
+        problem = "is a test item, which the run must not see; remove it from one of the two"
         forbid(rows["name"], is_test.numpy()[rows["item"]], problem)
 
     trusted = torch.full((len(ids),), NO_LABEL)

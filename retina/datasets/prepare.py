@@ -221,7 +221,10 @@ def read_spot_check(settings: Settings, dataset: Dataset, say: Say) -> Tensor | 
     """The labels of --spot-check, (N,). They are no part of the data set: nothing learns them."""
     if not settings.spot_check:
         return None
-    return _read_verified(dataset, settings.spot_check, dataset.train.ids, "sample", say)
+    ids = [*dataset.train.ids, *(dataset.test.ids if settings.test_labels else ())]
+    is_test = torch.arange(len(ids)) >= len(dataset.train)
+    checked = _read_verified(dataset, settings.spot_check, ids, "sample", say, is_test)
+    return checked[: len(dataset.train)]
 
 
 def hold_out_test(

@@ -87,11 +87,11 @@ def test_annotators_do_not_look_like_counts_and_their_tallies_do(seed, classes, 
     assert look_like_counts(np.eye(classes, dtype=int)[labels].sum(1))
 
 
-def test_a_class_with_two_columns_of_counts_is_refused(capsys):
+def test_a_class_that_is_named_twice_is_refused(capsys):
     blobs(n=2)
     Path("votes.csv").write_text("item,0,1\n0,3,1\n1,0,4\n")
     command = "--dataset blobs.npz --labels votes.csv --counts --columns item,,0,1,0"
-    assert "a class has two of the columns" in refusal(capsys, command)
+    assert "'0' twice" in refusal(capsys, command)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from retina.answers.verified import read_trusted
 from retina.paper.data import InputError
 from tests.answers.six_items import IDS, SECOND_THOUGHTS, TWO_QUESTIONS, TWO_WORKFLOWS
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(ignored|skipped|repeated|one class)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(ignored|skipped|repeated|one class|merged)")
 
 LABELS = [["oak", "elm", "ash"], [0, 1, 2], [10, 2, 7], ["oak", "Oak ", "elm"], [True, False]]
 LABELS += [["oak", "NA", "elm"], ["oak", "elm", "oak|elm"], ["a, b", 'say "x"', "=1"]]
@@ -77,7 +77,7 @@ def test_a_table_gives_the_same_answers_as_a_file_and_as_a_frame(tmp_path_factor
 def test_void_rows_spellings_and_a_gold_column_count_as_in_a_file():
     rows = [[0, "W0", 5, "approved"], [1, "w0", 7, "approved"], [1, "w1", 9, "rejected"]]
     y = pd.DataFrame(rows, columns=["task", "worker", "label", "status"])
-    with pytest.warns(UserWarning, match="skipped 1"):
+    with pytest.warns(UserWarning, match="skipped 1"), pytest.warns(UserWarning, match="w0"):
         crowd = frames.read_crowd(y, pd.RangeIndex(2))
     assert crowd.answers.tolist() == [[0, 0, 0], [1, 0, 1]]
     assert (crowd.annotators, crowd.classes) == (["W0"], [5, 7])
@@ -120,3 +120,63 @@ def test_a_frame_does_not_merge_two_questions(text, column):
     Path("export.csv").write_text(text)
     with pytest.raises(ValueError, match=f"'{column}.* tells apart"):
         frames.read_crowd(pd.read_csv("export.csv"), pd.Index(IDS))
+
+
+def thirty_items(labels):
+    """Three annotators, who mostly agree."""
+    rows = np.arange(30)
+    said = {"kim": rows % 3, "lee": rows % 3, "max": rows % 3 * (rows > 5)}
+    return pd.DataFrame({who: np.array(labels)[numbers] for who, numbers in said.items()})
+
+
+def test_minus_one_is_no_answer_in_a_wide_frame_that_names_its_items():
+    y = thirty_items([0, 1, 2])
+    y.loc[:4, "lee"] = -1
+    crowd = frames.read_crowd(y.rename_axis("item").reset_index(), y.index)
+    assert crowd.classes == [0, 1, 2] and len(crowd.answers) == 85
+
+
+def test_a_column_of_other_labels_is_no_annotator():
+    y = thirty_items(["ash", "elm", "oak"]).assign(difficulty=["easy", "hard"] * 15)
+    with pytest.raises(InputError, match="'difficulty'"):
+        frames.read_crowd(y, y.index)
+
+
+def test_a_person_may_be_named_like_a_count():
+    y = thirty_items(["ash", "elm", "oak"]).rename(columns={"lee": "N. Smith"})
+    crowd = frames.read_crowd(y.assign(n_oak=1), y.index)
+    assert crowd.annotators == ["kim", "N. Smith", "max"]
+
+
+def test_slots_are_no_annotators_in_an_indexed_frame():
+    y = pd.DataFrame({"worker1": ["kim", "lee"], "label1": ["oak", "oak"]})
+    y = y.assign(worker2=["lee", "kim"], label2=["oak", "elm"])
+    assert sorted(outcome(lambda: frames.read_crowd(y, y.index))) == [
+        (0, "kim", "oak"),
+        (0, "lee", "oak"),
+        (1, "kim", "elm"),
+        (1, "lee", "oak"),
+    ]
+
+
+def test_any_name_is_a_class_in_an_indexed_frame_of_counts():
+    y = pd.DataFrame({"agreement": [2, 0, 1], "disagreement": [0, 3, 1], "neutral": [1, 0, 0]})
+    crowd = frames.read_crowd(y.assign(total=y.sum(axis=1)), y.index, counts=True)
+    assert crowd.classes == list(y.columns) and len(crowd.answers) == 8
+
+
+def test_row_numbers_do_not_pass_for_the_stems_of_file_names():
+    names = pd.Index(["1.jpg", "0.jpg"])
+    y = pd.DataFrame({"task": [0, 1], "worker": "kim", "label": ["oak", "elm"]})
+    with pytest.raises(InputError, match="by numbers"):
+        frames.read_crowd(y, names)
+    crowd = frames.read_crowd(y.assign(task=names), names)
+    with pytest.raises(InputError, match="by numbers"):
+        frames.read_trusted(pd.Series(["oak", "elm"]), crowd)
+
+
+def test_answers_are_scored_in_the_fitted_classes_spelling():
+    fitted = np.array(["mild", "none", "severe"])
+    y = thirty_items(["Mild", "none", "SEVERE"])
+    rows = frames.read_answers_to_score(y.to_numpy(), y.index, fitted, counts=False)
+    assert rows["label"].value_counts().to_dict() == {"mild": 34, "none": 28, "severe": 28}

@@ -17,7 +17,10 @@ from tests.answers.six_items import (
     per_answer,
     per_item,
     read,
+    tally,
+    ticks,
     wide,
+    with_rows,
 )
 from tests.answers.three_items import as_csv
 
@@ -112,3 +115,35 @@ def test_test_labels_are_read_as_other_checked_labels_are():
     Path("test.csv").write_text("item,label,gold\nt0.jpg,elm,oak\n")
     with pytest.raises(ValueError, match="'label', 'gold'"):
         read(answers, "--test-labels test.csv")
+
+
+@pytest.mark.parametrize("pattern", ["*", "**"])
+def test_a_pattern_may_name_the_columns_of_counts(pattern):
+    assert read(per_item("ash,elm,oak", tally), f"--counts --columns item,,{pattern}") == UNNAMED
+
+
+def test_a_pattern_does_not_take_a_named_column_again():
+    assert read(per_item("kim,lee,max", wide), "--columns item,,kim,*") == NAMED
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("history", [json.dumps([{"worker": "ray", "label": "yew"}])]),
+        ("worker1,label1,worker2,label2", ["ray", "yew", "sam", "yew"]),
+    ],
+)
+def test_folded_answers_do_not_replace_the_named_columns(header, cells):
+    text = per_answer(f"task,worker,label,{header}", lambda *answer: [*answer, *cells])
+    assert read(text, "--columns task,worker,label") == NAMED
+
+
+@pytest.mark.parametrize("unset", ["0.0", "N", "NA", "False"])
+def test_a_void_flag_that_is_not_set_keeps_its_row(unset):
+    text = per_answer("item,annotator,label,reject", lambda *answer: [*answer, unset])
+    assert read(with_rows(text, [[IDS[0], "ray", "oak", "1.0"]])) == NAMED
+
+
+def test_ticks_may_be_true_and_false():
+    header = "item,annotator,ash,elm,oak"
+    assert read(per_answer(header, lambda it, who, at: [it, who, *map(bool, ticks(at))])) == NAMED

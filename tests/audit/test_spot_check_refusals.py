@@ -62,6 +62,13 @@ def test_what_is_plainly_no_random_sample_is_refused_and_changes_nothing(capsys)
     assert "spot_check" not in run("--resume")
 
 
+def test_a_test_item_cannot_be_spot_checked(capsys):
+    y = blobs(edit=lambda arrays: [arrays.pop(name) for name in ("x_test", "y_test")])["y_train"]
+    write_pairs("test.csv", [{"item": item, "label": y[item]} for item in range(30)])
+    command = f"{DATA} --out run --test-labels test.csv --spot-check test.csv"
+    assert "is a test item" in late_refusal(capsys, command)
+
+
 def test_a_sample_that_finds_no_mistake_is_accepted():
     y = blobs(noise=(0, 0, 0))["y_train"]
     run(DATA)

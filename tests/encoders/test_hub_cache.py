@@ -124,7 +124,7 @@ def test_only_a_named_branch_asks_the_hub_again(hub):
 @pytest.mark.slow
 def test_a_run_on_texts_works_in_a_fresh_process(hub):
     """In this one, other tests have imported the parts of the libraries that it might forget."""
-    texts = [f"{'soup ' * (row % 2)}is text number {row}" for row in range(30)]
+    texts = [f"the {'soup ' * (row % 2)}{'goal ' * row}" for row in range(30)]
     pd.DataFrame({"text": texts}).to_csv("items.csv", index_label="id")
     pd.DataFrame({"item": range(30), "label": ["a", "b"] * 15}).to_csv("export.csv", index=False)
     flags = f"--dataset items.csv --labels export.csv --backbone hf:{NAME} --epochs 3 --out run"
