@@ -59,6 +59,7 @@ from retina.tables.names import (
 from retina.tables.question import Ask
 
 _NO_JOB = f"{TRUTH}|{COUNTER}|{OTHER}|{ITEM}|{ANNOTATOR}"
+_MAY_BE_A_PERSON = r"n_\w+|no|(\w+_)?at"  # as N. Smith and kim@example.at are, if they hold labels
 _ITEM_RIVAL_RATIO = 0.5  # a column that names items this often, beside the best one, is a rival
 _LONGEST_USUAL_LABEL = 20  # characters
 _DISTINCT_LIKE_IDS = 0.9  # of the filled cells
@@ -103,11 +104,11 @@ def _starred(rows: pd.DataFrame, pattern: str, ask: Ask) -> list[str]:
     fitting = matching(pattern.replace("*", "**"), rows.columns)
     if "**" in pattern:
         return fitting
-    # Unless it holds numbers, a column such as "N. Smith" is no count.
-    people = [name for name in named(r"n_\w+", fitting) if not is_numeric(rows[name])]
-    taken = {*matching(pattern, fitting), *people}
-    names = [name for name in fitting if name in taken]
     sample = rows.head(SAMPLE_ROWS)
+    taken = matching(pattern, fitting)
+    worded = [name for name in named(_MAY_BE_A_PERSON, fitting) if not is_numeric(sample[name])]
+    taken += [name for name in worded if _shared_with(sample[name], sample[taken]) > 1 / 2]
+    names = sorted(set(taken), key=rows.columns.get_loc)
     full = [name for name in names if (sample[name] != "").sum() >= ROWS_TO_JUDGE]
     answering = [name for name in names if values_in(sample[name])]
     if len(answering) > 1 and full:

@@ -142,10 +142,11 @@ def test_a_column_of_other_labels_is_no_annotator():
         frames.read_crowd(y, y.index)
 
 
-def test_a_person_may_be_named_like_a_count():
-    y = thirty_items(["ash", "elm", "oak"]).rename(columns={"lee": "N. Smith"})
-    crowd = frames.read_crowd(y.assign(n_oak=1), y.index)
-    assert crowd.annotators == ["kim", "N. Smith", "max"]
+@pytest.mark.parametrize("name", ["N. Smith", "AT", "NO", "lee@example.at"])
+def test_a_person_may_be_named_like_bookkeeping(name):
+    y = thirty_items(["ash", "elm", "oak"]).rename(columns={"lee": name})
+    crowd = frames.read_crowd(y.assign(n_oak=1, created_at="today"), y.index)
+    assert crowd.annotators == ["kim", name, "max"]
 
 
 def test_slots_are_no_annotators_in_an_indexed_frame():
