@@ -1100,9 +1100,9 @@ def test_a_checkpoint_says_what_it_is_and_a_damaged_one_is_named(capsys):
         assert status == 2 and f"cannot load {path}" in line
 
 
-def test_dealt_answers_are_marked_as_ours(capsys):
+def test_shared_networks_are_marked_as_ours(capsys):
     main(f"{SHORT} --annotators 1")
-    assert "dealt to 3 networks, by a rule of ours" in capsys.readouterr().out
+    assert re.search(r"3 networks.* ours", capsys.readouterr().out)
 
 
 def test_an_empty_noise_is_refused(capsys):

@@ -335,39 +335,43 @@ class Settings:
     # The data
     dataset: str = _choice("digits", "the items", lambda: LOADERS)
     data_dir: Path = _flag(Path("datasets"), "where the named data sets live")
-    noise: str | None = _flag(PRESET, f"synthetic answers ({', '.join(data.NOISES)}), as idn50")
+    noise: str | None = _flag(PRESET, f"synthetic noise ({', '.join(data.NOISES)}), e.g. idn50")
     labels: list[Path] | None = _flag(None, "answers from .json, .npy or .pt files", several=True)
-    annotators: int | None = _flag(None, "how many (3 synthetic)", low=1, high=data.MAX_ANNOTATORS)
-    limit: int | None = _flag(None, "keep a seeded sample of so many items, and test items", low=2)
-    image_size: int = _flag(PRESET, "side in pixels", low=16, high=data.MAX_IMAGE_SIZE)
+    annotators: int | None = _flag(
+        None, "the number of annotators (default 3 with --noise)", low=1, high=data.MAX_ANNOTATORS
+    )
+    limit: int | None = _flag(None, "use only this many training items, and test items", low=2)
+    image_size: int = _flag(PRESET, "image side in pixels", low=16, high=data.MAX_IMAGE_SIZE)
     framing: str = _choice(PRESET, "how images become square", lambda: ["crop", "squeeze"])
     variant: str = _choice("worst", "which of dopanim's answers to keep", lambda: ["worst", "rand"])
-    variant_seed: int = _flag(0, "for that choice of answers", low=0, high=MAX_SEED)
+    variant_seed: int = _flag(0, "the seed for that choice of answers", low=0, high=MAX_SEED)
 
     # The method
     base: str = _choice("anne", "RETINA's base learner", lambda: BASES)
     selection: str = _choice("random", "how teachers are drawn", lambda: selection.SAMPLERS)
-    models: int | None = _flag(PRESET, "deal the answers to this many networks", low=2, high=64)
+    models: int | None = _flag(PRESET, "networks to share the answers among", low=2, high=64)
 
     # The base learners
-    lambda_u: float = _flag(PRESET, "weight of the noisy term", low=0)
-    rho: float = _flag(PRESET, "ProMix: share that small loss selects", low=1e-6, high=1)
+    lambda_u: float = _flag(PRESET, "the weight of the loss on the noisy set", low=0)
+    rho: float = _flag(PRESET, "ProMix: share of labels selected by small loss", low=1e-6, high=1)
     tau: float = _flag(PRESET, "ProMix: confidence that selects or guesses a label", low=0, high=1)
-    anne_rule: str = _choice(PRESET, "ANNE: its rule, or ours", lambda: ["published", "teacher"])
-    gamma_r: float = _flag(PRESET, "ANNE: confidence that relabels", low=0, high=1)
-    gamma_e: float = _flag(PRESET, "ANNE: eigenvector posterior that is clean", low=0, high=1)
-    k_min: int = _flag(PRESET, "ANNE: fewest neighbours to vote", low=1, high=MAX_K_MIN)
+    anne_rule: str = _choice(PRESET, "ANNE: its split, or ours", lambda: ["published", "teacher"])
+    gamma_r: float = _flag(
+        PRESET, "ANNE: confidence above which an item is relabelled", low=0, high=1
+    )
+    gamma_e: float = _flag(PRESET, "ANNE: threshold of the eigenvector selection", low=0, high=1)
+    k_min: int = _flag(PRESET, "ANNE: least number of nearest neighbours", low=1, high=MAX_K_MIN)
 
     # Training
     backbone: str = _choice(PRESET, "the network", lambda: [*models.BACKBONES, "dinov2"])
-    epochs: int = _flag(PRESET, "in all; given alone, it scales the warm-up too", low=1)
-    warmup: int = _flag(PRESET, "epochs of plain cross-entropy", low=0)
+    epochs: int = _flag(PRESET, "epochs, with the warm-up, which scales with them", low=1)
+    warmup: int = _flag(PRESET, "warm-up epochs, which use plain cross-entropy", low=0)
     batch_size: int = _flag(PRESET, "items per step", low=2)
     optimizer: str = _choice(PRESET, "the optimiser", lambda: ["sgd", "adam", "adamw"])
     lr: float = _flag(PRESET, "initial learning rate", low=1e-12)
-    seed: int = _flag(0, "for noise, dealing and training", low=0, high=MAX_SEED)
+    seed: int = _flag(0, "the seed for the noise and for training", low=0, high=MAX_SEED)
     device: str | None = _choice(None, "by default the last of", devices)
-    precision: str = _choice("auto", "of the backbone", lambda: ["auto", *models.PRECISIONS])
+    precision: str = _choice("auto", "the number format", lambda: ["auto", *models.PRECISIONS])
     compile: bool = _flag(False, "compile the backbone")
     graphs: bool = _flag(True, "on a GPU, replay each step as a CUDA graph (default)")
     resume: bool = _flag(False, "continue this run, or start it if it has no checkpoint")
@@ -700,7 +704,7 @@ def run(settings: Settings) -> None:
     if settings.selection != "random" or settings.anne_rule != "published":
         print("note: this --selection or --anne-rule is not the paper's")
     if settings.models:
-        print(f"note: the answers are dealt to {settings.models} networks, by a rule of ours")
+        print(f"note: {settings.models} networks share the answers, by a rule of ours")
 
     x = encode(settings, dataset.train, device)
     mean, deviation = statistics(settings.backbone, x)

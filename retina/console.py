@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 Say = Callable[[str], None]
 
 LISTED_NAMES = 10
+_TITLE_WIDTH = 12  # characters
 # What a scheduler sends to stop a job, or to warn that it will. Windows has no SIGUSR1.
 STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGUSR1")]
 # What a terminal obeys: control codes, line separators, and marks that reorder the text.
@@ -31,6 +32,13 @@ def escaped(text: str) -> str:
 
 def say(note: str) -> None:
     print(escaped(note), flush=True)
+
+
+def print_entry(title: str, *lines: str) -> None:
+    """A part of a run's report: its title in the margin, and its lines beside that."""
+    for line in lines:
+        say(title.ljust(_TITLE_WIDTH) + line)
+        title = ""
 
 
 def keep_quiet(note: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
+from retina import __version__
 from retina.console import refuse
 from retina.datasets import named
 from retina.methods.table import method_of, methods
@@ -17,6 +18,11 @@ from retina.settings import FIELDS, Settings, type_of
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         refuse(message)
+
+
+def add_version(parser: Any) -> None:
+    text = "print the version of RETINA and exit"
+    parser.add_argument("--version", action="version", version=f"retina {__version__}", help=text)
 
 
 def within(kind: type, low: float, high: float = 1e9) -> Callable[[str], Any]:
@@ -33,16 +39,18 @@ def within(kind: type, low: float, high: float = 1e9) -> Callable[[str], Any]:
 
 # The setting with which each part of --help begins, and the part's title.
 _PARTS = {
-    "dataset": "the paper's: data (names: {datasets})",
-    "base": "the paper's: method and training (unset: from the preset)",
-    "inputs": "ours: your own data, the run folder, other methods and adaptations",
+    "dataset": "The paper's data sets ({datasets})",
+    "base": "The paper's method and training (where no default is shown, the data set decides)",
+    "inputs": "Ours, not the paper's: your own data, the run folder and other methods",
 }
 
 
 def make_parser() -> Parser:
     parser = Parser(
         description="Train a classifier from several annotators' noisy labels. "
-        "Alone, a demonstration on digits.",
+        "With no flags, it runs a demonstration on digits. "
+        "For your own data, give --dataset ITEMS --labels ANSWERS. "
+        "An answer is one annotator's label for one item.",
         usage=argparse.SUPPRESS,  # every flag is listed below it anyway
         formatter_class=partial(argparse.HelpFormatter, width=120, max_help_position=37),
         allow_abbrev=False,
@@ -54,6 +62,7 @@ def make_parser() -> Parser:
                 _PARTS[name].format(datasets=", ".join(named.loaders()))
             )
         _add_flag(part, name)
+    add_version(part)
     part.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
     return parser
 

@@ -114,23 +114,32 @@ def prediction_table(
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = flags.Parser(description=__doc__)
-    parser.add_argument("run", type=Path, help="a run folder, or a checkpoint of the six files")
-    parser.add_argument("input", type=Path, help="a table, an image, a folder of them or an .npz")
-    parser.add_argument("more", type=Path, nargs="*", default=[], help="more images")
-    parser.add_argument("--probabilities", action="store_true", help="add a column for each class")
-    parser.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
+    parser = flags.Parser(
+        description="Classify new items with a trained run. "
+        "The output is a CSV table with the columns item, label and confidence."
+    )
+    parser.add_argument("run", type=Path, help="a run folder, or a checkpoint (.pt) file")
+    parser.add_argument("input", type=Path, help="a table, an image, a folder or an .npz file")
+    parser.add_argument("more", type=Path, nargs="*", default=[], help="further image files")
     parser.add_argument(
-        "--split", choices=["train", "test"], help="of an .npz (default: test if it has one)"
+        "--probabilities", action="store_true", help="add a column with each class's probability"
+    )
+    parser.add_argument("--out", type=Path, help="write to this new file, not to standard output")
+    parser.add_argument(
+        "--split",
+        choices=["train", "test"],
+        help="which items of an .npz file to classify (default: the test items, if it has any)",
     )
     parser.add_argument(
         "--truth",
         nargs="?",
         const="",
         metavar="COLUMN",
-        help="print a score against this column, or alone against the images' class folders",
+        help="print accuracy, precision and recall against the true labels in this column; "
+        "for images in a folder for each class, name no column",
     )
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if present)")
+    flags.add_version(parser)
     args = parser.parse_args(argv)
 
     with console.command("stopped", InputError):

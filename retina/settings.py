@@ -38,38 +38,58 @@ class Settings(paper.Settings):
     """A line here or in train.py makes a flag, an estimator's option and a line of config.json."""
 
     # The paper's, which take more here
-    dataset: str = _flag("digits", "a name, a table of items, a folder of images or an .npz")
-    labels: list[Path] | None = _flag(None, "answers: tables, or class numbers", several=True)
+    dataset: str = _flag("digits", "one of those names, a table, an image folder or an .npz file")
+    labels: list[Path] | None = _flag(
+        None, "the answers, as tables or as files of class numbers", several=True
+    )
     backbone: str = _flag(PRESET, "the network", choices=_backbones)
     device: str | None = _flag(None, "cpu, cuda or cuda:N (default cuda if present)")
     resume: bool = _flag(False, "continue the run with these settings, or the one in --out")
 
     # Your own data
-    inputs: list[str] | None = _flag(None, "COLUMN,... of a table: texts, numbers or categories")
-    prompt: str | None = _flag(None, "put before each text (default: what the encoder declares)")
-    columns: list[str] | None = _flag(None, "ITEM,ANNOTATOR,LABEL; or ITEM,,LABEL,LABEL... if wide")
-    where: list[str] | None = _flag(None, "read only the rows with COLUMN=VALUE", several=True)
-    classes: list[str] | None = _flag(None, "their names, if the data set has none", several=True)
-    counts: bool | None = _flag(None, "the labels are votes, with nobody named")
-    skip_several: bool = _flag(False, "leave out answers with several choices")
-    trusted: list[Path] | None = _flag(None, "item,label tables of verified labels", several=True)
-    spot_check: list[Path] | None = _flag(None, "a filled sample.csv, to measure by", several=True)
+    inputs: list[str] | None = _flag(None, "the columns of the items to learn from, as COLUMN,...")
+    prompt: str | None = _flag(None, "words to put before each text (default: the encoder's own)")
+    columns: list[str] | None = _flag(
+        None, "the columns of --labels, as ITEM,ANNOTATOR,LABEL or ITEM,,LABEL,LABEL... if wide"
+    )
+    where: list[str] | None = _flag(None, "read only the answers with COLUMN=VALUE", several=True)
+    classes: list[str] | None = _flag(
+        None, "the names of the classes, if the data set has none", several=True
+    )
+    counts: bool | None = _flag(None, "--labels holds counts of votes, and names no annotators")
+    skip_several: bool = _flag(False, "leave out the answers that choose several classes")
+    trusted: list[Path] | None = _flag(
+        None, "item,label tables of verified labels, which overrule the answers", several=True
+    )
+    spot_check: list[Path] | None = _flag(
+        None, "a filled-in sample.csv, which measures the corrected labels", several=True
+    )
     test_labels: Path | None = _flag(None, "an item,label table of verified items, to test on")
-    holdout: float = _flag(0.0, "share of items to compare model and answers on", low=0, high=1)
+    holdout: float = _flag(
+        0.0, "the share of items to hold out, and test against their answers", low=0, high=1
+    )
     out: Path | None = _flag(None, "the run folder (default: a new one under results/)")
     tensorboard: bool = _flag(False, "also write each epoch's figures there for TensorBoard")
 
     # Other methods, and our adaptations
     method: str = _flag(PRESET, "crossfit on your own answers without --base, else retina")
-    published: bool = _flag(PRESET, "the authors' rules and values, not ours (on named data sets)")
-    class_prior: str = _flag(PRESET, "the classes' shares", choices=lambda: ["uniform", "answers"])
-    guessers: str = _flag(PRESET, "annotators who only guess", choices=lambda: ["drop", "keep"])
-    ties: str = _flag(PRESET, "which class wins a tied vote", choices=lambda: ["random", "rarer"])
-    noise_rate: float | None = _flag(None, "share of wrong answers, if known", low=0, high=0.99)
-    final_epochs: int = _flag(
-        PRESET, "crossfit: the epochs of a last network, among --epochs", low=0
+    published: bool = _flag(
+        PRESET, "run the base learner as its authors did (the default on named data sets)"
     )
-    annotator_lr: float | None = _flag(PRESET, "rate of a baseline's annotator model", low=1e-12)
+    class_prior: str = _flag(
+        PRESET, "where the class proportions come from", choices=lambda: ["uniform", "answers"]
+    )
+    guessers: str = _flag(
+        PRESET, "what to do with spammers, who answer at random", choices=lambda: ["drop", "keep"]
+    )
+    ties: str = _flag(PRESET, "which class wins a tied vote", choices=lambda: ["random", "rarer"])
+    noise_rate: float | None = _flag(None, "the share of wrong answers, if known", low=0, high=0.99)
+    final_epochs: int = _flag(
+        PRESET, "crossfit: how many of the epochs train a last network on all items", low=0
+    )
+    annotator_lr: float | None = _flag(
+        PRESET, "the learning rate of a baseline's annotator model", low=1e-12
+    )
 
 
 FIELDS = {setting.name: setting for setting in fields(Settings)}

@@ -175,6 +175,6 @@ def _warn_if_the_vote_wins(votes: Tensor, truth: Tensor, is_right: Tensor) -> li
     if not is_clearly_ahead(lead):
         return []
     return [
-        "on the checked items the plain vote is clearly better than the corrected labels; take "
+        "on the checked items the majority vote is clearly better than the corrected labels; use "
         "the column vote of labels.csv, or train again with the checked labels as --trusted"
     ]

@@ -14,16 +14,16 @@ from retina.crowd.agreement import agreement, percent
 from retina.crowd.rows import without
 from retina.methods import crossfit
 
-LEAST_FIT = 0.9  # of the blind networks' agreement
-LEAST_PREDICTED = 0.1  # of the items that the vote gives a class
+LEAST_FIT = 0.9  # of the out-of-fold predictions' agreement
+LEAST_PREDICTED = 0.1  # of the items that the majority vote gives a class
 FEWEST_ITEMS = 5  # below this many, a class or a change is too small to judge
 MOST_OVERRULED = 0.1  # of the unanimous items
 _CLEAR_ERRORS = 2  # standard errors by which one must lead, to be called better
-_RARE_SHARE = 1 / 3  # of what an even class would have
-_LEAST_FOUND = 0.75  # of the blind networks' rate on all classes
+_RARE_SHARE = 1 / 3  # of what a class would have if they were balanced
+_LEAST_FOUND = 0.75  # of the out-of-fold predictions' recall over all classes
 _NO_SIGNAL = (
     "the inputs say next to nothing about the answers, so the classifier only guesses; "
-    "check that answers and items match, or use better features or more items"
+    "check that the answers belong to these items, or use better features or more items"
 )
 
 
@@ -41,9 +41,9 @@ def judge(
 ) -> dict[str, Any]:
     """The agreements in per cent, and the warnings. Four arguments are classes (N,).
 
-    `predicted` is the trained classifier's, `blind` that of networks which never saw the item,
-    and `corrected` the audit's. A `trusted` label may overrule anyone. The annotators `left_out`
-    do not count. `has_signal` is whether the blind predictions have earned any trust.
+    `predicted` is the trained classifier's, `blind` the out-of-fold prediction, and `corrected`
+    the audit's. A `trusted` label may overrule anyone. The annotators `left_out` do not count.
+    `has_signal` is whether the predictions have passed the out-of-fold test.
     """
     every_answer = answers
     answers = _that_count(answers, left_out, trusted)
@@ -74,7 +74,7 @@ def judge(
 
 
 def _that_count(answers: Tensor, left_out: Sequence[int], trusted: Tensor | None) -> Tensor:
-    """Without the guessers' answers. Trusted labels have the last word on who they are."""
+    """Without the spammers' answers. Trusted labels have the last word on who they are."""
     guessers = set(left_out)
     if trusted is not None:
         is_vouched, is_refuted = crossfit.vouched_and_refuted(answers, trusted)
@@ -117,18 +117,19 @@ def _warn_of_no_gain(votes: Tensor, predicted: Tensor, names: list[str]) -> str 
         return None
     name = escaped(names[commonest])
     return (
-        f"the classifier is not clearly better than always guessing {name}, the "
-        "commonest class; rely on neither it nor the confidence before a spot check"
+        f"the classifier is not clearly better than always predicting the commonest class, {name}; "
+        "make a spot check before you rely on it or on the confidence"
     )
 
 
 def warn_of_underfitting(classifier_agreement: float, blind_agreement: float) -> str | None:
-    """If the classifier, which has seen the answers, matches clearly fewer than blind networks."""
+    """If the classifier, which has seen the answers, matches fewer than out-of-fold predictions."""
     if classifier_agreement >= LEAST_FIT * blind_agreement:
         return None
     return (
         f"the trained classifier matches only {classifier_agreement:.1f}% of the answers, fewer "
-        "than the blind networks; try more --epochs, another --lr, or --method crossfit"
+        "than the out-of-fold predictions do, so it has underfitted; try more --epochs, "
+        "another --lr, or --method crossfit"
     )
 
 
@@ -153,11 +154,12 @@ def warn_of_lost_classes(votes: Tensor, predicted: Tensor, names: list[str]) -> 
     lost = [names[number] for number in is_lost.nonzero()[:, 0].tolist()]
     if not lost:
         return None
-    return f"almost never predicted, though annotators choose it: {listing(lost)}"
+    problem = "the classifier almost never predicts these classes, though annotators choose them"
+    return f"{problem}: {listing(lost)}"
 
 
 def _warn_of_rare_classes(votes: Tensor, blind: Tensor, names: list[str]) -> str | None:
-    """If a class is rare, and blind predictions find it far less often than it does the others."""
+    """If a class is rare, and out-of-fold predictions find it far less often than the others."""
     winner, has_one_winner = winners(votes)
     winner = winner[has_one_winner]
     is_found = (blind[has_one_winner] == winner).float()
@@ -169,8 +171,9 @@ def _warn_of_rare_classes(votes: Tensor, blind: Tensor, names: list[str]) -> str
     if not at_risk:
         return None
     return (
-        f"rare, and often missed: {listing(at_risk)}; this method may take such a class's labels "
-        "for noise, so if finding it matters more than accuracy, compare --method crossfit"
+        f"the out-of-fold predictions often miss these rare classes: {listing(at_risk)}; "
+        "this method may take their labels for noise, so if finding them matters more than "
+        "accuracy, compare --method crossfit"
     )
 
 
@@ -183,7 +186,7 @@ def warn_of_overruling(votes: Tensor, corrected: Tensor) -> str | None:
         return None
     return (
         f"the corrected labels overrule {overruled:,} of the {unanimous:,} items on which all "
-        "answers agree; look at some of them in labels.csv before you use it"
+        "answers agree; look at some of them in labels.csv before you use the labels"
     )
 
 

@@ -11,6 +11,7 @@ from retina.audit.posterior import Audit
 from retina.audit.result import Result, spot_checked, with_warning
 from retina.console import listing, stopping_afterwards
 from retina.crowd.agreement import agreement, percent
+from retina.datasets import named
 from retina.files import replace_file, write_csv
 from retina.items import Dataset
 from retina.paper.data import InputError
@@ -74,17 +75,27 @@ def _write(run: Run, trained: Trained, result: Result, checked: Tensor | None) -
         recalls = verdict.recalls(trained.test_probs.argmax(1), dataset.test.y, dataset.classes)
         summary["balanced_accuracy"] = round(sum(recalls.values()) / len(recalls), 2)
         summary["recall"] = recalls
-    report.print_accuracy(summary)
-    report.print_audit(dataset, result.audit)
     summary["verdict"] = result.verdict
-    report.print_verdict(result)
     if result.spot_check:
         summary["spot_check"] = result.spot_check
-    report.print_confidence(summary, run.folder)
+
+    report.print_result(summary)
+    if _is_a_benchmark(run):
+        report.print_warnings(result.verdict["warnings"])
+    else:
+        report.print_audit(dataset, result.audit)
+        report.print_verdict(result)
+        report.print_next_steps(summary, run.folder)
 
     run.finish(summary)
     report.print_end(summary, run.folder)
     return summary
+
+
+def _is_a_benchmark(run: Run) -> bool:
+    """Such a run is made for its test accuracy, so our audit only goes to its files."""
+    settings = run.plan.settings
+    return named.is_named(settings.dataset) or bool(settings.noise)
 
 
 @stopping_afterwards()
@@ -98,7 +109,7 @@ def _draw(run: Run, dataset: Dataset, found: Audit) -> None:
     if key := figures.key(dataset):
         write_csv(run.folder / "picture_key.csv", ["kind", "number", "name"], key)
         examples = listing([f"{kind} {number} is {name}" for kind, number, name in key])
-        print(f"note: the pictures number some names, as picture_key.csv lists: {examples}")
+        print(f"note: the pictures show some names as numbers; see picture_key.csv: {examples}")
 
 
 def _sample_draw(run: Run) -> sampling.Draw:
@@ -123,10 +134,10 @@ def print_again(run: Run) -> dict[str, Any]:
     with contextlib.suppress(OSError):  # the folder may be an archive
         _offer_sample(run, checked=None)
     summary = run.summary()
-    report.print_accuracy(summary)
-    for warning in summary["verdict"]["warnings"]:
-        print(f"warning: {warning}")
-    report.print_confidence(summary, run.folder)
+    report.print_result(summary)
+    report.print_warnings(summary["verdict"]["warnings"])
+    if not _is_a_benchmark(run):
+        report.print_next_steps(summary, run.folder)
     report.print_end(summary, run.folder)
     return summary
 

@@ -5,7 +5,7 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from retina.console import escaped, listing
+from retina.console import listing, print_entry
 from retina.crowd.agreement import agreement
 from retina.items import Dataset
 from retina.methods import crossfit
@@ -40,39 +40,46 @@ def true_noise(dataset: Dataset) -> dict[str, float]:
 
 def describe(dataset: Dataset, settings: Settings) -> None:
     """Print what was read, or what synthetic annotators have answered."""
-    mutual = agreement(dataset.answers)
-    if mutual is None:
-        overlap = "no item has two"
-    else:
-        overlap = f"two about one item agree {mutual:.1%} of the time"
-    print(f"items       {len(dataset.train):,}, and {len(dataset.test):,} more to test on")
-    print(f"classes     {len(dataset.classes):,}: {listing(dataset.classes)}")
+    tested = f"{len(dataset.test):,}" if len(dataset.test) else "none"
+    print_entry("items", f"{len(dataset.train):,} for training and {tested} for testing")
+    print_entry("classes", f"{len(dataset.classes):,}: {listing(dataset.classes)}")
     if dataset.is_anonymous:
-        print("annotators  nobody is named: the answers are counts of votes")
+        print_entry("annotators", "Nobody is named, as the answers are counts of votes.")
     else:
-        print(f"annotators  {len(dataset.annotators):,}: {listing(dataset.annotators)}")
-    print(f"answers     {len(dataset.answers):,}; {overlap}")
+        print_entry("annotators", f"{len(dataset.annotators):,}: {listing(dataset.annotators)}")
+    print_entry("answers", f"{len(dataset.answers):,} in all. {_agreement_in_words(dataset)}")
     if not settings.noise:
-        print("read as    ", "\n            ".join(examples(dataset)))
+        print_entry("examples", *examples(dataset))
     if dataset.trusted is not None:
         describe_trusted(dataset, dataset.trusted)
-
-    errors = true_noise(dataset)
-    if errors:
-        noise = listing([f"{percent:.1f}%" for percent in errors.values()])
-        if settings.noise:
-            noises = data.read_noise(settings.noise, settings.annotators)
-            requested = listing([f"{rate:.0%}" for _, rate in noises])
-            noise += f" (requested {requested})"
-        print(f"true noise  {noise}")
+    _describe_true_noise(dataset, settings)
 
     unanswered = len(dataset.train) - len(dataset.answered())
     if unanswered:
-        print(f"note: {unanswered:,} items have no answer; RETINA trains on them as unlabelled")
+        print(f"note: {unanswered:,} items have no answer, and count as unlabelled")
     if not settings.noise and not dataset.is_anonymous:
         for name in never_outvoted(dataset):
-            remedy = "if it was worked out from the others, remove it"
+            remedy = "if these answers were computed from the others, remove them"
             print(f"note: the annotator {name!r} is never outvoted, unlike the rest; {remedy}")
+
+
+def _agreement_in_words(dataset: Dataset) -> str:
+    mutual = agreement(dataset.answers)
+    if mutual is None:
+        return "No item has more than one answer."
+    return f"Two answers about the same item agree {mutual:.1%} of the time."
+
+
+def _describe_true_noise(dataset: Dataset, settings: Settings) -> None:
+    errors = true_noise(dataset)
+    if not errors:
+        return
+    rates = listing([f"{percent:.1f}%" for percent in errors.values()])
+    if settings.noise:
+        noises = data.read_noise(settings.noise, settings.annotators)
+        requested = listing([f"{rate:.0%}" for _, rate in noises])
+        rates += f" (requested {requested})"
+    print_entry("true noise", f"Each annotator's error rate: {rates}")
 
 
 def examples(dataset: Dataset) -> list[str]:
@@ -88,7 +95,7 @@ def examples(dataset: Dataset) -> list[str]:
         else:
             pairs = zip(annotator.tolist(), label.tolist(), strict=True)
             parts = [f"{dataset.annotators[who]} says {dataset.classes[it]}" for who, it in pairs]
-        lines.append(f"item {escaped(dataset.train.ids[item])}: {listing(parts, SHOWN_ANSWERS)}")
+        lines.append(f"item {dataset.train.ids[item]}: {listing(parts, SHOWN_ANSWERS)}")
     return lines
 
 
@@ -98,11 +105,10 @@ def describe_trusted(dataset: Dataset, trusted: Tensor) -> None:
     overruled = int((is_checked & (label != trusted[item])).sum())
     count = int((trusted >= 0).sum())
     effect = f"overrule {overruled:,} of the {int(is_checked.sum()):,} answers about their items"
-    print(f"trusted     {count:,} labels, which {effect}")
+    print_entry("trusted", f"{count:,} trusted labels {effect}.")
     if count >= MOST_TRUSTED * len(trusted):
-        print(
-            "note: all items or nearly all are trusted; keep only the rows that someone has checked"
-        )
+        remedy = "give --trusted only the rows that someone has checked"
+        print(f"note: all items, or nearly all, have a trusted label; {remedy}")
 
 
 def never_outvoted(dataset: Dataset) -> list[str]:

@@ -1,99 +1,124 @@
-"""What a run says when it has finished."""
+"""What a run prints when it has finished: first its result, and then our audit."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from retina.audit import tables
 from retina.audit.posterior import Audit
 from retina.audit.result import Result
-from retina.console import escaped
+from retina.console import listing, print_entry, say
 from retina.items import Dataset
 
 LOWEST_RECALLS = 3  # that are printed
 
 
-def print_accuracy(summary: dict[str, Any]) -> None:
-    holdout = summary.get("holdout")
+def print_result(summary: dict[str, Any]) -> None:
+    """What was measured on a spot check, on test labels, or on held-out answers."""
+    if "spot_check" in summary:
+        print_spot_check(summary["spot_check"])
     if summary["test_accuracy"] is not None:
-        print(f"test        {summary['test_accuracy']:.2f}% accuracy at the last epoch")
-    elif holdout is None:
-        print("test        no test labels; --test-labels or --holdout gives a measure")
+        _print_accuracy(summary)
+    if "holdout" in summary:
+        _print_holdout(summary["holdout"])
+
+
+def _print_accuracy(summary: dict[str, Any]) -> None:
+    lines = [f"The classifier has {summary['test_accuracy']:.2f}% accuracy on the test items."]
     if "recall" in summary:
         worst_first = sorted(summary["recall"].items(), key=lambda entry: entry[1])
-        lowest = ", ".join(f"{name} {value:.0f}%" for name, value in worst_first[:LOWEST_RECALLS])
-        print(
-            f"by class    {summary['balanced_accuracy']:.2f}% on average; lowest recall: {lowest}"
-        )
-    if holdout is None:
-        return
-    model = f"the model agrees with {holdout['model_agreement']:.1f}% of the answers"
-    people = "no item has two"
+        lowest = listing([f"{name} ({value:.0f}%)" for name, value in worst_first[:LOWEST_RECALLS]])
+        balanced = f"Its balanced accuracy is {summary['balanced_accuracy']:.2f}%"
+        lines.append(f"{balanced}, and the classes of lowest recall are {lowest}.")
+    print_entry("result", *lines)
+
+
+def _print_holdout(holdout: dict[str, Any]) -> None:
+    matched = f"the classifier matches {holdout['model_agreement']:.1f}% of the answers"
+    lines = [f"On {holdout['items']:,} held-out items, {matched}."]
     if holdout["annotator_agreement"] is not None:
-        people = f"annotators agree with each other on {holdout['annotator_agreement']:.1f}%"
-    print(f"holdout     on {holdout['items']:,} items {model}; {people}")
+        lines.append(f"Another annotator matches {holdout['annotator_agreement']:.1f}% of them.")
+    print_entry("holdout", *lines)
+
+
+def print_spot_check(figures: dict[str, Any]) -> None:
+    labels = f"the corrected labels were {_share_right(figures['labels_right'])}"
+    lines = [f"On {figures['checked']:,} checked items, {labels}."]
+    if vote := figures["vote_right"]:
+        lines.append(f"The majority vote was {_share_right(vote)}.")
+    if vote and vote["checked"] < figures["checked"]:
+        labels = f"the corrected labels were {vote['labels']:.0f}% right"
+        lines.append(f"That is on the {vote['checked']:,} items with answers, where {labels}.")
+    lines.append("These figures hold only if you skipped no hard item.")
+    print_entry("spot check", *lines)
+
+    advice = [_what_to_keep(keep) for keep in figures["keep"]]
+    print_entry("confidence", "The confidence is now recalibrated.", *advice)
+
+
+def _share_right(estimate: dict[str, float]) -> str:
+    interval = f"95% interval: {estimate['low']:.0f} to {estimate['high']:.0f}%"
+    return f"{estimate['percent']:.0f}% right ({interval})"
+
+
+def _what_to_keep(keep: dict[str, Any]) -> str:
+    aim = f"For an expected accuracy of {keep['accuracy']}%"
+    if not keep["unchecked"]:
+        return f"{aim}, keep only the labels that you have checked."
+    least = f"confidence {keep['confidence']:g} or more"
+    return f"{aim}, keep the {keep['unchecked']:,} unchecked labels of {least}."
 
 
 def print_audit(dataset: Dataset, result: Audit) -> None:
     changed = f"{tables.changed_labels(dataset, result):,} of {len(dataset.answered()):,}"
-    print(f"labels      {changed} differ from the vote, which labels.csv has beside them")
     wrong = f"{tables.wrong_answers(dataset, result):,} of {len(dataset.answers):,}"
-    print(f"audit       {wrong} answers look wrong: they differ from the corrected label")
-    if dataset.is_anonymous:
-        return
-    worst = int(tables.by_evidence_against(dataset, result)[0])
-    name = escaped(dataset.annotators[worst])
-    agreement = f"about {result.accuracy[worst]:.0%} agreement with the corrected labels"
-    print(f"            most suspect annotator: {name}, with {agreement}")
-
-
-def print_confidence(summary: dict[str, Any], folder: Path) -> None:
-    sample = folder / "sample.csv"
-    if "spot_check" in summary:
-        print_spot_check(summary["spot_check"])
-    elif sample.exists():
-        flags = shlex.join(["--out", str(folder), "--resume", "--spot-check", str(sample)])
-        print("confidence  assumes a crowd that is right on average. To measure it, fill in")
-        print("            sample.csv from the top, skipping no item, and give the flags")
-        print(f"            {flags}")
-
-
-def print_spot_check(figures: dict[str, Any]) -> None:
-    def in_words(estimate: dict[str, float]) -> str:
-        interval = f"95% interval {estimate['low']:.0f} to {estimate['high']:.0f}"
-        return f"{estimate['percent']:.0f}% right ({interval})"
-
-    labels = in_words(figures["labels_right"])
-    print(f"spot check  on {figures['checked']:,} items, the corrected labels were {labels}")
-    if vote := figures["vote_right"]:
-        print(f"            and the plain vote {in_words(vote)}")
-    if vote and vote["checked"] < figures["checked"]:
-        some = f"on the {vote['checked']:,} that have answers"
-        print(f"            {some}, where the corrected labels were {vote['labels']:.0f}% right")
-    print("            This holds only if no hard item was skipped. Confidence is now recalibrated")
-    for keep in figures["keep"]:
-        least = f"confidence {keep['confidence']:g} or more"
-        cut = f"the {keep['unchecked']:,} unchecked labels of {least}"
-        if not keep["unchecked"]:
-            cut = "only the labels that you have checked"
-        print(f"keep        for {keep['accuracy']}% expected accuracy, {cut}")
-
-
-def print_end(summary: dict[str, Any], folder: Path) -> None:
-    written = "labels.csv, answers.csv and annotators.csv"
-    print(f"finished    in {summary['seconds']:.0f} s; {written} are in {folder}")
+    lines = [
+        f"Our corrected labels differ from the majority vote on {changed} items.",
+        f"{wrong} answers look wrong, as they differ from the corrected label.",
+    ]
+    if not dataset.is_anonymous:
+        worst = int(tables.by_evidence_against(dataset, result)[0])
+        agreement = f"about {result.accuracy[worst]:.0%} agreement with the corrected labels"
+        lines.append(f"The most suspect annotator is {dataset.annotators[worst]}, at {agreement}.")
+    print_entry("audit", *lines)
 
 
 def print_verdict(result: Result) -> None:
     found = result.verdict
-    others = f"always guessing the commonest class {found['commonest_class']:.1f}%"
+    predictions = "Out-of-fold predictions, from networks that never saw the item,"
+    lines = [f"{predictions} match {found['blind_agreement']:.1f}% of the answers."]
+    others = f"Always predicting the commonest class matches {found['commonest_class']:.1f}%"
     if found["annotator_agreement"] is not None:
-        others = f"another annotator matches {found['annotator_agreement']:.1f}%, and {others}"
-    match = f"{found['blind_agreement']:.1f}% of the answers"
-    print(f"blind test  predictions for items left out of training match {match}")
-    print(f"            ({others})")
+        others += f", and another annotator matches {found['annotator_agreement']:.1f}%"
+    lines.append(f"{others}.")
     if not result.is_own_blind:
-        whose = "these are from the audit's own small networks, and not from this classifier"
-        print(f"            {whose}, which --holdout tests")
-    for warning in found["warnings"]:
-        print(f"warning: {warning}")
+        lines.append("These are the audit's own small networks, and not this classifier.")
+    print_entry("verdict", *lines)
+    print_warnings(found["warnings"])
+
+
+def print_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
+def print_next_steps(summary: dict[str, Any], folder: Path) -> None:
+    """How to measure what this run could not."""
+    lines = []
+    if summary["test_accuracy"] is None and "holdout" not in summary:
+        lines.append("To test the classifier, give a new run --test-labels or --holdout.")
+    sample = folder / "sample.csv"
+    if "spot_check" not in summary and sample.exists():
+        lines += [
+            "The labels' confidence assumes that the annotators are right on average. To check it,",
+            "write the true labels into sample.csv, from the top and skipping no item. Then give:",
+            shlex.join(["--out", str(folder), "--resume", "--spot-check", str(sample)]),
+        ]
+    if lines:
+        print_entry("next", *lines)
+
+
+def print_end(summary: dict[str, Any], folder: Path) -> None:
+    written = "our audit's labels.csv, answers.csv and annotators.csv"
+    print_entry("finished", f"The run took {summary['seconds']:.0f} s. {folder} has {written}.")

@@ -24,7 +24,7 @@ def rules(
     if is_edited:
         parts = ["edited code", parts[0].replace("as published", "the authors' values")]
     if method.teaches and settings.models:
-        parts.append("answers dealt by our rule")
+        parts.append("networks shared by our rule")
     if "ties" in method.flags:
         parts.append(TIES_IN_WORDS[settings.ties])
     if has_trusted:
@@ -55,7 +55,7 @@ def _retinas_rules(settings: Settings, left_out: Sequence[int], classes: int) ->
         if getattr(settings, name) != value:
             changes.append(f"{name.replace('_', '-')} {_value_in_words(getattr(settings, name))}")
     if left_out:
-        changes.append("guessers dropped")
+        changes.append("spammers dropped")
     return f"changed: {', '.join(changes)}" if changes else "as published"
 
 

@@ -36,7 +36,7 @@ def test_only_the_authors_rules_and_values_are_called_published(base):
         ("--base promix --published --noise-rate 0.2", "changed: rho 0.8"),
         ("--base promix --published --noise-rate 0.2 --rho 0.7", "as published"),
         ("--base dividemix --published --noise-rate 0.2", "as published"),
-        ("--published --models 2", "as published; answers dealt by our rule"),
+        ("--published --models 2", "as published; networks shared by our rule"),
         ("--method crossfit", "ours, not the paper's"),
         ("--method fds", "a baseline, as we implement it"),
         ("--method majority", "a baseline, as we implement it; ties broken at random"),
@@ -55,7 +55,7 @@ def test_each_change_is_listed(command, expected):
 def test_the_header_the_summary_and_the_estimator_agree(capsys):
     saved = blobs(n=600, noise=(0.1, 0.1, 0.1, 0.75), shares=[0.4, 0.4, 0.1, 0.1])
     run("--dataset blobs.npz --base dividemix --epochs 3")
-    expected = "changed: lambda-u 0, class-prior answers, guessers dropped"
+    expected = "changed: lambda-u 0, class-prior answers, spammers dropped"
     assert f"rules       {expected}\n" in capsys.readouterr().out
     assert json.loads(Path("run/summary.json").read_text())["rules"] == expected
     model = retina.RetinaClassifier(base="dividemix", epochs=3)
