@@ -34,7 +34,7 @@ def main() -> None:
         ours, _ = finished(f"{base}+ours", args.out)
         others = {"--no-published": ours["history"], "majority vote": vote["history"]}
         title = f"RETINA with {name}, {rules}"
-        figures.curves(args.folder / file, run["history"], run["histogram"], title, others)
+        figures.curves(args.folder / file, run["history"], run["histogram"], title, others=others)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from retina.audit import sampling, spot_check, verdict
 from retina.audit.blind import from_a_small_crossfit, from_the_folds, of_everything, small_crossfit
 from retina.audit.calibration import Calibration
 from retina.audit.posterior import Audit, audit_blind, caution
+from retina.audit.spot_check import Sample
 from retina.items import Dataset
 from retina.methods import folds
 from retina.methods.folds import Blind
@@ -25,12 +26,14 @@ class Result(NamedTuple):
     audit: Audit
     verdict: dict[str, Any]
     blind: Tensor  # (N, C), from networks that never saw the item
+    guesses: Tensor  # (N,): the classes that they predicted in the out-of-fold test
     is_own_blind: bool  # whether those are the run's networks, and not the audit's
     own_probs: Tensor  # (N, C), which show how sure the classifier is of a new item
     calibration: Calibration | None  # for the classifier
-    # From a spot check: its labels (N,), and its figures.
+    # From a spot check: its labels (N,), its figures, and what it found of each sampled item.
     checked: Tensor | None = None
     spot_check: dict[str, Any] | None = None
+    sample: Sample | None = None
 
 
 def audit(
@@ -69,7 +72,9 @@ def audit(
         own_probs = folds.sharpened(trained.learners, blind.probs)
     # The paper's method and the baselines predict as they are.
     calibration = caution(found.shared) if method.has_folds else None
-    return Result(found, judged, blind.probs, method.has_folds, own_probs, calibration)
+    return Result(
+        found, judged, blind.probs, blind.guesses, method.has_folds, own_probs, calibration
+    )
 
 
 def spot_checked(
@@ -89,6 +94,7 @@ def spot_checked(
         verdict=judged,
         checked=checked,
         spot_check=outcome.figures,
+        sample=outcome.sample,
         calibration=outcome.calibration,
     )
 

@@ -47,16 +47,20 @@ def usable(dataset: Dataset, checked: Tensor, say: Say) -> Tensor:
     return checked.where(is_open, NO_LABEL)
 
 
+class Sample(NamedTuple):
+    """The corrected labels of the random sample, as if they were not checked."""
+
+    confidence_before: Tensor  # (n,)
+    confidence: Tensor  # (n,): recalibrated
+    is_right: Tensor  # (n,)
+
+
 class Outcome(NamedTuple):
     audit: Audit  # recalibrated, and sure of the checked labels
     calibration: Calibration  # for the classifier
     figures: dict[str, Any]  # for summary.json
     warnings: list[str]
-
-
-class _Sample(NamedTuple):
-    confidence: Tensor  # (n,): recalibrated, as if they were not checked
-    is_right: Tensor  # (n,)
+    sample: Sample
 
 
 def apply(
@@ -79,7 +83,7 @@ def apply(
     posterior = doubt_overruling(posterior, votes, dataset.trusted)
     posterior[~is_open] = found.posterior[~is_open]
     confidence = posterior.amax(1)
-    sample = _Sample(confidence[rows], is_right)
+    sample = Sample(found.posterior[rows].amax(1), confidence[rows], is_right)
     is_checked = checked >= 0
     posterior[is_checked] = F.one_hot(checked[is_checked], posterior.shape[1]).to(posterior)
     item, _, label = dataset.answers.unbind(1)
@@ -95,7 +99,7 @@ def apply(
         "keep": [_keep(confidence, is_verified, sample, at) for at in _KEEP_AT],
     }
     warnings = _warn_if_the_vote_wins(votes[rows], truth, is_right)
-    return Outcome(corrected, for_classifier, figures, warnings)
+    return Outcome(corrected, for_classifier, figures, warnings, sample)
 
 
 def as_verified(dataset: Dataset, checked: Tensor | None) -> Dataset:
@@ -136,9 +140,7 @@ def _vote_right(
     return _estimate(scores, answered) | beside
 
 
-def _keep(
-    confidence: Tensor, is_verified: Tensor, sample: _Sample, accuracy: int
-) -> dict[str, Any]:
+def _keep(confidence: Tensor, is_verified: Tensor, sample: Sample, accuracy: int) -> dict[str, Any]:
     """The lowest cut of labels.csv above which unchecked labels will average `accuracy` per cent.
 
     A lucky sample flatters the confidences, so they must clear it by a standard error of the

@@ -1,16 +1,16 @@
 """A run's pictures: curves.png, confusions.png and review.png."""
 
-import functools
 import io
 import math
 import warnings
 from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -18,11 +18,21 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from retina.audit.posterior import Audit
+from retina.audit.result import Result
 from retina.audit.tables import by_evidence_against
 from retina.encoders.encode import levels_of
 from retina.files import replace_file
 from retina.images import ALL_16_BITS
 from retina.items import Dataset
+from retina.runs.audit_plots import plot_confusion, plot_out_of_fold, plot_reliability
+from retina.runs.picture_names import (
+    CAPTION_WIDTH,
+    NAME_WIDTH,
+    as_number,
+    has_letters,
+    legible,
+    shorten,
+)
 from retina.training.log import epoch_figures
 
 DOTS_PER_INCH = 110
@@ -33,16 +43,17 @@ _WRONG = "tab:orange"
 _UNKNOWN = "darkgrey"
 _OTHER_COLOURS = ["tab:green", "tab:purple", "tab:red"]
 
+PANELS_IN_A_ROW = 3
+PANEL_SIZE = (4, 3.6)  # inches
+AUDIT_PANEL_SIZE = (5.2, 5)  # with room for the names of the classes
 WORST_ANNOTATORS = 3
-MOST_CLASSES_SHOWN = 12
-NAME_WIDTH = 16  # characters
 
 REVIEW_COLUMNS = 6
 REVIEW_IMAGE_SIZE = 192  # pixels a side
-CAPTION_WIDTH = 28  # characters
 CAPTION_LABELS = 3
 
 History = list[dict[str, Any]]  # a record per epoch, as in metrics.jsonl
+Panel = Callable[[Axes], None]  # draws one plot of a picture
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -62,35 +73,39 @@ def curves(
     history: History,
     histogram: dict[str, Any],
     title: str = "",
+    of_the_audit: Sequence[Panel] = (),
     others: dict[str, History] | None = None,
 ) -> None:
     """Progress by epoch. After teaching, also the quality of the splits, and the last split.
 
     The test accuracies of `others`, by name, are drawn beside this run's.
     """
-    if not histogram:  # nothing was taught
-        figure = Figure(figsize=(5, 3.4), layout="constrained")
-        figure.suptitle(title, fontsize=9, parse_math=False)
-        plot_progress(figure.subplots(), history)
-        save(figure, path)
-        return
+    panels: list[Panel] = [partial(plot_progress, history=history)]
+    if histogram:  # something was taught
+        taught = [record for record in history if "kept" in record["students"][0]]
+        panels = [
+            partial(plot_teaching, history=history, start=taught[0]["epoch"], others=others or {}),
+            partial(plot_selection, taught=taught),
+            partial(plot_last_split, histogram=histogram),
+        ]
+    panels += of_the_audit
 
-    figure = Figure(figsize=(12, 3.6), layout="constrained")
-    figure.suptitle(title, parse_math=False)
-    left, middle, right = figure.subplots(1, 3)
-    taught = [record for record in history if "kept" in record["students"][0]]
-    plot_progress(left, history)
-    left.set_prop_cycle(color=_OTHER_COLOURS)
-    for name, other in (others or {}).items():
-        accuracies = [record["test_accuracy"] for record in other]
-        label = f"{name}: {accuracies[-1]:.1f}%"
-        left.plot(range(1, len(other) + 1), accuracies, "--", label=label)
-    left.axvline(taught[0]["epoch"] - 0.5, color="grey", linestyle=":", label="teaching starts")
-    plot_selection(middle, taught)
-    plot_last_split(right, histogram)
-    for plot in (left, middle, right):
-        plot.legend(frameon=False)
+    columns = min(len(panels), PANELS_IN_A_ROW)
+    rows = math.ceil(len(panels) / columns)
+    width, height = AUDIT_PANEL_SIZE if of_the_audit else PANEL_SIZE
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+    figure.suptitle(title, wrap=True, parse_math=False)
+    for place, panel in enumerate(panels, start=1):
+        panel(figure.add_subplot(rows, columns, place))
     save(figure, path)
+
+
+def audit_panels(dataset: Dataset, result: Result) -> list[Panel]:
+    """For `curves`: the out-of-fold confusion, and after a spot check the reliability diagram."""
+    panels: list[Panel] = [partial(plot_out_of_fold, dataset=dataset, predicted=result.guesses)]
+    if result.sample is not None:
+        panels.append(partial(plot_reliability, sample=result.sample))
+    return panels
 
 
 def plot_progress(plot: Axes, history: History) -> None:
@@ -107,6 +122,18 @@ def plot_progress(plot: Axes, history: History) -> None:
     label_epochs(plot)
 
 
+def plot_teaching(plot: Axes, history: History, start: int, others: dict[str, History]) -> None:
+    """The progress, with the epoch at which teaching starts."""
+    plot_progress(plot, history)
+    plot.set_prop_cycle(color=_OTHER_COLOURS)
+    for name, other in others.items():
+        accuracies = [record["test_accuracy"] for record in other]
+        label = f"{name}: {accuracies[-1]:.1f}%"
+        plot.plot(range(1, len(other) + 1), accuracies, "--", label=label)
+    plot.axvline(start - 0.5, color="grey", linestyle=":", label="teaching starts")
+    plot.legend(frameon=False)
+
+
 def plot_selection(plot: Axes, taught: History) -> None:
     """The share of labels kept; with true labels, also their precision and recall."""
     epochs = [record["epoch"] for record in taught]
@@ -116,6 +143,7 @@ def plot_selection(plot: Axes, taught: History) -> None:
         if all(measure in figures for figures in by_epoch):
             plot.plot(epochs, [figures[measure] for figures in by_epoch], ".-", label=measure)
     plot.set(title="Labels selected as clean (%)", ylim=(0, 102))
+    plot.legend(frameon=False)
     label_epochs(plot)
 
 
@@ -155,6 +183,7 @@ def plot_last_split(plot: Axes, histogram: dict[str, Any]) -> None:
     plot.set_title(f"Last split: network {histogram['teacher']} teaches {histogram['student']}")
     plot.set_xlabel(histogram["score"])
     plot.set_ylabel("labels called noisy ← → called clean")
+    plot.legend(frameon=False)
 
 
 # ---- confusions.png
@@ -164,41 +193,21 @@ def confusions(path: Path, dataset: Dataset, result: Audit) -> None:
     """The estimated confusion matrices of the first annotators of annotators.csv."""
     _, annotator, _ = dataset.answers.unbind(1)
     worst = by_evidence_against(dataset, result)[:WORST_ANNOTATORS].tolist()
-    figure = Figure(figsize=(1 + 4 * len(worst), 4.8), layout="constrained")
-    figure.suptitle("The most suspect annotators,\nby their agreement with the corrected labels")
+    width, height = AUDIT_PANEL_SIZE
+    figure = Figure(figsize=(width * len(worst), height), layout="constrained")
+    figure.suptitle("Our audit: the most suspect annotators")
     (plots,) = figure.subplots(1, len(worst), squeeze=False)
 
     for plot, number in zip(plots, worst, strict=True):
         item, _, label = dataset.answers[annotator == number].unbind(1)
         counts = torch.zeros(len(dataset.classes), len(dataset.classes))
         counts = counts.index_add_(0, label, result.posterior[item]).T  # [likely class, answer]
-        plot_confusion(plot, counts, dataset.classes)
-        name = _legible(dataset.annotators, CAPTION_WIDTH)[number]
-        title = f"{name}\nabout {result.accuracy[number]:.0%} agreement, on {len(item):,} answers"
+        plot_confusion(plot, counts, dataset.classes, "likely class", "answer")
+        name = legible(dataset.annotators, CAPTION_WIDTH)[number]
+        agreement = f"about {result.accuracy[number]:.0%} agreement with the\ncorrected labels"
+        title = f"{name}\n{agreement}, on {len(item):,} answers"
         plot.set_title(title, fontsize=10, parse_math=False)
     save(figure, path)
-
-
-def plot_confusion(plot: Axes, counts: Tensor, classes: list[str]) -> None:
-    """Expected `counts` (C, C) as numbers, shaded by their share of the row."""
-    mistakes = counts.clone().fill_diagonal_(0)
-    involved = torch.maximum(mistakes.amax(0), mistakes.amax(1))  # (C,)
-    shown, _ = involved.argsort(descending=True, stable=True)[:MOST_CLASSES_SHOWN].sort()
-    shares = counts / counts.sum(1, keepdim=True).clamp_min(1)
-    shares = shares[shown][:, shown]
-    whole = counts[shown][:, shown].round().long()
-
-    plot.imshow(shares.numpy(), cmap="Blues", aspect="auto", vmin=0, vmax=1)
-    for row, column in whole.nonzero().tolist():
-        colour = "white" if shares[row, column] > 0.6 else "black"
-        text = str(int(whole[row, column]))
-        plot.text(column, row, text, ha="center", va="center", fontsize=7, color=colour)
-    legible = _legible(classes, NAME_WIDTH)
-    names = [legible[number] for number in shown.tolist()]
-    plot.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)
-    plot.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
-    part = "" if len(shown) == len(classes) else f" (the {len(shown)} most confused classes)"
-    plot.set(xlabel=f"answer{part}", ylabel="likely class")
 
 
 # ---- review.png
@@ -213,9 +222,11 @@ def review(path: Path, dataset: Dataset, result: Audit, count: int = 24) -> None
     images = shown.pixels(REVIEW_IMAGE_SIZE, levels=levels_of(shown) or ALL_16_BITS)
     rows = math.ceil(len(suspects) / REVIEW_COLUMNS)
     figure = Figure(figsize=(13, 3 * rows + 0.3), layout=ConstrainedLayoutEngine(h_pad=0.12))
-    figure.suptitle("The most suspect answers: suggested label above, answers below")
+    figure.suptitle(
+        "Our audit: the most suspect items, with the corrected label above and the answers below"
+    )
 
-    classes = _legible(dataset.classes, NAME_WIDTH)
+    classes = legible(dataset.classes, NAME_WIDTH)
     for place, item in enumerate(suspects.tolist()):
         confidence, suggested = result.posterior[item].max(0)
         title = f"{classes[suggested]} ({confidence:.0%})"
@@ -241,61 +252,12 @@ def caption(dataset: Dataset, item: int) -> str:
     """An item's commonest answers with their counts, and then its name."""
     about, _, label = dataset.answers.unbind(1)
     votes = Counter(label[about == item].tolist())
-    classes = _legible(dataset.classes, NAME_WIDTH)
+    classes = legible(dataset.classes, NAME_WIDTH)
     lines = []
     for given, count in votes.most_common(CAPTION_LABELS):
         lines.append(f"{classes[given]}: {count}")
     if len(votes) > CAPTION_LABELS:
         lines.append(f"and {len(votes) - CAPTION_LABELS} more")
     name = dataset.train.ids[item]
-    lines.append(shorten(name) if _has_letters(name) else _number(item))
+    lines.append(shorten(name) if has_letters(name) else as_number(item))
     return "\n".join(lines)
-
-
-# ---- Names that fit, and that the font can show
-
-
-@functools.cache
-def _letters() -> set[str]:
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    return {chr(code) for code in font.get_charmap()}
-
-
-def _has_letters(name: str) -> bool:
-    return set(name) <= _letters()
-
-
-def _number(place: int) -> str:
-    return f"#{place + 1}"
-
-
-def _legible(names: list[str], width: int) -> list[str]:
-    """Each name, cut in the middle if it is long. A number stands for one that would be unclear."""
-    half = width // 2
-    cut = [name if len(name) <= width else f"{name[:half]}…{name[1 - half :]}" for name in names]
-    uses = Counter(cut)
-    is_clear = [uses[name] == 1 and _has_letters(name) for name in cut]
-    return [name if is_clear[place] else _number(place) for place, name in enumerate(cut)]
-
-
-def key(dataset: Dataset) -> list[tuple[str, str, str]]:
-    """(kind, number, name) for each name that the pictures give as a number."""
-    rows = []
-    for kind, names, width in [
-        ("class", dataset.classes, NAME_WIDTH),
-        ("annotator", dataset.annotators, CAPTION_WIDTH),
-    ]:
-        for place, shown in enumerate(_legible(names, width)):
-            if shown != names[place] and shown == _number(place):
-                rows.append((kind, shown, names[place]))
-    if dataset.train.is_image:
-        ids = enumerate(dataset.train.ids)
-        rows += [("item", _number(place), name) for place, name in ids if not _has_letters(name)]
-    return rows
-
-
-def shorten(text: str, width: int = CAPTION_WIDTH) -> str:
-    """Keep the end, which holds the count or the file's own name."""
-    if len(text) <= width:
-        return text
-    return "…" + text[-(width - 1) :]

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from retina import upgrade
 from retina.audit import sampling, spot_check, tables, verdict
-from retina.audit.posterior import Audit
 from retina.audit.result import Result, spot_checked, with_warning
 from retina.console import listing, stopping_afterwards
 from retina.crowd.agreement import agreement, percent
@@ -15,7 +14,7 @@ from retina.datasets import named
 from retina.files import replace_file, write_csv
 from retina.items import Dataset
 from retina.paper.data import InputError
-from retina.runs import figures, report
+from retina.runs import figures, picture_names, report
 from retina.runs.config import read_config
 from retina.runs.folder import Run
 from retina.runs.overview import true_noise
@@ -53,7 +52,7 @@ def _write(run: Run, trained: Trained, result: Result, checked: Tensor | None) -
     run.start_finishing(result.calibration, has_spot_check=result.spot_check is not None)
     tables.write_tables(run.folder, shown, result.audit, unedited, print)
     _offer_sample(run, checked)
-    _draw(run, shown, result.audit)
+    _draw(run, shown, result)
 
     summary = {
         "test_accuracy": run.history[-1]["test_accuracy"],
@@ -99,14 +98,16 @@ def _is_a_benchmark(run: Run) -> bool:
 
 
 @stopping_afterwards()
-def _draw(run: Run, dataset: Dataset, found: Audit) -> None:
+def _draw(run: Run, dataset: Dataset, result: Result) -> None:
     title = f"Rules: {run.plan.rules}"
-    figures.curves(run.folder / "curves.png", run.history, run.histogram, title)
+    is_asked_for = result.spot_check or not _is_a_benchmark(run)
+    panels = figures.audit_panels(dataset, result) if is_asked_for else []
+    figures.curves(run.folder / "curves.png", run.history, run.histogram, title, panels)
     if not dataset.is_anonymous:
-        figures.confusions(run.folder / "confusions.png", dataset, found)
+        figures.confusions(run.folder / "confusions.png", dataset, result.audit)
     if dataset.train.is_image:
-        figures.review(run.folder / "review.png", dataset, found)
-    if key := figures.key(dataset):
+        figures.review(run.folder / "review.png", dataset, result.audit)
+    if key := picture_names.key(dataset):
         write_csv(run.folder / "picture_key.csv", ["kind", "number", "name"], key)
         examples = listing([f"{kind} {number} is {name}" for kind, number, name in key])
         print(f"note: the pictures show some names as numbers; see picture_key.csv: {examples}")

@@ -107,14 +107,13 @@ def _describe_training(settings: Settings, measured: Measured, annotators: int) 
     backbone = f"the backbone {settings.backbone} on {device}"
     if precision != "float32":
         backbone += f" in {precision}"
-    lines = [f"{_epochs_in_words(settings)}, with {backbone}"]
-
-    if "models" in method.flags and settings.models:
-        lines.append(f"The answers are shared out among {settings.models} networks.")
-    elif "models" in method.flags:
-        networks = annotators - len(measured.left_out)
-        lines.append(f"Each of {networks} networks learns from one annotator.")
-    print_entry("training", *lines)
+    schedule = f"{_epochs_in_words(settings)}, with {backbone}"
+    if "models" not in method.flags:
+        print_entry("training", schedule)
+    elif settings.models:
+        print_entry("training", f"{settings.models} networks share the answers for {schedule}")
+    else:
+        print_entry("training", f"{annotators - len(measured.left_out)} networks for {schedule}")
 
     if settings.backbone == MULTILINGUAL:
         print("note: this is the multilingual encoder, for texts that the English one reads badly")
@@ -158,7 +157,8 @@ def _note_class_balance(settings: Settings, measured: Measured, dataset: Dataset
     teaches_as_even = method_of(settings).teaches and settings.class_prior == "uniform"
     if measured.even_classes or teaches_as_even:
         # Synthetic noise skews the answers, but then the true classes are known.
-        if not (settings.noise and _is_balanced(dataset.train.y.bincount(minlength=classes))):
+        truth = dataset.train.y[dataset.train.y >= 0]
+        if not (settings.noise and _is_balanced(truth.bincount(minlength=classes))):
             remedy = "if they are not, give --class-prior answers"
             print(f"note: {spread}, and are taken as balanced; {remedy}")
     elif settings.class_prior == "answers":

@@ -25,7 +25,8 @@ def print_result(summary: dict[str, Any]) -> None:
 
 
 def _print_accuracy(summary: dict[str, Any]) -> None:
-    lines = [f"The classifier has {summary['test_accuracy']:.2f}% accuracy on the test items."]
+    accuracy = f"{summary['test_accuracy']:.2f}% accuracy on the test items"
+    lines = [f"After the last epoch, the classifier has {accuracy}."]
     if "recall" in summary:
         worst_first = sorted(summary["recall"].items(), key=lambda entry: entry[1])
         lowest = listing([f"{name} ({value:.0f}%)" for name, value in worst_first[:LOWEST_RECALLS]])
@@ -93,7 +94,7 @@ def print_verdict(result: Result) -> None:
         others += f", and another annotator matches {found['annotator_agreement']:.1f}%"
     lines.append(f"{others}.")
     if not result.is_own_blind:
-        lines.append("These are the audit's own small networks, and not this classifier.")
+        lines.append("The predictions are from the audit's own networks, not from this classifier.")
     print_entry("verdict", *lines)
     print_warnings(found["warnings"])
 
