@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from retina.estimator import RetinaClassifier
     from retina.paper import augment, data, losses, models, selection
 
-__version__ = "0.5.0"  # pyproject.toml reads it here, and CITATION.cff repeats it
-
 __all__ = [
     "RetinaClassifier",
     "Tables",

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from retina import __version__
 from retina.console import refuse
 from retina.datasets import named
 from retina.methods.table import method_of, methods
@@ -13,6 +12,7 @@ from retina.paper import train as paper
 from retina.paper.data import InputError
 from retina.presets import from_given
 from retina.settings import FIELDS, Settings, type_of
+from retina.version import VERSION
 
 
 class Parser(argparse.ArgumentParser):
@@ -22,7 +22,7 @@ class Parser(argparse.ArgumentParser):
 
 def add_version(parser: Any) -> None:
     text = "print the version of RETINA and exit"
-    parser.add_argument("--version", action="version", version=f"retina {__version__}", help=text)
+    parser.add_argument("--version", action="version", version=f"retina {VERSION}", help=text)
 
 
 def within(kind: type, low: float, high: float = 1e9) -> Callable[[str], Any]:
@@ -39,9 +39,9 @@ def within(kind: type, low: float, high: float = 1e9) -> Callable[[str], Any]:
 
 # The setting with which each part of --help begins, and the part's title.
 _PARTS = {
-    "dataset": "The paper's data sets ({datasets})",
-    "base": "The paper's method and training (where no default is shown, the data set decides)",
-    "inputs": "Ours, not the paper's: your own data, the run folder and other methods",
+    "dataset": "The paper's flags for the data (names: {datasets})",
+    "base": "The paper's flags for the method and training (where no default is shown, the data set decides)",
+    "inputs": "Our flags, for your own data, the run folder, other methods and adaptations",
 }
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import json
+import re
 from pathlib import Path
 from unittest import mock
 
@@ -192,6 +193,16 @@ def refusal(capsys, command, main=train.main):
     lines = capsys.readouterr().err.splitlines()
     assert stop.value.code == 2 and len(lines) == 1
     return lines[0]
+
+
+def entries(printed):
+    """The parts of a run's report in their order, as {title: text}."""
+    found = re.findall(r"(?m)^(?=[a-z ]{10}  )([a-z ]{12})(.*(?:\n {12}.*)*)", printed)
+    return {title.strip(): " ".join(text.split()) for title, text in found}
+
+
+def numbers(text):
+    return [float(found.replace(",", "")) for found in re.findall(r"\b\d[\d,]*(?:\.\d+)?", text)]
 
 
 def checkpoint(folder="run"):

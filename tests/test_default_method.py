@@ -6,7 +6,7 @@ import retina
 from retina import flags
 from retina.audit import blind
 from retina.runs.config import read_config
-from tests.conftest import blobs, refusal, resolved, run, stop_after, trained
+from tests.conftest import blobs, entries, refusal, resolved, run, stop_after, trained
 
 DATA = "--dataset blobs.npz"
 NOT_ITS_OWN = "not from this classifier"
@@ -79,26 +79,27 @@ def test_a_flag_of_retinas_does_not_resume_a_crossfit_run(capsys):
 
 
 @pytest.mark.parametrize(
-    ("words", "start"),
+    ("words", "method", "whose"),
     [
-        ("", "crossfit, which is our method"),
-        ("--base promix", "RETINA, the paper's method"),
-        ("--method majority", "majority, which is here to compare"),
+        ("", "crossfit", "our"),
+        ("--base promix", "RETINA", "paper's"),
+        ("--method majority", "majority", "compare"),
     ],
 )
-def test_the_header_names_the_method(words, start, capsys):
+def test_the_header_names_the_method(words, method, whose, capsys):
     blobs(n=40)
     resolved(f"{DATA} {words}")
-    assert f"\nmethod      {start}" in capsys.readouterr().out
+    said = entries(capsys.readouterr().out)["method"]
+    assert said.startswith(method) and whose in said.split()
 
 
 @pytest.mark.parametrize("method", [None, "majority"])
-def test_the_blind_test_says_when_it_is_not_the_classifiers(method, capsys):
+def test_the_verdict_says_when_it_is_not_the_classifiers(method, capsys):
     saved = blobs(n=40)
     model = retina.RetinaClassifier(method=method, epochs=1, verbose=True)
     model.fit(saved["x_train"], saved["labels"])
-    printed = capsys.readouterr().out
-    assert "blind test" in printed and (NOT_ITS_OWN in printed) == (method is not None)
+    said = entries(capsys.readouterr().out)["verdict"]
+    assert (NOT_ITS_OWN in said) == (method is not None)
 
 
 @pytest.mark.slow

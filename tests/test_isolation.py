@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import retina
-from tests.conftest import blobs
+from tests.conftest import blobs, entries
 from tests.estimators import quick, random_states
 
 
@@ -23,7 +23,7 @@ def test_it_writes_prints_and_draws_nothing(capfd, settings):
     assert random_states() == before
     assert capfd.readouterr() == ("", "") and os.listdir() == ["blobs.npz"]
     model.set_params(verbose=True).fit(saved["x_train"], saved["labels"])
-    assert "blind test" in capfd.readouterr().out
+    assert f"{model.verdict_['blind_agreement']:.1f}%" in entries(capfd.readouterr().out)["verdict"]
 
 
 def test_threads_and_the_callers_precision_change_nothing():

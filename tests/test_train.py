@@ -35,7 +35,7 @@ def test_a_mistake_in_a_flag_is_one_line(capsys, command, message):
 def test_help_fits_two_screens(capsys):
     with pytest.raises(SystemExit):
         flags.parse(["--help"])
-    assert len(capsys.readouterr().out.splitlines()) <= 62
+    assert len(capsys.readouterr().out.splitlines()) <= 64
 
 
 def test_a_folder_and_an_export_give_labels_suspects_and_predictions(stand_in_dino):

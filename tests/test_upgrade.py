@@ -27,7 +27,9 @@ from tests.conftest import (
     blobs,
     checkpoint,
     dopanim,
+    entries,
     metrics,
+    numbers,
     photos,
     refusal,
     run,
@@ -242,7 +244,7 @@ def test_resuming_a_finished_run_changes_no_file(release, capsys):
     before = contents("run")
     assert run("--resume --device cpu") == json.loads(before["summary.json"])
     assert contents("run") == before
-    assert "spot check  on 30 items" in capsys.readouterr().out
+    assert numbers(entries(capsys.readouterr().out)["spot check"])[0] == 30
 
 
 @each_release

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from retina.version import VERSION
 from tests.conftest import ROOT, blobs, run, same_weights, table
 from tests.docs import pages
 
@@ -40,6 +41,10 @@ def test_a_wheel_holds_the_package_and_the_paper_under_one_name(installed):
     shipped = {name for name in files if "pycache" not in name}
     package = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("retina/**/*.py")}
     assert shipped == package | {f"retina/paper/{name}" for name in pages.SIX}
+
+
+def test_a_wheel_has_the_packages_version(installed):
+    assert (installed / f"retina-{VERSION}.dist-info").is_dir()
 
 
 @pytest.mark.slow

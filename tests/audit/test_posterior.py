@@ -7,7 +7,7 @@ import torch
 from retina.audit.posterior import audit_any
 from retina.methods import crossfit
 from retina.paper import data
-from tests.conftest import blobs, run, table
+from tests.conftest import blobs, entries, run, table
 
 
 def test_a_label_against_unanimous_answers_is_never_among_the_safest():
@@ -41,7 +41,8 @@ def test_nobody_is_dismissed_on_a_few_answers(capsys):
     assert float(unlucky["accuracy"]) < float(bad["accuracy"])  # but on far less evidence
     assert float(bad["accuracy_low"]) < right < float(bad["accuracy_high"]) < 0.55
     assert float(unlucky["accuracy_high"]) > 0.4  # of five wrong answers
-    assert "annotator: a3," in capsys.readouterr().out
+    audit = entries(capsys.readouterr().out)["audit"]
+    assert "a3" in audit and "a4" not in audit
 
 
 def test_an_expert_stands_out_among_four_poor_annotators():

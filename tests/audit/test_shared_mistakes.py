@@ -67,7 +67,7 @@ def kept_for_90(seed, misleading):
     return unchecked["label"] == y[unchecked["item"]]
 
 
-@pytest.mark.filterwarnings("ignore:on the checked items the plain vote")
+@pytest.mark.filterwarnings("ignore:.*majority vote")
 @pytest.mark.parametrize("misleading", [0.1, 0.4, 0.9])
 def test_labels_that_are_kept_for_90_per_cent_come_near_it(misleading):
     draws = [kept_for_90(seed, misleading) for seed in (1, 2, 3, 4)]

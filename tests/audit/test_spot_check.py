@@ -17,7 +17,7 @@ from retina import files, train
 from retina.items import numbered
 from retina.paper.data import InputError
 from tests.audit.crowds import drawn, fill, misled
-from tests.conftest import blobs, refusal, run, same_weights, stop_after, table
+from tests.conftest import blobs, entries, numbers, refusal, run, same_weights, stop_after, table
 from tests.runs.reading import contents, probabilities
 
 DATA = "--dataset blobs.npz --epochs 6"
@@ -50,7 +50,7 @@ def test_the_printed_flags_measure_and_recalibrate_with_no_training(method, caps
     right = 100 * np.mean(before.label[checked] == y[checked])
     assert figures["labels_right"]["percent"] == pytest.approx(right) and 55 < right < 85
     assert figures["vote_right"]["low"] < 70 < figures["vote_right"]["high"]
-    assert f"were {right:.0f}% right" in capsys.readouterr().out
+    assert numbers(entries(capsys.readouterr().out)["spot check"])[:2] == [100, round(right)]
 
     after = by_item("run/labels.csv")
     rest = after.index.difference(checked)
@@ -88,7 +88,8 @@ def test_more_labels_replace_the_earlier_check_and_edits_are_kept(capsys):
 
     Path("all.csv").unlink()
     capsys.readouterr()
-    assert run("--resume") == summary and "on 100 items" in capsys.readouterr().out
+    assert run("--resume") == summary
+    assert numbers(entries(capsys.readouterr().out)["spot check"])[0] == 100
 
 
 def test_a_stopped_run_remembers_its_spot_check():
@@ -169,6 +170,6 @@ def test_the_promise_of_accuracy_counts_only_unchecked_labels(capsys):
     fill(y)
     keep, _ = run("--resume --spot-check run/sample.csv")["spot_check"]["keep"]
     kept = by_item("run/labels.csv").query(f"not trusted and confidence >= {keep['confidence']}")
-    (line,) = [line for line in capsys.readouterr().out.splitlines() if "for 90%" in line]
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if "of 90%" in line]
     assert 0 < len(kept) <= 100 and f" {len(kept)} " in line and str(keep["labels"]) not in line
     assert (kept.label == y[kept.index]).mean() >= 0.9

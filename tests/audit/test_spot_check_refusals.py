@@ -178,5 +178,5 @@ def test_a_sample_that_clearly_favours_the_vote_says_so(recwarn):
 
     retina.audit_labels(answers, probs, spot_check=drawn(rule))
     assert not recwarn
-    with pytest.warns(UserWarning, match="the plain vote is clearly better"):
+    with pytest.warns(UserWarning, match="majority vote"):
         retina.audit_labels(answers, probs, spot_check=drawn(y))

@@ -9,7 +9,7 @@ import pytest
 import retina
 from retina import files
 from retina.runs import figures
-from tests.conftest import blobs, messages, run, table, write_rows
+from tests.conftest import blobs, entries, messages, numbers, run, table, write_rows
 
 TABLE = "--dataset items.csv --labels export.csv --epochs 3"
 
@@ -39,7 +39,7 @@ def test_a_run_shows_the_vote_the_probabilities_and_how_many_labels_changed(caps
     assert (votes[np.arange(230), answered.vote.astype(int)] == votes.max(1)).all()
     changed = (votes[np.arange(230), answered.label] < votes.max(1)).sum()  # a tie is no change
     assert summary["changed_labels"] == changed == (answered.label != answered.vote).sum() > 0
-    assert f"{changed} of 230 differ from the vote" in capsys.readouterr().out
+    assert numbers(entries(capsys.readouterr().out)["audit"])[:2] == [changed, 230]
 
 
 @pytest.mark.parametrize("names", [[3, 7], [False, True], ["vote", "p_x"]])
@@ -119,4 +119,4 @@ def test_an_answer_looks_wrong_only_if_it_differs_from_the_corrected_label(capsy
     answers = pd.read_csv("run/answers.csv")
     wrong = (answers["label"] != answers["suggested"]).sum()
     assert wrong < (answers["p_correct"] < 0.5).sum()
-    assert f" {wrong} of 240 answers look wrong" in capsys.readouterr().out
+    assert numbers(entries(capsys.readouterr().out)["audit"])[2:4] == [wrong, 240]

@@ -65,7 +65,7 @@ def test_the_warning_is_for_a_class_that_is_both_rare_and_missed(rare, found, wa
     y = (torch.arange(400) < rare).long()
     blind = (torch.arange(400) < found).long()
     warnings = verdict.judge(data.to_answers(y[:, None]), ["a", "b"], y, blind, y)["warnings"]
-    assert [text.startswith("rare, and often missed: b;") for text in warnings] == [True] * warns
+    assert ["rare" in text and ": b;" in text for text in warnings] == [True] * warns
 
 
 @pytest.mark.slow

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from retina import flags, train
 from tests.answers.three_items import as_csv
-from tests.conftest import COLOURS, SMALL, blobs, photos, resolved, run
+from tests.conftest import COLOURS, SMALL, blobs, photos, run
 
 
 @pytest.mark.slow
@@ -23,5 +24,13 @@ def test_trusted_items_are_held_out_with_their_answers():
 def test_test_labels_are_nobodys_answers(capsys):
     y = blobs(edit=lambda saved: [saved.pop("x_test"), saved.pop("y_test")])["y_train"]
     Path("test.csv").write_text(as_csv(["item", "label"], enumerate(y[:40])))
-    resolved("--dataset blobs.npz --test-labels test.csv --method majority")
-    assert "counts as an annotator" not in capsys.readouterr().out
+    command = "--dataset blobs.npz --test-labels test.csv --method majority"
+    with train.prepared(flags.typed(command.split())) as begun:
+        dataset = begun.plan.dataset
+    assert dataset.annotators == ["a1", "a2", "a3"] and len(dataset.answers) == 3 * 200
+    assert dataset.test.y.tolist() == y[:40].tolist()
+
+    # An annotator who was named after the file would get a second note.
+    lines = capsys.readouterr().out.splitlines()
+    (note,) = [line for line in lines if line.startswith("note:") and "test" in line]
+    assert "40" in note

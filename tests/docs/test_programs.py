@@ -17,6 +17,7 @@ import retina
 from benchmarks import tables
 from retina import flags, predict, train
 from retina.encoders import languages
+from retina.runs.config import read_summary
 from tests.conftest import (
     COLOURS,
     ROOT,
@@ -95,12 +96,12 @@ def share_right(path, truth):
 
 
 @pytest.mark.slow
-def test_the_readmes_loop_for_your_own_data(texts, capsys):
+def test_the_readmes_loop_for_your_own_data(texts):
     for main, words in commands(pages.section("README.md", "Your own data")):
         if "--spot-check" in words:
             fill_in("first/sample.csv", texts)
         main(words)
-    assert "Confidence is now recalibrated" in capsys.readouterr().out
+    assert read_summary(Path("first"))["spot_check"]["checked"] == len(texts)
     assert share_right("predictions.csv", texts) > 0.8
 
 

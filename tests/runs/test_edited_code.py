@@ -10,7 +10,7 @@ import pytest
 
 import retina
 from retina.runs import origin
-from tests.conftest import ROOT, blobs, resolved, stop_after, trained
+from tests.conftest import ROOT, blobs, entries, resolved, stop_after, trained
 from tests.runs.reading import contents
 
 COMMAND = "--dataset ../blobs.npz --base dividemix --published --epochs 2 --device cpu"
@@ -55,20 +55,20 @@ def stored(path):
 @pytest.mark.slow
 def test_only_a_run_that_edited_code_trains_is_marked(commit):
     printed = in_the_clone(f"{COMMAND} --out ../clean")
-    assert "rules       as published\n" in printed and "differs from" not in printed
+    assert entries(printed)["rules"] == "as published" and "code" not in entries(printed)
     assert stored("clean/summary.json")["rules"] == "as published"
     (code,) = stored("clean/config.json")["code"]
     assert (code["commit"], code["edited"]) == (commit, [])
 
     edit("README.md")
     printed = in_the_clone(f"{COMMAND} --out ../documented")
-    assert "rules       as published\n" in printed and "differs from" not in printed
+    assert entries(printed)["rules"] == "as published" and "code" not in entries(printed)
     assert stored("documented/summary.json")["rules"] == "as published"
     assert stored("documented/config.json")["code"][0]["fingerprint"] == code["fingerprint"]
 
     edit("losses.py")
     printed = in_the_clone(f"{COMMAND} --out ../edited")
-    assert f"code        differs from commit {commit} in losses.py\n" in printed
+    assert commit in entries(printed)["code"] and "losses.py" in entries(printed)["code"]
     assert "rules       edited code; the authors' values\n" in printed
     assert "as published" not in printed + Path("edited/summary.json").read_text()
     assert stored("edited/summary.json")["rules"] == "edited code; the authors' values"
@@ -76,7 +76,7 @@ def test_only_a_run_that_edited_code_trains_is_marked(commit):
 
     before = contents("clean")
     printed = in_the_clone("--out ../clean --resume")
-    assert "rules       as published\n" in printed and "differs from" not in printed
+    assert entries(printed)["rules"] == "as published" and "code" not in entries(printed)
     assert contents("clean") == before
 
 
@@ -130,7 +130,7 @@ def test_a_run_that_edited_code_has_trained_in_part_stays_marked(commit, look_ag
     capsys.readouterr()
     resolved("--out run --resume")
     printed = capsys.readouterr().out
-    assert f"code        differs from commit {commit} in losses.py\n" in printed
+    assert commit in entries(printed)["code"] and "losses.py" in entries(printed)["code"]
     assert "as published" not in printed
 
 
