@@ -138,9 +138,10 @@ class RetinaClassifier(ClassifierMixin, BaseEstimator):
             self._keep(trained, result.calibration, dataset.classes)
         if self.verbose:
             report.print_verdict(result)
-            print(f"confidence  {result.verdict['confidence']}")
         if self.verbose and result.spot_check:
             report.print_spot_check(result.spot_check)
+        elif self.verbose:
+            console.print_entry("confidence", f"It {result.verdict['confidence']}.")
 
         verified = spot_checks.as_verified(dataset, result.checked)
         self.labels_, self.answers_, self.annotators_ = as_frames(crowd, verified, result.audit)

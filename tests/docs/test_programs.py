@@ -1,7 +1,7 @@
 """The user docs' own programs and commands, run as they are written. These are what we promise."""
 
-import os
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -23,8 +23,10 @@ from tests.conftest import (
     ROOT,
     SMALL,
     blobs,
+    entries,
     messages,
     photos,
+    run,
     table,
     trained,
     write_rows,
@@ -105,43 +107,86 @@ def test_the_readmes_loop_for_your_own_data(texts):
     assert share_right("predictions.csv", texts) > 0.8
 
 
-@pytest.mark.slow
-def test_the_whole_loop_for_photos_and_texts(texts, stand_in_dino, capsys):
-    os.rename("export.csv", "about-texts.csv")
-    photos()
-    os.rename("export.csv", "about-photos.csv")
-    shutil.copytree("photos", "new_photos")
-    truth = {f"{i}.png": COLOURS[i % 3] for i in range(36)}
-    write_rows("checked.csv", "item,label", list(truth.items())[:3])
+def your_data(title):
+    return pages.section("docs/your-data.md", title)
 
-    for main, words in commands(pages.section("docs/your-data.md", "The whole loop")):
-        shutil.copy("about-texts.csv" if "items.csv" in words else "about-photos.csv", "export.csv")
+
+@pytest.fixture
+def flowers():
+    """The manual's example. Returns each labelled item's true class."""
+    runpy.run_path(str(ROOT / "examples/flowers.py"), run_name="__main__")
+    return {row["item"]: row["species"] for row in table("flowers/truth.csv")}
+
+
+def assert_it_prints_what_the_page_shows(text, printed):
+    """By the entries' titles, as the figures depend on the processor."""
+    shown = entries("".join(pages.blocks(text, "text")))
+    assert shown and shown.keys() <= entries(printed).keys()
+
+
+@pytest.mark.slow
+def test_the_whole_loop_and_the_measures_of_accuracy(flowers, capsys):
+    write_rows("checked.csv", "item,label", list(flowers.items())[:10])
+    write_rows("test.csv", "item,label", list(flowers.items())[:30])
+    text = your_data("The whole loop") + your_data("Measuring accuracy")
+    for main, words in commands(text):
         if "--spot-check" in words:
-            fill_in("results/first/sample.csv", truth)
-        capsys.readouterr()
+            fill_in("results/first/sample.csv", flowers)
         main(words)
-    Path("printed.csv").write_text(capsys.readouterr().out)
-    assert share_right("printed.csv", texts) > 0.8
-    assert share_right("predictions.csv", truth) > 0.9
-    assert sum(row["trusted"] == "True" for row in table("results/second/labels.csv")) == 3
+
+    assert_it_prints_what_the_page_shows(text, capsys.readouterr().out)
+    checked = read_summary(Path("results/first"))["spot_check"]
+    assert checked["labels_right"]["percent"] > checked["vote_right"]["percent"]
+    assert sum(row["trusted"] == "True" for row in table("results/second/labels.csv")) == 10
+    new = {row["item"]: row["species"] for row in table("flowers/new.csv")}
+    assert share_right("predictions.csv", new) > 0.7
 
 
 @pytest.mark.slow
-def test_a_second_export_adds_answers_and_new_items(texts):
-    old, answered, unanswered = list(texts)[:80], list(texts)[80:85], list(texts)[85:]
-    write_rows("export.csv", "item,annotator,label", [(item, "ann", texts[item]) for item in old])
-    more = [(item, "bob", texts[item]) for item in old[:20] + answered]
-    changed_mind = (old[-1], "ann", texts[old[0]])
-    write_rows("more.csv", "item,annotator,label", [*more, changed_mind])
+def test_a_table_of_texts(texts, capsys):
+    shutil.copy("items.csv", "reviews.csv")
+    ((main, words),) = commands(your_data("Tables of items"))
+    main(words)
+    assert_it_prints_what_the_page_shows(your_data("Tables of items"), capsys.readouterr().out)
+    predict.main(["results/texts", "new.csv", "--out", "predictions.csv"])
+    assert share_right("predictions.csv", texts) > 0.8
 
-    ((main, words),) = commands(pages.section("docs/your-data.md", "Another round with the crowd"))
+
+@pytest.mark.slow
+def test_a_folder_of_images(stand_in_dino):
+    photos()
+    shutil.copytree("photos", "new_photos")
+    for main, words in commands(your_data("Image folders")):
+        main(words)
+    assert share_right("photos.csv", {f"{i}.png": COLOURS[i % 3] for i in range(36)}) > 0.9
+
+
+@pytest.mark.slow
+def test_a_second_export_adds_answers_and_new_items(flowers):
+    items = list(flowers)
+    old, answered, unanswered = items[:120], items[120:125], items[125:]
+    first = [(item, "ann", flowers[item]) for item in old]
+    write_rows("flowers/export.csv", "item,annotator,label", first)
+    more = [(item, "bob", flowers[item]) for item in old[:20] + answered]
+    other_class = min(set(flowers.values()) - {flowers[old[-1]]})
+    write_rows("more.csv", "item,annotator,label", [*more, (old[-1], "ann", other_class)])
+
+    ((main, words),) = commands(your_data("Another round with the crowd"))
     main(words)
 
     votes = {row["item"]: row["votes"] for row in table("results/round2/labels.csv")}
     assert {votes[item] for item in unanswered} == {""}
-    assert all(votes[item] == f"{texts[item]}: 1" for item in answered)
-    assert all(votes[item] == f"{texts[item]}: 2" for item in old[:20])
-    assert votes[old[-1]] == f"{texts[old[0]]}: 1"
+    assert all(votes[item] == f"{flowers[item]}: 1" for item in answered)
+    assert all(votes[item] == f"{flowers[item]}: 2" for item in old[:20])
+    assert votes[old[-1]] == f"{other_class}: 1"
+
+
+@pytest.mark.slow
+def test_the_run_folders_page_shows_each_tables_columns(flowers):
+    run("--dataset flowers/items.csv --labels flowers/export.csv --epochs 3")
+    shown = pages.blocks(pages.read("docs/run-folder.md"), "csv")
+    written = [",".join(table(f"run/{name}.csv")[0]) for name in retina.Tables._fields]
+    assert [block.splitlines()[0] for block in shown] == written
 
 
 @pytest.mark.slow
