@@ -40,7 +40,7 @@ def within(kind: type, low: float, high: float = 1e9) -> Callable[[str], Any]:
 # The setting with which each part of --help begins, and the part's title.
 _PARTS = {
     "dataset": "The paper's flags for the data (names: {datasets})",
-    "base": "The paper's flags for the method and training (where no default is shown, the data set decides)",
+    "base": "The paper's flags for the method and training (most defaults depend on the data)",
     "inputs": "Our flags, for your own data, the run folder, other methods and adaptations",
 }
 

@@ -135,7 +135,8 @@ def test_published_turns_our_adaptations_off(extra, expected):
 def test_published_leaves_a_value_that_is_given(capsys):
     blobs()
     settings, _ = resolved("--dataset blobs.npz --published --k-min 7")
-    assert "--published leaves your own value of --k-min" in capsys.readouterr().out
+    (note,) = [line for line in capsys.readouterr().out.splitlines() if "--published" in line]
+    assert "--k-min" in note
     assert settings.k_min == 7
 
 
