@@ -7,14 +7,14 @@ from torch import Tensor
 
 from retina import upgrade
 from retina.audit import sampling, spot_check, tables, verdict
-from retina.audit.posterior import Audit
 from retina.audit.result import Result, spot_checked, with_warning
 from retina.console import listing, stopping_afterwards
 from retina.crowd.agreement import agreement, percent
+from retina.datasets import named
 from retina.files import replace_file, write_csv
 from retina.items import Dataset
 from retina.paper.data import InputError
-from retina.runs import figures, report
+from retina.runs import figures, picture_names, report
 from retina.runs.config import read_config
 from retina.runs.folder import Run
 from retina.runs.overview import true_noise
@@ -52,7 +52,7 @@ def _write(run: Run, trained: Trained, result: Result, checked: Tensor | None) -
     run.start_finishing(result.calibration, has_spot_check=result.spot_check is not None)
     tables.write_tables(run.folder, shown, result.audit, unedited, print)
     _offer_sample(run, checked)
-    _draw(run, shown, result.audit)
+    _draw(run, shown, result)
 
     summary = {
         "test_accuracy": run.history[-1]["test_accuracy"],
@@ -74,31 +74,43 @@ def _write(run: Run, trained: Trained, result: Result, checked: Tensor | None) -
         recalls = verdict.recalls(trained.test_probs.argmax(1), dataset.test.y, dataset.classes)
         summary["balanced_accuracy"] = round(sum(recalls.values()) / len(recalls), 2)
         summary["recall"] = recalls
-    report.print_accuracy(summary)
-    report.print_audit(dataset, result.audit)
     summary["verdict"] = result.verdict
-    report.print_verdict(result)
     if result.spot_check:
         summary["spot_check"] = result.spot_check
-    report.print_confidence(summary, run.folder)
+
+    report.print_result(summary)
+    if _is_a_benchmark(run):
+        report.print_warnings(result.verdict["warnings"])
+    else:
+        report.print_audit(dataset, result.audit)
+        report.print_verdict(result)
+        report.print_next_steps(summary, run.folder)
 
     run.finish(summary)
     report.print_end(summary, run.folder)
     return summary
 
 
+def _is_a_benchmark(run: Run) -> bool:
+    """Such a run is made for its test accuracy, so our audit only goes to its files."""
+    settings = run.plan.settings
+    return named.is_named(settings.dataset) or bool(settings.noise)
+
+
 @stopping_afterwards()
-def _draw(run: Run, dataset: Dataset, found: Audit) -> None:
+def _draw(run: Run, dataset: Dataset, result: Result) -> None:
     title = f"Rules: {run.plan.rules}"
-    figures.curves(run.folder / "curves.png", run.history, run.histogram, title)
+    is_asked_for = result.spot_check or not _is_a_benchmark(run)
+    panels = figures.audit_panels(dataset, result) if is_asked_for else []
+    figures.curves(run.folder / "curves.png", run.history, run.histogram, title, panels)
     if not dataset.is_anonymous:
-        figures.confusions(run.folder / "confusions.png", dataset, found)
+        figures.confusions(run.folder / "confusions.png", dataset, result.audit)
     if dataset.train.is_image:
-        figures.review(run.folder / "review.png", dataset, found)
-    if key := figures.key(dataset):
+        figures.review(run.folder / "review.png", dataset, result.audit)
+    if key := picture_names.key(dataset):
         write_csv(run.folder / "picture_key.csv", ["kind", "number", "name"], key)
         examples = listing([f"{kind} {number} is {name}" for kind, number, name in key])
-        print(f"note: the pictures number some names, as picture_key.csv lists: {examples}")
+        print(f"note: the pictures show some names as numbers; see picture_key.csv: {examples}")
 
 
 def _sample_draw(run: Run) -> sampling.Draw:
@@ -123,10 +135,10 @@ def print_again(run: Run) -> dict[str, Any]:
     with contextlib.suppress(OSError):  # the folder may be an archive
         _offer_sample(run, checked=None)
     summary = run.summary()
-    report.print_accuracy(summary)
-    for warning in summary["verdict"]["warnings"]:
-        print(f"warning: {warning}")
-    report.print_confidence(summary, run.folder)
+    report.print_result(summary)
+    report.print_warnings(summary["verdict"]["warnings"])
+    if not _is_a_benchmark(run):
+        report.print_next_steps(summary, run.folder)
     report.print_end(summary, run.folder)
     return summary
 
