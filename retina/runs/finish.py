@@ -35,10 +35,11 @@ def complete(
         if run.is_whole():
             raise InputError(problem) from gaps
         result = with_warning(result, problem)
-    except InputError:  # only now can it be judged, and the run should not be lost with it
-        if not run.is_whole():
-            _write(run, trained, result, checked=None)
-        raise
+    except InputError as error:  # only the audit shows that a sample was not random
+        if run.is_whole():
+            raise
+        result = with_warning(result, f"the spot check was not used: {error}")
+        checked = None
     return _write(run, trained, result, checked)
 
 

@@ -95,11 +95,12 @@ def test_ones_own_random_samples_are_accepted_and_the_runs_labels_are_not():
         model.fit(saved["x_train"], answers, spot_check=model.labels_)
 
 
-def test_a_refusal_at_the_end_of_a_new_run_keeps_the_run(capsys):
+def test_a_new_run_finishes_without_a_sample_that_is_not_random():
     y = misled()["y_train"]
     run(DATA, "plain")
     fill(y, 25, "plain/labels.csv", "top.csv")
-    assert "far more doubtful" in late_refusal(capsys, f"{DATA} --out run --spot-check top.csv")
+    summary = run(f"{DATA} --spot-check top.csv")
+    assert "spot_check" not in summary and "--trusted" in summary["verdict"]["warnings"][-1]
 
     assert table("run/labels.csv") == table("plain/labels.csv")
     assert read_summary(Path("run")) and read_config(Path("run"))["spot_check"] is None

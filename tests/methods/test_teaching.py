@@ -127,6 +127,6 @@ def test_the_summary_counts_no_gap_and_no_idle_annotator():
 )
 def test_few_items_one_annotator_or_two_who_always_disagree(base, n, noise):
     blobs(n=n, classes=2, noise=noise)
-    trained(f"--dataset blobs.npz --base {base} --epochs 4")
+    trained(f"--dataset blobs.npz --base {base} --epochs 4 --no-counts")  # or they look one-hot
     assert all(math.isfinite(v) for s in metrics()[-1]["students"] for v in s["loss"].values())
     assert metrics()[-1]["students"][0]["kept"] > 0
