@@ -350,7 +350,7 @@ def anne_split(
     labels = labels.clone()
     labels[answered] = y
     split = _split(clean, labels, clean.float())
-    return _with_score(split, support, "posterior if confident, share of votes if unsure")
+    return _with_score(split, support, "posterior, or if unsure the neighbours' agreement")
 
 
 def otsu_threshold(confidence: Tensor) -> float:

@@ -349,13 +349,13 @@ class Settings:
     # The method
     base: str = _choice("anne", "RETINA's base learner", lambda: BASES)
     selection: str = _choice("random", "how teachers are drawn", lambda: selection.SAMPLERS)
-    models: int | None = _flag(PRESET, "networks to share the answers among", low=2, high=64)
+    models: int | None = _flag(PRESET, "how many networks the annotators share", low=2, high=64)
 
     # The base learners
     lambda_u: float = _flag(PRESET, "the weight of the loss on the noisy set", low=0)
     rho: float = _flag(PRESET, "ProMix: share of labels selected by small loss", low=1e-6, high=1)
     tau: float = _flag(PRESET, "ProMix: confidence that selects or guesses a label", low=0, high=1)
-    anne_rule: str = _choice(PRESET, "ANNE: its split, or ours", lambda: ["published", "teacher"])
+    anne_rule: str = _choice(PRESET, "ANNE: its own rule, or ours", lambda: ["published", "teacher"])
     gamma_r: float = _flag(
         PRESET, "ANNE: confidence above which an item is relabelled", low=0, high=1
     )
@@ -364,7 +364,7 @@ class Settings:
 
     # Training
     backbone: str = _choice(PRESET, "the network", lambda: [*models.BACKBONES, "dinov2"])
-    epochs: int = _flag(PRESET, "epochs, with the warm-up, which scales with them", low=1)
+    epochs: int = _flag(PRESET, "epochs in all, the warm-up included", low=1)
     warmup: int = _flag(PRESET, "warm-up epochs, which use plain cross-entropy", low=0)
     batch_size: int = _flag(PRESET, "items per step", low=2)
     optimizer: str = _choice(PRESET, "the optimiser", lambda: ["sgd", "adam", "adamw"])

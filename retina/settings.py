@@ -69,7 +69,7 @@ class Settings(paper.Settings):
         0.0, "the share of items to hold out, and test against their answers", low=0, high=1
     )
     out: Path | None = _flag(None, "the run folder (default: a new one under results/)")
-    tensorboard: bool = _flag(False, "also write each epoch's figures there for TensorBoard")
+    tensorboard: bool = _flag(False, "also write each epoch's figures for TensorBoard")
 
     # Other methods, and our adaptations
     method: str = _flag(PRESET, "crossfit on your own answers without --base, else retina")

@@ -170,6 +170,7 @@ def _describe(rows: pd.DataFrame, kinds: dict[str, str], key: str | None, say: S
         hidden = slice(_LISTED_AT_EACH_END, -_LISTED_AT_EACH_END)
         used[hidden] = [f"{len(used[hidden]):,} more"]
     say(f"inputs      {', '.join(used)}")
-    say(f"            items go by {'row numbers from 0' if key is None else f'the column {key!r}'}")
+    ids = "the row numbers, from 0" if key is None else f"in the column {key!r}"
+    say(f"            item ids are {ids}")
     if ignored := without(rows.columns, [*kinds, key, ""]):
         say(f"            not inputs: {listing(ignored)}")

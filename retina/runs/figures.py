@@ -195,14 +195,14 @@ def confusions(path: Path, dataset: Dataset, result: Audit) -> None:
     worst = by_evidence_against(dataset, result)[:WORST_ANNOTATORS].tolist()
     width, height = AUDIT_PANEL_SIZE
     figure = Figure(figsize=(width * len(worst), height), layout="constrained")
-    figure.suptitle("Our audit: the most suspect annotators")
+    figure.suptitle("Our audit: counts of answers, the most suspect annotator first")
     (plots,) = figure.subplots(1, len(worst), squeeze=False)
 
     for plot, number in zip(plots, worst, strict=True):
         item, _, label = dataset.answers[annotator == number].unbind(1)
         counts = torch.zeros(len(dataset.classes), len(dataset.classes))
-        counts = counts.index_add_(0, label, result.posterior[item]).T  # [likely class, answer]
-        plot_confusion(plot, counts, dataset.classes, "likely class", "answer")
+        counts = counts.index_add_(0, label, result.posterior[item]).T  # [corrected label, answer]
+        plot_confusion(plot, counts, dataset.classes, "corrected label", "answer")
         name = legible(dataset.annotators, CAPTION_WIDTH)[number]
         agreement = f"about {result.accuracy[number]:.0%} agreement with the\ncorrected labels"
         title = f"{name}\n{agreement}, on {len(item):,} answers"

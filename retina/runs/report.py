@@ -64,7 +64,7 @@ def _share_right(estimate: dict[str, float]) -> str:
 
 
 def _what_to_keep(keep: dict[str, Any]) -> str:
-    aim = f"For an expected accuracy of {keep['accuracy']}%"
+    aim = f"For a mean accuracy of {keep['accuracy']}%"
     if not keep["unchecked"]:
         return f"{aim}, keep only the labels that you have checked."
     least = f"confidence {keep['confidence']:g} or more"
@@ -113,7 +113,7 @@ def print_next_steps(summary: dict[str, Any], folder: Path) -> None:
     if "spot_check" not in summary and sample.exists():
         lines += [
             "The labels' confidence assumes that the annotators are right on average. To check it,",
-            "write the true labels into sample.csv, from the top and skipping no item. Then give:",
+            "label sample.csv yourself, from the top and skipping no item. Then run train.py with",
             shlex.join(["--out", str(folder), "--resume", "--spot-check", str(sample)]),
         ]
     if lines:

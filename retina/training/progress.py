@@ -107,7 +107,7 @@ class Progress:
             return []
         left = tqdm.format_interval(seconds)
         if self.epoch < self.warmup < self.epochs:  # teaching will be slower
-            return [f"warm-up, over {left} left"]
+            return [f"warm-up, at least {left} left"]
         return [f"about {left} left"]
 
     def draw(self) -> None:

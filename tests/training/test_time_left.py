@@ -17,7 +17,7 @@ def test_the_time_left_follows_the_pace_of_teaching(monkeypatch):
     with progress.Progress(learners, range(12), warmup=1, verbose=True) as bar:
         clock[0] += 500  # compiling
         work(learners[0], 5)
-        assert bar.text() == "epoch 1/12, warm-up, over 01:55 left"
+        assert bar.text() == "epoch 1/12, warm-up, at least 01:55 left"
         work(learners[1], 5)
         bar.end_epoch({"test_accuracy": 12.5, "seconds": 510, "loss": 2.0})
         assert bar.text() == "epoch 2/12, test 12.5%"
