@@ -355,7 +355,7 @@ class Settings:
     lambda_u: float = _flag(PRESET, "the weight of the loss on the noisy set", low=0)
     rho: float = _flag(PRESET, "ProMix: share of labels selected by small loss", low=1e-6, high=1)
     tau: float = _flag(PRESET, "ProMix: confidence that selects or guesses a label", low=0, high=1)
-    anne_rule: str = _choice(PRESET, "ANNE: its own rule, or ours", lambda: ["published", "teacher"])
+    anne_rule: str = _choice(PRESET, "ANNE: its rule, or ours", lambda: ["published", "teacher"])
     gamma_r: float = _flag(
         PRESET, "ANNE: confidence above which an item is relabelled", low=0, high=1
     )

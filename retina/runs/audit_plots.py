@@ -48,7 +48,9 @@ def plot_out_of_fold(plot: Axes, dataset: Dataset, predicted: Tensor) -> None:
     winner, has_one_winner = winners(votes)
     pairs = (winner * classes + predicted)[has_one_winner]
     counts = pairs.bincount(minlength=classes**2).view(classes, classes).float()
-    plot_confusion(plot, counts, dataset.classes, "majority vote", "out-of-fold prediction")
+    plot_confusion(
+        plot, counts, dataset.classes, "majority vote", "out-of-fold prediction after the warm-up"
+    )
     plot.set_title("Our audit: confused classes")
 
 
