@@ -28,7 +28,9 @@ def command():
         part = "train" if number < 24 else "test"
         picture(Path(f"datasets/cifar100/{part}/{number % 3}/{number}.png"), number, seed=number)
     readme = (ROOT / "README.md").read_text("utf-8")
-    (flags,) = re.findall(r"^python train\.py (--dataset cifar100 .*--resume)$", readme, re.MULTILINE)
+    (flags,) = re.findall(
+        r"^python train\.py (--dataset cifar100 .*--resume)$", readme, re.MULTILINE
+    )
     return f"{shlex.join([sys.executable, str(ROOT / 'train.py')])} {flags} {SHORTER}"
 
 
