@@ -195,7 +195,7 @@ def confusions(path: Path, dataset: Dataset, result: Audit) -> None:
     worst = by_evidence_against(dataset, result)[:WORST_ANNOTATORS].tolist()
     width, height = AUDIT_PANEL_SIZE
     figure = Figure(figsize=(width * len(worst), height), layout="constrained")
-    figure.suptitle("Our audit: counts of answers, the most suspect annotator first")
+    figure.suptitle("Our audit: the most suspect annotators")
     (plots,) = figure.subplots(1, len(worst), squeeze=False)
 
     for plot, number in zip(plots, worst, strict=True):

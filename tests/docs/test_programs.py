@@ -137,7 +137,10 @@ def test_the_whole_loop_and_the_measures_of_accuracy(flowers, capsys):
     assert_it_prints_what_the_page_shows(text, capsys.readouterr().out)
     checked = read_summary(Path("results/first"))["spot_check"]
     assert checked["labels_right"]["percent"] > checked["vote_right"]["percent"]
-    assert sum(row["trusted"] == "True" for row in table("results/second/labels.csv")) == 10
+    second = read_summary(Path("results/second"))
+    assert second["trusted"] == 10
+    verified = sum(row["trusted"] == "True" for row in table("results/second/labels.csv"))
+    assert verified == second["trusted"] + second["spot_check"]["checked"]
     new = {row["item"]: row["species"] for row in table("flowers/new.csv")}
     assert share_right("predictions.csv", new) > 0.7
 
