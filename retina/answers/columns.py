@@ -47,6 +47,7 @@ from retina.tables.names import (
     TALLY,
     TRUTH,
     as_fields,
+    fitting,
     in_words,
     look_up,
     matching,
@@ -101,22 +102,29 @@ def look_up_columns(rows: pd.DataFrame, wanted: Sequence[str], ask: Ask) -> Colu
 
 def _starred(rows: pd.DataFrame, pattern: str, ask: Ask) -> list[str]:
     """The columns that a pattern stands for. Under a single *, each must look like an annotator."""
-    fitting = matching(pattern.replace("*", "**"), rows.columns)
+    candidates = fitting(pattern, rows.columns)
     if "**" in pattern:
-        return fitting
+        return candidates
     sample = rows.head(SAMPLE_ROWS)
-    taken = matching(pattern, fitting)
-    worded = [name for name in named(_MAY_BE_A_PERSON, fitting) if not is_numeric(sample[name])]
-    taken += [name for name in worded if _shared_with(sample[name], sample[taken]) > 1 / 2]
-    names = sorted(set(taken), key=rows.columns.get_loc)
-    full = [name for name in names if (sample[name] != "").sum() >= ROWS_TO_JUDGE]
-    answering = [name for name in names if values_in(sample[name])]
-    if len(answering) > 1 and full:
-        shared = _shared_answers(sample, answering)
-        for name in reversed(full):
-            if shared.get(name) == 0:
-                raise ask(f"{name!r} has no label in common with the other annotators")
-    return names
+    people = matching(pattern, candidates)
+    answers = sample[people]
+    for name in named(_MAY_BE_A_PERSON, candidates):
+        if not is_numeric(sample[name]) and _shared_with(sample[name], answers) > 1 / 2:
+            people.append(name)
+    people = sorted(set(people), key=rows.columns.get_loc)  # in the table's order
+    _forbid_other_labels(sample[people], ask)
+    return people
+
+
+def _forbid_other_labels(answers: pd.DataFrame, ask: Ask) -> None:
+    """Refuse a column with many answers, none of whose labels another annotator uses."""
+    names = [name for name in answers if values_in(answers[name])]
+    if len(names) < 2:
+        return
+    shared = _shared_answers(answers, names)
+    for name in reversed(names):  # a column that was added later is the likelier stranger
+        if shared[name] == 0 and (answers[name] != "").sum() >= ROWS_TO_JUDGE:
+            raise ask(f"{name!r} has no label in common with the other annotators")
 
 
 def choose_columns(rows: pd.DataFrame, known: Columns, find: Finder, ask: Ask) -> Columns:

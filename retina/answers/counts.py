@@ -22,7 +22,7 @@ from retina.tables.cells import (
 )
 from retina.tables.errors import MayBeCounts
 from retina.tables.items import Finder
-from retina.tables.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, matching, without
+from retina.tables.names import ANNOTATOR, ANY_ID, COUNTER, ITEM, LABEL, fitting, without
 from retina.tables.question import Ask
 
 # Columns of numbers that are no class. "no", "clean" and "gold" may well be one.
@@ -51,7 +51,7 @@ def has_class_columns(rows: pd.DataFrame, classes: Sequence[str], wanted: Sequen
     """Whether a table of votes has a column for each class, and not one column of answers."""
     rows = with_one_hot_as_numbers(rows.head(SAMPLE_ROWS))
     if wanted:
-        starred = matching(wanted[2].replace("*", "**"), without(rows.columns, wanted[:1]))
+        starred = fitting(wanted[2], without(rows.columns, wanted[:1]))
         return len(wanted) > 3 or sum(holds_numbers(rows[name]) for name in starred) > 1
     has_people = bool(named(ANNOTATOR, rows.columns) and named(LABEL, rows.columns))
     return not rows.empty and not has_people and len(count_columns(rows, classes)) > 1

@@ -108,7 +108,9 @@ def read_answers_to_score(
     """Columns item and label. The fitted `classes` settle whether -1 or "none" is one of them."""
     fitted = classes.tolist()
     has_doubtful_class = any(fold(as_text(name)) in BLANKS for name in fitted)
-    crowd = _read(y, items, counts, -1 not in fitted, are_classes=has_doubtful_class)
+    crowd = _read(
+        y, items, counts, minus_one_is_gap=-1 not in fitted, are_classes=has_doubtful_class
+    )
     if isinstance(crowd.classes[0], str) != isinstance(fitted[0], str):
         raise InputError("y and the fitted classes are not both strings or both numbers")
     respelled = originals([as_text(name) for name in crowd.classes], fitted)
@@ -221,11 +223,17 @@ def _ids(items: pd.Index, table: pd.DataFrame, named_by: str) -> list[str]:
     ids = as_cells(items.to_flat_index()).tolist()
     if len(set(ids)) < len(ids):
         raise InputError(f"{named_by} name items, but the index of x has repeats; reset it")
-    has_numbers = [is_integer_dtype(table[name]) for name in columns_like(ITEM, table)]
-    if has_numbers and all(has_numbers) and not any(fold(name).isdigit() for name in ids):
+    _forbid_row_numbers(table, ids, named_by)
+    return ids
+
+
+def _forbid_row_numbers(table: pd.DataFrame, ids: list[str], named_by: str) -> None:
+    """Refuse numbers for items that have names, or the row number 7 would be taken for 7.jpg."""
+    are_integers = [is_integer_dtype(table[name]) for name in columns_like(ITEM, table)]
+    goes_by_numbers = bool(are_integers) and all(are_integers)
+    if goes_by_numbers and not any(fold(name).isdigit() for name in ids):
         problem = f"{named_by} name items by numbers, but x has names such as {ids[0]!r}"
         raise InputError(f"{problem}; use the names in the index of x")
-    return ids
 
 
 # ---- Labels with types

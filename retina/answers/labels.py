@@ -157,7 +157,7 @@ def _forbid_rewritten_classes(texts: pd.Series, twins: Twins) -> None:
 
 
 def _forbid_equal_numbers(classes: Sequence[str]) -> None:
-    """Refuse two spellings of a number: 0.5 and 0.50 are one rating, but 1.1 and 1.10 differ."""
+    """Refuse two spellings of a number: 1.1 and 1.10 may be one rating, or two sections."""
     by_value: dict[float, str] = {}
     for name in classes if all(map(_DECIMAL.fullmatch, classes)) else ():
         other = by_value.setdefault(float(name.replace(",", ".")), name)

@@ -19,7 +19,7 @@ from retina.tables import arrays, spreadsheets
 from retina.tables.cells import ROWS_TO_JUDGE, SAMPLE_ROWS, each, fold, forbid, named, recipe
 from retina.tables.formats import Table, read_tables
 from retina.tables.items import item_finder, read_items
-from retina.tables.names import ANNOTATOR, ITEM, LABEL, matching, numbered_like, with_word, without
+from retina.tables.names import ANNOTATOR, ITEM, LABEL, fitting, numbered_like, with_word, without
 from retina.tables.question import Ask, columns_of, question
 
 # A file with one of these words in its name, or its column's, is no annotator's.
@@ -163,7 +163,7 @@ def _as_named(
         wanted = [wanted[0], known.annotator or "", *known.labels]
     chosen = look_up_columns(rows, wanted, ask)
     for pattern in [name for name in wanted[2:] if "*" in name]:
-        _note_ignored(matching(pattern.replace("*", "**"), rows.columns), chosen, path, notes)
+        _note_ignored(fitting(pattern, rows.columns), chosen, path, notes)
     for name in numbered_like(str(chosen.item), rows.columns):
         remedy = f"if the row has answers about it too, {recipe('Several items to a row')}"
         notes.append(f"{path.name}: {name!r} may name a second item; {remedy}")

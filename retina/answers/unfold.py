@@ -411,10 +411,10 @@ def _has_plain_labels(rows: pd.DataFrame, beside: str) -> bool:
 
 def _ticks(source: Source) -> Unfolded | None:
     """A column of 0 and 1 for each class, where a row is one person's answer."""
-    rows = with_one_hot_as_numbers(source.rows)
     is_one_persons = _names_people(source) or (not source.is_alone and source.counts is None)
-    if not is_one_persons or source.wanted or named_like_labels(rows.columns):
+    if not is_one_persons or source.wanted or named_like_labels(source.rows.columns):
         return None
+    rows = with_one_hot_as_numbers(source.rows)
     others = named(f"{ITEM}|{ANNOTATOR}|{ANY_ID}|{COUNTER}", rows.columns)
     names = without(rows.columns, others)
     names = [name for name in names if values_in(rows[name]) <= {"0", "1"}]

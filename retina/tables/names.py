@@ -65,6 +65,11 @@ def without(names: Iterable[str], unwanted: Iterable[str | None]) -> list[str]:
     return [name for name in names if name not in unwanted]
 
 
+def fitting(pattern: str, names: Iterable[str]) -> list[str]:
+    """All the names that fit a pattern, in which * stands for any letters."""
+    return fnmatch.filter(names, pattern)
+
+
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
     """The names that fit a pattern, in which * and ** stand for any letters.
 
@@ -72,7 +77,7 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
     """
     start, _, end = pattern.partition("*")
     end = end.rpartition("*")[2]
-    found = fnmatch.filter(names, pattern)
+    found = fitting(pattern, names)
     if "**" in pattern:
         return found
     starred = {name: name.removeprefix(start).removesuffix(end) for name in found}
