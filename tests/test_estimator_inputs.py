@@ -87,10 +87,15 @@ def test_minus_one_is_a_gap_unless_the_annotators_agree_on_it():
         assert model.score(x, y) == model.score(x, np.where(y < 0, np.nan, y))
 
 
+def with_text(y):
+    return y.assign(text=[f"text {row}" for row in y.index])
+
+
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda y: y.assign(text=[f"text {row}" for row in y.index]), "'text'"),
+        (with_text, "'text' has no label in common"),
+        (lambda y: with_text(y).astype(str).to_numpy(), "differs in every row"),
         (lambda y: y.assign(id=y.index), "make it the index"),
         (lambda y: pd.get_dummies(y[0] > 1), "votes per class"),
         (lambda y: y[::-1].rename(index=str), "two orders"),
